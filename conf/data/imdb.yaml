@@ -1,0 +1,4 @@
+source:
+  path: stanfordnlp/imdb
+  test: test
+  unlabelled: unsupervised

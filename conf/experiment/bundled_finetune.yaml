@@ -1,0 +1,24 @@
+# @package _global_
+# The bundled encoder's second stage. data/encoder/README.md has the whole command.
+defaults:
+  - override /stage: finetune
+
+data:
+  holdout: 0.005
+# A vocabulary of the domain's own, in which the words of opinion are single pieces.
+tokenizer:
+  vocab_size: 8000
+# The domain has more text than the first stage had, so every layer trains at the full rate.
+schedule:
+  lr: 0.006
+  lr_decay: 1
+  epochs: 1.47
+  shape: slanted_triangular
+  weight_decay: 0.02
+  drop_mult: 0.1
+  phases:
+    - {groups: 1, epochs: 0.03, lr_scale: 2}
+    - {groups: all}
+save:
+  name: bundled English AWD-LSTM (Wikipedia, film reviews)
+  half: true

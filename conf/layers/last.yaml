@@ -1,0 +1,4 @@
+kind: last
+index: null
+cells: false
+standardise: true

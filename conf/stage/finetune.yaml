@@ -1,0 +1,6 @@
+# @package _global_
+defaults:
+  - override /data: files
+  - override /schedule: finetune
+
+stage: finetune

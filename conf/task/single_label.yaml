@@ -1,0 +1,3 @@
+kind: single_label
+class_weights: null
+positive_label: null

@@ -1,0 +1,3 @@
+vocab_size: null
+path: null
+sample_characters: 20000000

@@ -1,0 +1,23 @@
+"""Text classification from few labels, in any language.
+
+The names in `__all__` are the public Python interface. Every submodule is private.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from branchfit.errors import BranchFitError
+
+if TYPE_CHECKING:
+    from branchfit.inference.classifier import Classifier, load
+
+__all__ = ["BranchFitError", "Classifier", "load"]
+
+# Imported on first use, so that the command line starts without torch.
+_HOMES = {"Classifier": "inference.classifier", "load": "inference.classifier"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'branchfit' has no attribute {name!r}")
+    return getattr(import_module(f"branchfit.{_HOMES[name]}"), name)

@@ -1,0 +1,3 @@
+from branchfit.cli.app import main
+
+main()

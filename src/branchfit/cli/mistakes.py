@@ -1,0 +1,33 @@
+"""A user's mistake gets one line and a non-zero exit, with no traceback."""
+
+import errno
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from branchfit.console import log, show_messages
+from branchfit.errors import BranchFitError
+
+
+@contextmanager
+def one_line_errors() -> Iterator[None]:
+    show_messages()
+    try:
+        yield
+    except BrokenPipeError:
+        # The reader, `head` say, has had enough. Python would complain again when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(141)
+    except KeyboardInterrupt:
+        sys.exit(130)
+    except BranchFitError as error:
+        log.error(str(error))
+        sys.exit(1)
+    except OSError as error:
+        full = error.errno in (errno.ENOSPC, errno.EDQUOT) or "No space left" in str(error)
+        mend = (
+            "free some space, or move out= or cache= to another disk" if full else "check the path and its permissions"
+        )
+        log.error(f"{error}: {mend}")
+        sys.exit(1)

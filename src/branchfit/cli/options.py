@@ -1,0 +1,33 @@
+"""Arguments that several commands share."""
+
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+if TYPE_CHECKING:
+    from branchfit.inference.model import Model
+
+ModelFolder = Annotated[str, Argument(metavar="MODEL", help="A run folder, or its model/.")]
+File = Annotated[str, Argument(metavar="FILE", help="A file, folder or glob, or - for standard input.")]
+Heads = Annotated[list[str] | None, Option("--head", metavar="NAME", help="A head to use; all by default.")]
+TextColumns = Annotated[
+    list[str] | None, Option("--text", metavar="NAME", help="The text column; training's by default.")
+]
+Encoding = Annotated[str, Option(help="The file's text encoding.")]
+Format = Annotated[str | None, Option("--format", help="The file's format, if its extension does not say.")]
+Device = Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")]
+Precision = Annotated[str, Option(help="auto, fp32, bf16 or fp16.")]
+Threads = Annotated[int | None, Option(min=1, help="CPU threads; all cores by default.")]
+
+PASS_THROUGH = {"allow_extra_args": True, "ignore_unknown_options": True}
+
+
+def open_model(location: str, device: str, precision: str, threads: int | None) -> "Model":
+    import torch
+
+    from branchfit.hardware import Compute
+    from branchfit.inference.model import Model
+
+    if threads:
+        torch.set_num_threads(threads)
+    return Model(location, Compute.choose(device, precision))

@@ -1,0 +1,41 @@
+"""The Hydra program behind `python train.py` and `branchfit train`."""
+
+import os
+import sys
+from collections.abc import Sequence
+
+import hydra
+from hydra.core.hydra_config import HydraConfig
+from hydra.types import RunMode
+from omegaconf import DictConfig
+
+from branchfit.cli.mistakes import one_line_errors
+from branchfit.files import shipped
+from branchfit.settings.compose import named_mistakes, validated
+from branchfit.settings.overrides import quote_overrides
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    with one_line_errors(), named_mistakes():
+        sys.argv = [sys.argv[0], *quote_overrides(sys.argv[1:] if arguments is None else arguments)]
+        # Hydra then raises, rather than printing a trace of its own.
+        os.environ["HYDRA_FULL_ERROR"] = "1"
+        hydra.main(str(shipped("conf")), "config", version_base="1.3")(_train)()
+
+
+def _train(config: DictConfig) -> None:
+    settings = validated(config)
+    if HydraConfig.get().mode == RunMode.MULTIRUN:
+        settings = settings.model_copy(update={"subfolder": True})
+
+    from branchfit.reports.summary import print_summary
+    from branchfit.training.launch import train
+    from branchfit.training.stopping import Stop, Stopped
+
+    try:
+        if folder := train(settings):
+            print_summary(settings, folder)
+    except Stopped as stopped:
+        # Stopping on time is what was asked for, but under Slurm an exit of 0 would release the next stage.
+        if stopped.reason is not Stop.TIME_LIMIT or "SLURM_JOB_ID" in os.environ:
+            sys.exit(stopped.reason.exit_code)

@@ -1,0 +1,1 @@
+"""From users' files to batches: one row reader, splits, caches and streams."""

@@ -1,0 +1,115 @@
+"""CSV and TSV, with every cell taken as a string and the number of fields checked."""
+
+import csv
+import re
+from collections.abc import Iterator, Sequence
+from itertools import chain, islice
+from typing import NamedTuple
+
+from branchfit.data.records import Record, column_key
+from branchfit.errors import BranchFitError
+
+_SEPARATORS = ",;\t|"
+_LINES_ABOVE_HEADER = 20
+_QUOTED_CELL = re.compile(r'"(?:[^"]|"")*"')
+
+csv.field_size_limit(2**31 - 1)
+
+
+class _Header(NamedTuple):
+    line: int
+    separator: str
+    names: list[str]
+    spaced: bool
+    """Whether a space follows each separator, as when the file was typed by hand."""
+
+
+def read_delimited(name: str, lines: Iterator[str], wanted: Sequence[str], usual: str) -> Iterator[Record]:
+    top = list(islice(lines, _LINES_ABOVE_HEADER))
+    header = _find_header(top, wanted, usual)
+    if header is None:
+        return
+    keys = [column_key(column) for column in header.names]
+    for column in wanted:
+        if keys.count(column_key(column)) > 1 and header.names.count(column) != 1:
+            raise BranchFitError(f"{name} line {header.line} has two columns named {column!r}: rename one")
+    width = len(header.names)
+    for number, cells in _split_rows(name, chain(top[header.line :], lines), header):
+        place = f"{name} line {number}"
+        if not any(map(str.strip, cells)):
+            yield Record(place, {})
+        elif cells == header.names and width > 1:
+            continue  # Exports that were pasted together repeat their header.
+        elif any(map(str.strip, cells[width:])) or any(header.names[len(cells) :]):
+            raise BranchFitError(
+                f"{place} has {len(cells)} fields, and the header has {width}: "
+                f"put double quotes around a text that holds {header.separator!r} or a line break"
+            )
+        elif not header.names[-1] and any(map(str.strip, cells[_named_width(header.names) :])):
+            raise BranchFitError(f"{place} has a value past the last named column: quote its text, or name the column")
+        else:
+            yield Record(place, dict(zip(header.names, cells, strict=False)))
+
+
+def _named_width(names: list[str]) -> int:
+    return max((index for index, name in enumerate(names, 1) if name), default=0)
+
+
+def _find_header(top: list[str], wanted: Sequence[str], usual: str) -> _Header | None:
+    """The first line that names the most wanted columns. That settles the separator, with no sniffing."""
+    declared = re.fullmatch(r'"?sep=(.)"?\s*', top[0]) if top else None
+    separators = declared[1] if declared else usual + _SEPARATORS
+    candidates = []
+    for number, line in enumerate(top, 1):
+        if line.strip(_SEPARATORS + " \n") and not (declared and number == 1):
+            for separator in separators:
+                names = [name.strip() for name in next(csv.reader([line], delimiter=separator, skipinitialspace=True))]
+                spaced = 0 < line.count(separator) == line.count(separator + " ")
+                candidates.append(_Header(number, separator, names, spaced))
+    keys = set(map(column_key, wanted))
+
+    def merit(header: _Header) -> tuple[int, int, int]:
+        return len(keys & set(map(column_key, header.names))), -header.line, len(header.names)
+
+    return max(candidates, key=merit, default=None)
+
+
+def _split_rows(name: str, lines: Iterator[str], header: _Header) -> Iterator[tuple[int, list[str]]]:
+    """Each row's first line number, and its cells."""
+    number = header.line
+
+    def counted() -> Iterator[str]:
+        nonlocal number
+        for line in lines:
+            number += 1
+            yield line
+
+    rest = counted()
+    for line in rest:
+        first = number
+        if (cells := _unquoted_tab_row(line, header)) is None:
+            reader = csv.reader(
+                chain([line], rest), delimiter=header.separator, skipinitialspace=header.spaced, strict=True
+            )
+            try:
+                cells = next(reader)
+            except csv.Error:
+                raise BranchFitError(
+                    f"{name} line {first} opens a quote that does not close at the end of its cell: "
+                    'put the whole cell in double quotes, and write each quote inside it as ""'
+                ) from None
+        yield first, cells
+
+
+def _unquoted_tab_row(line: str, header: _Header) -> list[str] | None:
+    """Many TSV files quote nothing, so a quote in a line that is a whole row must not swallow the next rows."""
+    if header.separator != "\t":
+        return None
+    cells = line.removesuffix("\n").split("\t")
+    if len(cells) != len(header.names):
+        return None
+    stray = [index for index, cell in enumerate(cells) if cell.startswith('"') and not _QUOTED_CELL.fullmatch(cell)]
+    # In the last cell, a quote that stays open may as well begin a text with line breaks.
+    if not stray or (stray == [len(cells) - 1] and _QUOTED_CELL.fullmatch(cells[-1] + '"')):
+        return None
+    return cells

@@ -1,0 +1,88 @@
+"""The data of one run: its settings, and the sources that they name."""
+
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from typing import Annotated, Literal, Self
+
+from pydantic import BeforeValidator, Field, PositiveInt, model_validator
+
+from branchfit.data.formats import ReadOptions
+from branchfit.data.named import NamedSet, Split
+from branchfit.data.records import Source
+from branchfit.data.rows import Rows, repeat_key
+from branchfit.data.sources import Files
+from branchfit.files import digest, shipped
+from branchfit.spec import Spec, listed
+from branchfit.text.tokenizer import Document
+
+Columns = Annotated[tuple[str, ...], BeforeValidator(listed), Field(min_length=1)]
+LOCATIONS = ("train", "validation", "test", "unlabelled", "exclude")
+
+
+class DataSettings(Spec):
+    source: NamedSet | Literal["sample"] | None = None
+    language: str | None = None
+    train: str | None = None
+    validation: str | None = None
+    test: str | None = None
+    unlabelled: str | None = None
+    exclude: str | None = None
+    text: Columns = ("text",)
+    label: Columns = ("label",)
+    sample: PositiveInt | None = None
+    test_sample: PositiveInt | None = None
+    holdout: float = Field(0.1, ge=0, lt=1)
+    encoding: str = "utf-8"
+    sheet: str | None = None
+    format: str | None = None
+
+    @model_validator(mode="after")
+    def _check_sample(self) -> Self:
+        for key in ("test", "validation"):
+            if self.source == "sample" and self.train is None and getattr(self, key):
+                raise ValueError(f"data.{key} would score a model of the bundled sample: give data.train too")
+        if "-" in (getattr(self, key) for key in LOCATIONS):
+            raise ValueError("training reads its data more than once, so it needs a file, not standard input")
+        return self
+
+
+class Inputs:
+    """The sources in the given roles. A source in any other role is never opened."""
+
+    def __init__(self, settings: DataSettings, roles: Iterable[str]) -> None:
+        self.settings = settings
+        self.sources = {role: source for role in roles if (source := _open(settings, role))}
+
+    @cached_property
+    def fingerprints(self) -> dict[str, str]:
+        return {role: source.fingerprint for role, source in self.sources.items()}
+
+    @cached_property
+    def excluded(self) -> frozenset[int]:
+        if "exclude" not in self.sources:
+            return frozenset()
+        return frozenset(repeat_key(row.document) for row in Rows(self.sources["exclude"], self.settings.text))
+
+    def text_fingerprint(self, *roles: str) -> str:
+        return digest([self.fingerprints.get(role) for role in (*roles, "exclude")], self.settings.text)
+
+    def documents(self, *roles: str) -> Iterator[Document]:
+        """The texts of these roles that are neither blank nor excluded."""
+        for role in roles:
+            for row in Rows(self.sources[role], self.settings.text) if role in self.sources else ():
+                if any(map(str.strip, row.document)) and not self.excludes(row.document):
+                    yield row.document
+
+    def excludes(self, document: Document) -> bool:
+        return bool(self.excluded) and repeat_key(document) in self.excluded
+
+
+def _open(settings: DataSettings, role: str) -> Source | None:
+    if (location := getattr(settings, role)) is not None:
+        return Files(location, ReadOptions(settings.encoding, settings.sheet, settings.format))
+    if settings.train is not None or settings.source is None:
+        return None
+    if settings.source == "sample":
+        return Files(str(shipped("data") / "sample" / f"{role}.csv")) if role in ("train", "test") else None
+    split = getattr(settings.source, role, None)
+    return Split(settings.source, split) if split else None

@@ -1,0 +1,45 @@
+"""What every format is read into, before columns are given a meaning."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, Protocol
+
+Cell = str | list[str]
+"""A cell as written. A missing one is the empty string."""
+
+
+class Record(NamedTuple):
+    place: str
+    """The file and line, for messages."""
+    cells: dict[str, Cell]
+    """Empty for a blank row."""
+
+
+class Source(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def fingerprint(self) -> str:
+        """Changes when the content does."""
+
+    def records(self, wanted: Sequence[str]) -> Iterator[Record]:
+        """`wanted` holds the needed columns, text first. They find the header, and name bare text."""
+
+
+def column_key(name: str) -> str:
+    """Headers match whatever their case and spacing."""
+    return " ".join(name.split()).casefold()
+
+
+def as_cell(value: object) -> Cell:
+    """A typed format's value, spelled as a CSV export would spell it."""
+    if isinstance(value, str):
+        return value
+    if isinstance(value, list):
+        return [str(as_cell(item)) for item in value]
+    if isinstance(value, bool):
+        return "true" if value else "false"
+    if value is None or value != value:
+        return ""
+    # pandas and spreadsheets store whole numbers as floats.
+    return str(int(value)) if isinstance(value, float) and value.is_integer() else str(value)

@@ -1,0 +1,87 @@
+"""Token states of a frozen encoder, on disk, by document.
+
+States are stored exactly as the encoder gives them, so a cached run equals an uncached one. They are
+read rather than mapped: the system keeps in memory what fits, and the process stays small. A shard
+appears whole and never changes, so runs and ranks add to one cache without a lock.
+"""
+
+import hashlib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from branchfit.data.batches import length_mask
+from branchfit.errors import BranchFitError
+from branchfit.files import atomic
+from branchfit.text.tokenizer import Ids
+
+# A shard is its documents' states, then a row of this for each, then their count in 8 bytes.
+_ENTRY = np.dtype([("key", "V16"), ("tokens", "<i8")])
+
+
+class _Place(NamedTuple):
+    shard: Path
+    offset: int
+    tokens: int
+
+
+def document_key(ids: Ids) -> bytes:
+    return hashlib.blake2b(ids.tobytes(), digest_size=16).digest()
+
+
+class StateCache:
+    def __init__(self, folder: Path, width: int, dtype: torch.dtype) -> None:
+        self._folder, self._width, self._dtype = folder, width, dtype
+        self.token_bytes = width * dtype.itemsize
+        self._places: dict[bytes, _Place] = {}
+        self._indexed: set[Path] = set()
+        self.refresh()
+
+    def __contains__(self, key: bytes) -> bool:
+        return key in self._places
+
+    def refresh(self) -> None:
+        """Take in the shards that have appeared. A damaged one is passed over, and its texts encoded again."""
+        for shard in sorted(set(self._folder.glob("*.states")) - self._indexed):
+            offset = 0
+            for key, tokens in self._entries(shard):
+                self._places.setdefault(key, _Place(shard, offset, tokens))
+                offset += tokens * self.token_bytes
+                self._indexed.add(shard)
+
+    def _entries(self, shard: Path) -> list[tuple[bytes, int]]:
+        size = shard.stat().st_size
+        if size < 8:
+            return []
+        count = int(np.fromfile(shard, "<i8", 1, offset=size - 8)[0])
+        start = size - 8 - count * _ENTRY.itemsize
+        if count <= 0 or start < 0:
+            return []
+        entries = np.fromfile(shard, _ENTRY, count, offset=start)
+        return list(entries.tolist()) if int(entries["tokens"].sum()) * self.token_bytes == start else []
+
+    def add(self, states: dict[bytes, Tensor]) -> None:
+        """Write one shard of states, each [tokens, width]."""
+        entries = np.array([(key, len(tensor)) for key, tensor in states.items()], _ENTRY).tobytes()
+        shard = self._folder / f"{hashlib.sha256(entries).hexdigest()[:24]}.states"
+        with atomic(shard) as scratch, scratch.open("wb") as file:
+            for tensor in states.values():
+                file.write(tensor.to("cpu", self._dtype).contiguous().view(torch.uint8).numpy().data)
+            file.write(entries + len(states).to_bytes(8, "little"))
+
+    def read(self, keys: Sequence[bytes]) -> tuple[Tensor, Tensor]:
+        """Padded states [batch, tokens, width] and their mask."""
+        places = [self._places[key] for key in keys]
+        mask = length_mask([place.tokens for place in places])
+        states = torch.empty(*mask.shape, self._width, dtype=self._dtype)
+        for row, (shard, offset, tokens) in zip(states.view(torch.uint8).numpy(), places, strict=True):
+            with shard.open("rb") as file:
+                file.seek(offset)
+                if file.readinto(row[:tokens].data) != tokens * self.token_bytes:
+                    raise BranchFitError(f"{shard} was cut short during the run: run the command again to resume")
+            row[tokens:] = 0
+        return states, mask

@@ -1,0 +1,61 @@
+"""A language model's batches: the corpus as parallel, contiguous streams, read a window at a time.
+
+A window depends only on the seed, the step and the stream, so a run resumes at any step and on any
+number of ranks with no sampler state to save.
+"""
+
+from collections.abc import Iterator
+from math import ceil
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from branchfit.data.corpus import Corpus, Indices
+from branchfit.nn.decoder_loss import IGNORED
+
+
+class Streams:
+    def __init__(self, corpus: Corpus, count: int, window: int, directions: tuple[str, ...], seed: int) -> None:
+        self.count, self.window = count, window
+        self._corpus, self._directions, self._seed = corpus, directions, seed
+        self.tokens = int(corpus.lengths.sum())
+        self._stream_length = ceil(self.tokens / count)
+        self.steps_per_epoch = ceil(self._stream_length / window)
+        self._epoch = -1
+
+    def batch(self, step: int, streams: range) -> tuple[Tensor, Tensor]:
+        """Inputs and targets, each [directions, streams, window]. The corpus wraps round at its end."""
+        epoch, index = divmod(step, self.steps_per_epoch)
+        self._shuffle(epoch)
+        positions = self._positions(index, streams) % self.tokens
+        ids = torch.from_numpy(np.stack([self._ids(positions, direction) for direction in self._directions])).long()
+        return ids[..., :-1], ids[..., 1:]
+
+    def each_token_once(self, streams: range, most_tokens: int) -> Iterator[tuple[Tensor, Tensor]]:
+        """Batches for scoring, in which the targets that would repeat are `IGNORED`."""
+        for index in range(min(self.steps_per_epoch, ceil(most_tokens / (self.count * self.window)))):
+            inputs, targets = self.batch(index, streams)
+            ends = np.minimum((np.array(streams) + 1) * self._stream_length, self.tokens)
+            repeated = self._positions(index, streams)[:, :-1] >= ends[:, None]
+            yield inputs, targets.masked_fill(torch.from_numpy(repeated), IGNORED)
+
+    def _positions(self, index: int, streams: range) -> Indices:
+        firsts = np.array(streams, np.int64) * self._stream_length + index * self.window
+        return firsts[:, None] + np.arange(self.window + 1)
+
+    def _shuffle(self, epoch: int) -> None:
+        if epoch != self._epoch:
+            self._epoch = epoch
+            self._order = np.random.default_rng([self._seed, epoch]).permutation(len(self._corpus))
+            self._ends = self._corpus.lengths[self._order].cumsum()
+
+    def _ids(self, positions: Indices, direction: str) -> Indices:
+        places = np.searchsorted(self._ends, positions, side="right")
+        documents = self._order[places]
+        lengths = self._corpus.lengths[documents]
+        offsets = positions - (self._ends[places] - lengths)
+        if direction == "backward":
+            # The opening marker stays first, as when the encoder reads a document backwards.
+            offsets = (lengths - offsets) % lengths
+        return np.asarray(self._corpus.tokens[self._corpus.starts[documents] + offsets], np.int64)

@@ -1,0 +1,1 @@
+"""Loaded models. Nothing here imports Lightning, Hydra, `datasets` or W&B."""

@@ -1,0 +1,59 @@
+"""Cross-entropy through a linear decoder, a few rows at a time.
+
+The logits [tokens, vocabulary] are a language model's largest tensor. Their gradient is
+softmax − one-hot, so each chunk is turned into gradients at once, while it is still in the cache.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from branchfit.nn.lstm import compute_dtype
+
+IGNORED = -100
+
+
+def decoder_loss(states: Tensor, weight: Tensor, bias: Tensor, targets: Tensor) -> Tensor:
+    """The summed loss of states [tokens, width]. Without gradients, `IGNORED` targets are left out."""
+    if torch.is_grad_enabled():
+        loss: Tensor = _ChunkedLoss.apply(states, weight, bias, targets, compute_dtype(states.device))
+        return loss
+    rows = _chunk_rows(states)
+    return torch.stack(
+        [
+            functional.cross_entropy(functional.linear(part, weight, bias).float(), wanted, reduction="sum")
+            for part, wanted in zip(states.split(rows), targets.split(rows), strict=True)
+        ]
+    ).sum()
+
+
+def _chunk_rows(states: Tensor) -> int:
+    return 8192 if states.is_cuda else 560
+
+
+class _ChunkedLoss(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, states: Tensor, weight: Tensor, bias: Tensor, targets: Tensor, dtype: torch.dtype) -> Tensor:
+        rows = _chunk_rows(states)
+        loss = bias.new_zeros(())
+        state_grads, weight_grad, bias_grad = [], torch.zeros_like(weight), torch.zeros_like(bias)
+        with torch.autocast(states.device.type, enabled=False):
+            weight, bias = weight.to(dtype), bias.to(dtype)
+            # Rare tokens' probabilities underflow in fp16, though not in bf16.
+            softmax_dtype = torch.float32 if dtype == torch.float16 else dtype
+            for part, wanted in zip(states.to(dtype).split(rows), targets[:, None].split(rows), strict=True):
+                probabilities = functional.linear(part, weight, bias).softmax(-1, dtype=softmax_dtype)
+                right = probabilities.gather(1, wanted)
+                loss -= right.float().log().sum()
+                logit_grad = probabilities.scatter_(1, wanted, right - 1).to(dtype)
+                state_grads.append(logit_grad @ weight)
+                weight_grad += logit_grad.T @ part
+                bias_grad += logit_grad.sum(0)
+        ctx.save_for_backward(torch.cat(state_grads), weight_grad, bias_grad)
+        return loss
+
+    @staticmethod
+    def backward(ctx: Any, *upstream: Tensor) -> tuple[Tensor | None, ...]:
+        return *(grad.float() * upstream[0] for grad in ctx.saved_tensors), None, None

@@ -1,0 +1,41 @@
+"""The encoder contract: ids and a mask become whole-document states."""
+
+from abc import ABC, abstractmethod
+from typing import NamedTuple
+
+from torch import Tensor, nn
+
+from branchfit.nn.dropout import Dropouts
+from branchfit.spec import Spec
+
+
+class Reading(NamedTuple):
+    """What to take from an encoder. Layers count from 0, and those above the highest are not run."""
+
+    layers: tuple[int, ...]
+    cells: bool = False
+
+
+class Encoder(nn.Module, ABC):
+    spec: Spec
+    dropouts = Dropouts()
+
+    @property
+    @abstractmethod
+    def widths(self) -> list[int]:
+        """The width of each layer's states."""
+
+    @abstractmethod
+    def layer_groups(self) -> list[list[nn.Parameter]]:
+        """The embedding's parameters, then each layer's."""
+
+    @abstractmethod
+    def forward(self, ids: Tensor, mask: Tensor, reading: Reading, grad_tokens: int | None = None) -> list[Tensor]:
+        """States [batch, tokens, width] for each layer read. Gradients reach about `grad_tokens` a document."""
+
+    def set_dropouts(self, dropouts: Dropouts) -> None:
+        self.dropouts = dropouts
+
+    @property
+    def active_dropouts(self) -> Dropouts:
+        return self.dropouts if self.training else Encoder.dropouts

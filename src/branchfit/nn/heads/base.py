@@ -1,0 +1,56 @@
+"""The head contract: pool token states into one vector, then classify it.
+
+The two halves are apart so that a step's rows can be pooled in pieces, or on many ranks, and still
+pass through batch norm once, together.
+"""
+
+from abc import ABC, abstractmethod
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from branchfit.nn.dropout import scale_rate
+
+
+class Pooled(NamedTuple):
+    vector: Tensor
+    """[batch, width]"""
+    weights: Tensor | None = None
+    """Attention [batch, rows, tokens], in heads that have it."""
+    features: Tensor | None = None
+    """What was averaged [batch, tokens, width], in heads that split exactly."""
+    penalty: Tensor | None = None
+    """An extra loss [batch]."""
+
+
+class Split(NamedTuple):
+    """The logits, as the sum over tokens of `contributions` [batch, tokens, outputs], plus `bias` [outputs]."""
+
+    contributions: Tensor
+    bias: Tensor
+
+
+class Head(nn.Module, ABC):
+    @abstractmethod
+    def pool(self, states: Tensor, mask: Tensor) -> Pooled: ...
+
+    @abstractmethod
+    def classify(self, vector: Tensor) -> Tensor: ...
+
+    def split(self, pooled: Pooled, mask: Tensor) -> Split | None:
+        """Each token's share of the logits at inference, in heads that can give it exactly."""
+        return None
+
+
+def attend(scores: Tensor, mask: Tensor) -> Tensor:
+    """Softmax of scores [batch, tokens, rows] over the real tokens, as [batch, rows, tokens]."""
+    return scores.transpose(1, 2).masked_fill(~mask[:, None], -torch.inf).softmax(-1)
+
+
+def last_state(states: Tensor, mask: Tensor) -> Tensor:
+    return states[torch.arange(states.shape[0], device=states.device), mask.sum(1) - 1]
+
+
+def dense_block(inputs: int, outputs: int, dropout: float, drop_mult: float) -> nn.Sequential:
+    return nn.Sequential(nn.BatchNorm1d(inputs), nn.Dropout(scale_rate(dropout, drop_mult)), nn.Linear(inputs, outputs))

@@ -1,0 +1,82 @@
+"""Branching Attention (Pietruszka, 2020).
+
+    a = softmax(ATT(h))    b = AGG(h)    logits = W·batchnorm(Σ aⱼbⱼ) + c
+
+At inference all that follows the sum is affine. With batch norm's mean μ and shift β, and W′ = W times
+its scale, token j contributes aⱼ·W′(bⱼ − μ), and the bias is Wβ + c. Without μ, adding a constant to
+AGG's output would change no logit and yet flip the signs of contributions.
+"""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Literal
+
+import torch
+from pydantic import PositiveInt
+from torch import Tensor, nn
+
+from branchfit.nn.dropout import Rate, locked_dropout, scale_rate
+from branchfit.nn.heads.base import Head, Pooled, Split, attend, last_state
+from branchfit.spec import Spec
+
+
+class BranchingSpec(Spec):
+    kind: Literal["branching"] = "branching"
+    att: tuple[PositiveInt, ...] | None = (50,)
+    """ATT's widths, with or without its final 1. Null weighs all tokens alike."""
+    agg: tuple[PositiveInt, ...] = (50, 10)
+    """AGG's widths. Empty averages the states themselves."""
+    last_token: bool = False
+    att_dropout: Rate = 0
+    agg_dropout: Rate = 0.2
+    dropout: Rate = 0.1
+
+
+class Branching(Head):
+    def __init__(self, spec: BranchingSpec, width: int, outputs: int, drop_mult: float = 1) -> None:
+        super().__init__()
+        self._last_token = spec.last_token
+        self._att_dropout = scale_rate(spec.att_dropout, drop_mult)
+        self._agg_dropout = scale_rate(spec.agg_dropout, drop_mult)
+        self.att = None if spec.att is None else _branch([width, *spec.att, *([] if spec.att[-1:] == (1,) else [1])])
+        self.agg = _branch([width, *spec.agg])
+        pooled_width = (spec.agg or [width])[-1] + width * spec.last_token
+        self.norm = nn.BatchNorm1d(pooled_width)
+        self.dropout = nn.Dropout(scale_rate(spec.dropout, drop_mult))
+        self.output = nn.Linear(pooled_width, outputs)
+
+    def pool(self, states: Tensor, mask: Tensor) -> Pooled:
+        if self.att is None:
+            scores = torch.zeros_like(states[..., :1])
+        else:
+            scores = self.att(locked_dropout(states, self._att_dropout, self.training))
+        weights = attend(scores, mask)
+        dropped = locked_dropout(states, self._agg_dropout, self.training)
+        features = self.agg(dropped)
+        vector = (weights @ features)[:, 0]
+        if self._last_token:
+            vector = torch.cat([vector, last_state(dropped, mask)], 1)
+        return Pooled(vector, weights, features)
+
+    def classify(self, vector: Tensor) -> Tensor:
+        logits: Tensor = self.output(self.dropout(self.norm(vector)))
+        return logits
+
+    def split(self, pooled: Pooled, mask: Tensor) -> Split:
+        mean, variance = self.norm.running_mean, self.norm.running_var
+        assert mean is not None and variance is not None and pooled.weights is not None and pooled.features is not None
+        folded = self.output.weight * self.norm.weight * (variance + self.norm.eps).rsqrt()  # W′
+        width = pooled.features.shape[-1]
+        contributions = pooled.weights.transpose(1, 2) * ((pooled.features - mean[:width]) @ folded[:, :width].T)
+        if self._last_token:
+            rows = torch.arange(len(mask), device=mask.device)
+            contributions[rows, mask.sum(1) - 1] += (pooled.vector - mean)[:, width:] @ folded[:, width:].T
+        return Split(contributions, self.output(self.norm.bias))
+
+
+def _branch(widths: Sequence[int]) -> nn.Sequential:
+    layers: list[nn.Module] = []
+    for index, (inputs, outputs) in enumerate(pairwise(widths), 2):
+        # The last bias would get no gradient: softmax and batch norm both cancel a constant.
+        layers += [nn.Linear(inputs, outputs, bias=index < len(widths)), nn.ReLU()]
+    return nn.Sequential(*layers[:-1])

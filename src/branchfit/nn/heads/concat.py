@@ -1,0 +1,37 @@
+"""ULMFiT's concat pooling (Howard and Ruder, 2018): [hₙ, max h, mean h] through two dense blocks."""
+
+from typing import Literal
+
+import torch
+from pydantic import PositiveInt
+from torch import Tensor, nn
+
+from branchfit.nn.dropout import Rate
+from branchfit.nn.heads.base import Head, Pooled, dense_block, last_state
+from branchfit.spec import Spec
+
+
+class ConcatSpec(Spec):
+    kind: Literal["concat"] = "concat"
+    hidden: PositiveInt = 50
+    dropout: Rate = 0.4
+    hidden_dropout: Rate = 0.1
+
+
+class Concat(Head):
+    def __init__(self, spec: ConcatSpec, width: int, outputs: int, drop_mult: float = 1) -> None:
+        super().__init__()
+        self.dense = nn.Sequential(
+            dense_block(3 * width, spec.hidden, spec.dropout, drop_mult),
+            nn.ReLU(),
+            dense_block(spec.hidden, outputs, spec.hidden_dropout, min(drop_mult, 1)),
+        )
+
+    def pool(self, states: Tensor, mask: Tensor) -> Pooled:
+        highest = states.masked_fill(~mask[..., None], -torch.inf).amax(1)
+        mean = ((mask / mask.sum(1, keepdim=True))[:, None] @ states)[:, 0]
+        return Pooled(torch.cat([last_state(states, mask), highest, mean], 1))
+
+    def classify(self, vector: Tensor) -> Tensor:
+        logits: Tensor = self.dense(vector)
+        return logits

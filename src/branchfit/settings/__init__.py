@@ -1,0 +1,1 @@
+"""Hydra composes the settings, and pydantic validates them once, at the door."""

@@ -1,0 +1,9 @@
+"""Where a run is tracked."""
+
+from typing import Literal
+
+from branchfit.spec import Spec
+
+
+class LoggerSettings(Spec):
+    kind: Literal["csv"] = "csv"

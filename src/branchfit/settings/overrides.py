@@ -1,0 +1,52 @@
+"""Quote ordinary values, such as `zgłoszenia (1).csv`, that Hydra's grammar would reject or reinterpret."""
+
+import re
+from collections.abc import Sequence
+
+from hydra.core.override_parser.types import Quote, QuotedString
+
+from branchfit.errors import BranchFitError
+
+_TEXT_KEYS = {
+    *(f"data.{key}" for key in ("train", "validation", "test", "unlabelled", "exclude", "sheet", "language")),
+    *("data.source.path", "data.source.name", "tokenizer.path", "task.positive_label", "save.name", "out", "cache"),
+}
+_TEXT_OR_LIST_KEYS = {"data.text", "data.label", "data.group", "pretrained"}
+_QUOTED = re.compile(r"""(['"]).*\1""", re.DOTALL)
+_ITEM = re.compile(r"""\s*("[^"]*"|'[^']*'|[^,]+?)\s*(?:,|$)""")
+
+
+def quote_overrides(arguments: Sequence[str]) -> list[str]:
+    sweeping = bool({"-m", "--multirun"} & set(arguments))
+    quoted = [_quote_override(argument, sweeping) for argument in arguments]
+    keys = {argument.partition("=")[0] for argument in quoted}
+    if "pretrained=null" in quoted and "encoder" not in keys and "experiment" not in keys:
+        quoted.append("encoder=awd_lstm_small")
+    return quoted
+
+
+def _quote_override(argument: str, sweeping: bool) -> str:
+    prefixed_key, equals, value = argument.partition("=")
+    key = prefixed_key.lstrip("+")
+    if not equals or key.startswith(("-", "~")):
+        return argument
+    # A W&B agent spells null as Python does. A class may really be called None.
+    if value == "null" or (value == "None" and key != "task.positive_label"):
+        return f"{prefixed_key}=null"
+    if key not in _TEXT_KEYS | _TEXT_OR_LIST_KEYS:
+        return argument
+    if not value:
+        raise BranchFitError(f"{key}= has no value: give one, or leave the key out")
+    if key in _TEXT_OR_LIST_KEYS and value.startswith("[") and value.endswith("]"):
+        return f"{prefixed_key}=[{_quote_items(value[1:-1])}]"
+    return f"{prefixed_key}={_quote_items(value) if sweeping else _quote(value)}"
+
+
+def _quote_items(items: str) -> str:
+    return ",".join(_quote(item) for item in _ITEM.findall(items))
+
+
+def _quote(value: str) -> str:
+    if _QUOTED.fullmatch(value):
+        return value
+    return str(QuotedString(value.replace("${", "\\${"), Quote.single).with_quotes())

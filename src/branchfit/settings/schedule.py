@@ -1,0 +1,50 @@
+"""How a stage is trained."""
+
+from typing import Literal, Self
+
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
+
+from branchfit.nn.dropout import Dropouts
+from branchfit.spec import Spec
+
+
+class PhaseSettings(Spec):
+    groups: PositiveInt | Literal["all"]
+    """How many layer groups train, counted from the top."""
+    epochs: NonNegativeFloat | None = None
+    """Null stands for `schedule.epochs`."""
+    lr_scale: PositiveFloat = 1
+
+
+class ScheduleSettings(Spec):
+    name: str
+    phases: tuple[PhaseSettings, ...] = Field(min_length=1)
+    lr: PositiveFloat
+    epochs: PositiveFloat
+    batch_size: PositiveInt
+    shape: Literal["one_cycle", "slanted_triangular"] = "one_cycle"
+    lr_decay: float = Field(2.6, ge=1)
+    weight_decay: NonNegativeFloat = 0.1
+    clip: PositiveFloat | None = None
+    drop_mult: NonNegativeFloat = 1
+    dropout: Dropouts = Dropouts()
+
+    # Language models.
+    window: PositiveInt = 70
+    activation_penalty: NonNegativeFloat = 2
+    change_penalty: NonNegativeFloat = 1
+
+    # Classifiers.
+    label_smoothing: float = Field(0, ge=0, lt=1)
+    cache_states: bool = True
+    grad_tokens: PositiveInt = 1400
+
+    @property
+    def trains_top_group_only(self) -> bool:
+        return all(phase.groups == 1 for phase in self.phases)
+
+    @model_validator(mode="after")
+    def _check_length(self) -> Self:
+        if all(phase.epochs == 0 for phase in self.phases):
+            raise ValueError("every phase in schedule.phases has 0 epochs: give one a length")
+        return self

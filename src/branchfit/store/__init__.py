@@ -1,0 +1,1 @@
+"""The saved formats: safetensors, JSON and the tokenizer. Loading runs no code from them."""

@@ -1,0 +1,126 @@
+"""An encoder's folder. Weights, tokenizer and settings travel together, tied by their hashes."""
+
+import json
+import shutil
+from collections.abc import Mapping
+from functools import cached_property
+from pathlib import Path
+
+from pydantic import PositiveInt, ValidationError
+from torch import Tensor
+
+from branchfit.errors import BranchFitError
+from branchfit.files import digest, file_digest, write_json
+from branchfit.nn.encoders import EncoderSpec, build_encoder
+from branchfit.nn.encoders.base import Encoder
+from branchfit.spec import Spec, first_problem
+from branchfit.store.tensors import (
+    FORMAT,
+    DamagedFileError,
+    halve_matrices,
+    load_weights,
+    read_tensors,
+    without_format,
+    write_tensors,
+)
+from branchfit.text import TOKENIZERS
+from branchfit.text.tokenizer import Tokenizer
+
+MANIFEST, _WEIGHTS, _DECODER = "encoder.json", "weights.safetensors", "decoder.safetensors"
+
+
+class Manifest(Spec):
+    name: str
+    encoder: EncoderSpec
+    vocab_size: PositiveInt
+    tokenizer: str
+    pieces_per_letter: float | None
+    """On the text that the tokenizer was trained on, to tell whether another text suits it."""
+    files: dict[str, str]
+
+
+class SavedEncoder:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        path = folder / MANIFEST
+        try:
+            description = without_format(json.loads(path.read_bytes()), path)
+            self.manifest = Manifest.model_validate(description)
+        except (json.JSONDecodeError, UnicodeError):
+            raise DamagedFileError(path) from None
+        except ValidationError as error:
+            raise DamagedFileError(path, f"is not valid ({first_problem(error)})") from None
+        if self.manifest.tokenizer not in TOKENIZERS or _WEIGHTS not in self.manifest.files:
+            raise DamagedFileError(path, "names an unknown tokenizer or no weights")
+        self._check_files()
+        # From the description as written, so that a later release's new defaults leave it unchanged.
+        files = {name: value for name, value in self.manifest.files.items() if name != _DECODER}
+        self.fingerprint = digest(description["encoder"], files)[:32]
+
+    def _check_files(self) -> None:
+        present = {path.name for path in self.folder.iterdir()}
+        for name, expected in self.manifest.files.items():
+            path = self.folder / name
+            if name not in present:
+                raise DamagedFileError(path, "is missing")
+            if file_digest(path) != expected:
+                what = "weights" if name.endswith(".safetensors") else "tokenizer"
+                raise DamagedFileError(path, f"is truncated, or is not the {what} that this encoder was saved with")
+
+    @cached_property
+    def tokenizer(self) -> Tokenizer:
+        return TOKENIZERS[self.manifest.tokenizer].load(self.folder)
+
+    def load(self) -> Encoder:
+        encoder = build_encoder(self.manifest.encoder, self.manifest.vocab_size)
+        load_weights(encoder, read_tensors(self.folder / _WEIGHTS)[0], self.folder / _WEIGHTS)
+        return encoder.eval()
+
+    def load_decoder(self) -> dict[str, Tensor] | None:
+        """What a language model has beyond its encoder. A classifier's trained encoder has none."""
+        return read_tensors(self.folder / _DECODER)[0] if _DECODER in self.manifest.files else None
+
+    def copy_to(self, folder: Path) -> None:
+        folder.mkdir(parents=True)
+        for name in (MANIFEST, *self.manifest.files):
+            shutil.copyfile(self.folder / name, folder / name)
+
+
+def save_encoder(
+    folder: Path,
+    encoder: Encoder,
+    tokenizer: Tokenizer,
+    name: str,
+    pieces_per_letter: float | None,
+    decoder: Mapping[str, Tensor] | None = None,
+    half: bool = False,
+) -> SavedEncoder:
+    folder.mkdir(parents=True, exist_ok=True)
+    tokenizer.save(folder)
+    write_tensors(folder / _WEIGHTS, halve_matrices(encoder.state_dict()) if half else encoder.state_dict(), {})
+    if decoder is not None:
+        write_tensors(folder / _DECODER, decoder, {})
+    manifest = {
+        "format": FORMAT,
+        "name": name,
+        "encoder": encoder.spec.model_dump(mode="json"),
+        "vocab_size": len(tokenizer.pieces),
+        "tokenizer": tokenizer.kind,
+        "pieces_per_letter": pieces_per_letter,
+        "files": {path.name: file_digest(path) for path in sorted(folder.iterdir())},
+    }
+    write_json(folder / MANIFEST, manifest)
+    return SavedEncoder(folder)
+
+
+def find_encoder(location: str | Path) -> SavedEncoder:
+    """The encoder of a run folder, of its `model/`, or of that one's `encoder/`."""
+    path = Path(location).expanduser()
+    for folder in (path / "model" / "encoder", path / "encoder", path):
+        if (folder / MANIFEST).is_file():
+            return SavedEncoder(folder)
+    if (path / "model" / "heads").is_dir() or (path / "heads").is_dir():
+        raise BranchFitError(f"{path} holds heads but no encoder: copy them into the heads/ of their encoder's model")
+    if (path / "config.yaml").is_file():
+        raise BranchFitError(f"the run in {path} is unfinished: run its command again to resume it")
+    raise BranchFitError(f"no model is at {str(location)!r}: give a run folder, or the model/ inside it")

@@ -1,0 +1,63 @@
+"""A head's file: its weights, labels and settings, and the fingerprint of the encoder that it reads."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import quote, unquote
+
+from pydantic import Field, ValidationError
+
+from branchfit.errors import BranchFitError
+from branchfit.nn.heads import HeadSpec
+from branchfit.nn.layers import LayersSpec
+from branchfit.nn.readout import Readout
+from branchfit.spec import Spec, first_problem
+from branchfit.store.tensors import DamagedFileError, halve_matrices, load_weights, read_tensors, write_tensors
+from branchfit.tasks import TaskSpec
+
+_SUFFIX = ".safetensors"
+
+
+class HeadDescription(Spec):
+    encoder: str
+    """The fingerprint of the encoder and its tokenizer."""
+    text: tuple[str, ...] = Field(min_length=1)
+    label: tuple[str, ...]
+    task: TaskSpec
+    layers: LayersSpec
+    head: HeadSpec
+
+
+@dataclass(frozen=True)
+class SavedHead:
+    description: HeadDescription
+    readout: Readout
+
+
+def head_path(model: Path, name: str) -> Path:
+    # A leading dot would hide the file.
+    encoded = quote(name, safe="")
+    return model / "heads" / (("%2E" + encoded[1:] if encoded.startswith(".") else encoded) + _SUFFIX)
+
+
+def head_files(model: Path) -> dict[str, Path]:
+    paths = sorted((model / "heads").glob(f"*{_SUFFIX}"))
+    return {unquote(path.name.removesuffix(_SUFFIX)): path for path in paths if not path.name.startswith(".")}
+
+
+def save_head(path: Path, head: SavedHead) -> None:
+    write_tensors(path, halve_matrices(head.readout.state_dict()), head.description.model_dump(mode="json"))
+
+
+def load_head(path: Path, fingerprint: str, encoder_widths: list[int]) -> SavedHead:
+    tensors, written = read_tensors(path)
+    try:
+        description = HeadDescription.model_validate(written)
+    except ValidationError as error:
+        raise DamagedFileError(path, f"is not a valid head ({first_problem(error)})") from None
+    if description.encoder != fingerprint:
+        raise BranchFitError(
+            f"{path} was trained on another encoder or tokenizer: use it with its own, or train it again on this one"
+        )
+    readout = Readout(description.layers, description.head, encoder_widths, len(description.task.labels))
+    load_weights(readout, tensors, path)
+    return SavedHead(description, readout.eval().requires_grad_(False))

@@ -1,0 +1,5 @@
+"""Tasks, by kind."""
+
+from branchfit.tasks.single_label import SingleLabel
+
+TaskSpec = SingleLabel

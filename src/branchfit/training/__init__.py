@@ -1,0 +1,1 @@
+"""Lightning modules, objectives, schedules, callbacks and the runner for a stage."""

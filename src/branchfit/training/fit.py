@@ -1,0 +1,116 @@
+"""Train a module through its phases, with one Lightning `fit` for each."""
+
+import logging
+import warnings
+from pathlib import Path
+from typing import Any
+
+import torch
+from lightning_fabric.plugins.environments.lightning import LightningEnvironment
+from lightning_fabric.utilities.warnings import PossibleUserWarning
+from pytorch_lightning import Trainer
+from pytorch_lightning.strategies import DDPStrategy
+
+from branchfit.console import log, progress
+from branchfit.training.checkpoints import History, load_checkpoint
+from branchfit.training.module import StageModule
+from branchfit.training.ranks import Ranks
+from branchfit.training.schedules import plan_phases
+from branchfit.training.stopping import Stopped, StopWatch
+from branchfit.training.supervisor import Supervisor
+from branchfit.training.tracking import Tracker
+
+_LIGHTNING_PRECISIONS: dict[str, Any] = {"fp32": "32-true", "bf16": "bf16-mixed", "fp16": "16-mixed"}
+
+
+def fit(module: StageModule, checkpoints: Path, watch: StopWatch, tracker: Tracker) -> History:
+    """Resume from `checkpoints` if it holds one. Raises `Stopped` if the run has to end early."""
+    settings, device = module.context.settings, module.context.compute.device
+    groups = len(module.layer_groups())
+    phases = plan_phases(settings.schedule, module.steps_per_epoch, groups, settings.trainer.max_steps)
+    total = phases[-1].steps.stop
+    resumed = load_checkpoint(checkpoints)
+    if resumed.step:
+        log.info(f"Resuming at step {resumed.step:,} of {total:,}")
+        module.load_state_dict(resumed.weights)
+        module.load_carried_state(resumed.carried)
+        resumed.weights = {}
+    tracker.start(resumed.history)
+    for name in ("pytorch_lightning", "lightning_fabric"):
+        logging.getLogger(name).setLevel(logging.ERROR)
+    with progress("Training", total, resumed.step) as advance, warnings.catch_warnings(), watch.listening():
+        # Lightning's advice is for the author of a module, and users can do nothing about it.
+        warnings.filterwarnings("ignore", category=PossibleUserWarning)
+        warnings.filterwarnings("ignore", module="pytorch_lightning")
+        supervisor = Supervisor(module, total, resumed, checkpoints, watch, tracker.log, advance)
+        if not resumed.step:
+            supervisor.record(module.to(device).validation_scores())
+        for phase in phases:
+            if supervisor.step < phase.steps.stop:
+                module.enter(phase)
+                _trainer(module, supervisor).fit(module, module.batches(supervisor.step))
+            if supervisor.stop and supervisor.step < total:
+                raise Stopped(supervisor.stop)
+    module.to(device).eval()
+    return supervisor.history
+
+
+def _trainer(module: StageModule, supervisor: Supervisor) -> Trainer:
+    ranks, compute = module.ranks, module.context.compute
+    strategy: DDPStrategy | str = "auto"
+    devices: list[int] | int = [compute.device.index or 0] if compute.device.type == "cuda" else 1
+    if ranks.size > 1:
+        # Batch norm sees the whole step on every rank, so its buffers agree with no broadcast.
+        strategy = _OwnDeviceDDP(compute.device, broadcast_buffers=False, gradient_as_bucket_view=True)
+    trainer = Trainer(
+        accelerator=compute.device.type,
+        devices=devices,
+        strategy=strategy,
+        plugins=[_Launched(ranks)],
+        precision=_LIGHTNING_PRECISIONS[compute.precision],
+        accumulate_grad_batches=module.parts_per_step,
+        max_epochs=1,
+        callbacks=[supervisor],
+        use_distributed_sampler=False,
+        barebones=True,
+    )
+    # Lightning's SIGTERM handler exits with 0 and runs a collective inside the handler, which hangs
+    # uneven ranks. It has no switch.
+    trainer._signal_connector.register_signal_handlers = lambda: None  # type: ignore[method-assign]
+    return trainer
+
+
+class _OwnDeviceDDP(DDPStrategy):
+    """Each rank names only its own device, which is all that Slurm may let it see."""
+
+    def __init__(self, device: torch.device, **options: Any) -> None:
+        self._device = device
+        super().__init__(**options)
+
+    @property
+    def root_device(self) -> torch.device:
+        return self._device
+
+
+class _Launched(LightningEnvironment):
+    """The ranks exist before Lightning starts, so it must neither start any nor read Slurm's variables."""
+
+    def __init__(self, ranks: Ranks) -> None:
+        super().__init__()
+        self._ranks = ranks
+
+    @property
+    def creates_processes_externally(self) -> bool:
+        return True
+
+    def world_size(self) -> int:
+        return self._ranks.size
+
+    def global_rank(self) -> int:
+        return self._ranks.rank
+
+    def local_rank(self) -> int:
+        return self._ranks.local_rank
+
+    def teardown(self) -> None:
+        """The next phase needs the environment as it is."""

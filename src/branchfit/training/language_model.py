@@ -1,0 +1,79 @@
+"""The Lightning module of `stage=pretrain` and `stage=finetune`."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from branchfit.data.corpus import Corpus
+from branchfit.data.streams import Streams
+from branchfit.tasks.base import Metrics
+from branchfit.training.module import Batch, Context, StageModule
+from branchfit.training.objectives import Objective
+
+# Fixed, so that perplexities compare across batch sizes, seeds and numbers of ranks.
+_VALIDATION_STREAMS, _VALIDATION_TOKENS = 32, 200_000
+
+
+class LanguageModel(StageModule):
+    def __init__(self, context: Context, objective: Objective, train: Corpus, validation: Corpus | None) -> None:
+        super().__init__(context)
+        self.objective, self._validation = objective, validation
+        schedule, own = self.schedule, self.ranks.share(self.schedule.batch_size)
+        objective.encoder.set_dropouts(schedule.dropout.scaled(schedule.drop_mult))
+        self.streams = Streams(train, schedule.batch_size, schedule.window, objective.directions, context.settings.seed)
+        self.steps_per_epoch = self.streams.steps_per_epoch
+        self.parts_per_step = parts = context.settings.trainer.accumulate_grad_batches
+        self._parts = [own[len(own) * part // parts : len(own) * (part + 1) // parts] for part in range(parts)]
+        self._states = [objective.initial_state(len(part)) for part in self._parts]
+
+    def layer_groups(self) -> list[list[nn.Parameter]]:
+        return self.objective.layer_groups()
+
+    def loss(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        streams = self._parts[batch.part]
+        state = self._states[batch.part]
+        if batch.step % self.steps_per_epoch == 0:
+            state = self.objective.initial_state(len(streams))
+        inputs, targets = (ids.to(self.device, non_blocking=True) for ids in self.streams.batch(batch.step, streams))
+        result = self.objective(inputs, targets, [part.to(self.device) for part in state])
+        self._states[batch.part] = result.state
+        self.tokens_seen += inputs.numel()
+        # Ranks and parts are averaged as equals, so one with more streams must weigh more.
+        weight = len(streams) * self.ranks.size * self.parts_per_step / self.streams.count
+        cross_entropy = result.summed / result.targets.clamp(min=1)
+        return weight * (cross_entropy + result.penalty), weight * cross_entropy
+
+    def describe_loss(self, loss: float) -> Metrics:
+        return {"train/loss": loss, "train/perplexity": _perplexity(loss)}
+
+    def validate(self) -> Metrics:
+        if self._validation is None:
+            return {}
+        window = self.schedule.window
+        count = max(1, min(_VALIDATION_STREAMS, int(self._validation.lengths.sum()) // (4 * window)))
+        streams = Streams(self._validation, count, window, self.objective.directions, seed=0)
+        totals = torch.zeros(2, dtype=torch.float64)
+        if own := self.ranks.share(count):
+            state = self.objective.initial_state(len(own))
+            for inputs, targets in streams.each_token_once(own, _VALIDATION_TOKENS):
+                result = self.objective(inputs.to(self.device), targets.to(self.device), state)
+                state = result.state
+                totals += torch.stack([result.summed, result.targets]).cpu()
+        summed, scored = self.ranks.sum(totals).tolist()
+        return {"validation/loss": summed / scored, "validation/perplexity": _perplexity(summed / scored)}
+
+    def carried_state(self) -> dict[str, Tensor]:
+        return {
+            str(index): self.ranks.join_rows(torch.cat(parts).float().cpu(), self.streams.count)
+            for index, parts in enumerate(zip(*self._states, strict=True))
+        }
+
+    def load_carried_state(self, state: dict[str, Tensor]) -> None:
+        self._states = [
+            [state[str(index)][part.start : part.stop] for index in range(len(state))] for part in self._parts
+        ]
+
+
+def _perplexity(loss: float) -> float:
+    return math.exp(min(loss, 700))

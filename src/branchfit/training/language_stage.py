@@ -1,0 +1,69 @@
+"""`stage=pretrain` and `stage=finetune`: from text to a saved language model."""
+
+from functools import partial
+from pathlib import Path
+
+import torch
+
+from branchfit.console import log
+from branchfit.data.corpus import Corpus, tokenise
+from branchfit.data.inputs import Inputs
+from branchfit.nn.encoders.awd_lstm import AwdLstm
+from branchfit.nn.encoders.base import Encoder
+from branchfit.store.encoder import SavedEncoder
+from branchfit.training.checkpoints import History
+from branchfit.training.language_model import LanguageModel
+from branchfit.training.module import Context, StageModule
+from branchfit.training.objectives import NextToken
+from branchfit.training.stage import Outcome, Stage
+from branchfit.training.starting_point import StartingPoint
+from branchfit.training.stopping import StopWatch
+from branchfit.training.vocabulary import log_frequencies
+
+
+class LanguageStage(Stage):
+    roles = ("train", "unlabelled", "validation", "exclude")
+
+    def __init__(self, context: Context, inputs: Inputs, pretrained: SavedEncoder | None) -> None:
+        super().__init__(context, inputs, pretrained)
+        text = ("train", "unlabelled")
+        self._start = StartingPoint(
+            context, pretrained, partial(inputs.documents, *text), inputs.text_fingerprint(*text)
+        )
+        self._train, self._validation = self._corpus(*text), None
+        if "validation" in inputs.sources:
+            self._validation = self._corpus("validation")
+        else:
+            self._train, self._validation = self._train.hold_out(self.settings.data.holdout)
+        log.info(f"{len(self._train):,} training documents, {self._train.lengths.sum():,} tokens")
+
+    def _corpus(self, *roles: str) -> Corpus:
+        documents, content = partial(self.inputs.documents, *roles), self.inputs.text_fingerprint(*roles)
+        return tokenise(documents, content, self._start.tokenizer, self.context.cache)
+
+    def module(self, watch: StopWatch) -> StageModule:
+        torch.manual_seed(self.settings.seed)
+        self._module = self._language_model(self._start.encoder(), self._start.decoder())
+        return self._module
+
+    def _language_model(self, encoder: Encoder, decoder: dict[str, torch.Tensor] | None) -> LanguageModel:
+        assert isinstance(encoder, AwdLstm)
+        bias = decoder["bias"] if decoder else log_frequencies(self._train, len(encoder.embedding))
+        objective = NextToken(encoder, bias, self.settings.schedule)
+        return LanguageModel(self.context, objective, self._train, self._validation)
+
+    def save(self, folder: Path) -> None:
+        objective = self._module.objective
+        self._start.save_trained(folder / "encoder", objective.encoder, objective.decoder_weights())
+
+    def score(self, folder: Path, history: History) -> Outcome:
+        saved = SavedEncoder(folder / "encoder")
+        reloaded = self._language_model(saved.load(), saved.load_decoder())
+        metrics = reloaded.to(self.context.compute.device).validation_scores()
+        warnings = list(self._start.warnings)
+        if metrics:
+            metrics["validation/perplexity_before"] = history[0]["validation/perplexity"]
+            if metrics["validation/perplexity"] >= metrics["validation/perplexity_before"]:
+                warnings.append("perplexity did not fall: give more text, or lower schedule.lr or schedule.epochs")
+        metrics |= {"train/documents": len(self._train), "train/tokens": self._module.streams.tokens}
+        return Outcome(saved.manifest.name, metrics, warnings)

@@ -1,0 +1,93 @@
+"""The tokenizer and encoder that a stage starts from: pretrained, moved to a new vocabulary, or random."""
+
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+
+from torch import Tensor
+
+from branchfit.console import log
+from branchfit.files import shipped
+from branchfit.nn.encoders import build_encoder
+from branchfit.nn.encoders.base import Encoder
+from branchfit.settings.run import Settings
+from branchfit.store.encoder import SavedEncoder, find_encoder, save_encoder
+from branchfit.text.coverage import pieces_per_letter
+from branchfit.text.tokenizer import Document
+from branchfit.training.module import Context
+from branchfit.training.vocabulary import move_rows, new_tokenizer
+
+# Against the text that a tokenizer was trained on. See docs/training.md for measured values.
+_UNSUITED_RATIO = 1.6
+
+
+def find_pretrained(settings: Settings) -> SavedEncoder | None:
+    if settings.pretrained is None:
+        return None
+    return find_encoder(shipped("data") / "encoder" if settings.pretrained == "bundled" else settings.pretrained)
+
+
+class StartingPoint:
+    def __init__(
+        self,
+        context: Context,
+        pretrained: SavedEncoder | None,
+        documents: Callable[[], Iterable[Document]],
+        content: str,
+    ) -> None:
+        self._settings, self._pretrained = context.settings, pretrained
+        wanted = self._settings.tokenizer
+        if pretrained and not (wanted.vocab_size or wanted.path):
+            self.tokenizer = pretrained.tokenizer
+        else:
+            self.tokenizer = new_tokenizer(wanted, documents, content, context.cache)
+        self._fit = pieces_per_letter(self.tokenizer, documents())
+        self.warnings: list[str] = []
+        if pretrained and not self._moves_vocabulary:
+            self._check_suitability(pretrained)
+
+    @property
+    def _moves_vocabulary(self) -> bool:
+        return self._pretrained is not None and self._pretrained.tokenizer.fingerprint != self.tokenizer.fingerprint
+
+    def _check_suitability(self, pretrained: SavedEncoder) -> None:
+        here, self._fit = self._fit, pretrained.manifest.pieces_per_letter
+        if here and self._fit and here / self._fit > _UNSUITED_RATIO:
+            self.warnings.append(
+                f"the encoder does not suit this text, whose words fall into {here / self._fit:.1f} times as many "
+                "pieces as those it knows: run stage=pretrain on text in this language, and use it as pretrained="
+            )
+            log.warning(self.warnings[-1])
+
+    def encoder(self) -> Encoder:
+        pieces = self.tokenizer.pieces
+        if self._pretrained is None:
+            assert self._settings.encoder is not None
+            direction = {"direction": self._settings.direction} if self._settings.direction else {}
+            return build_encoder(self._settings.encoder.model_copy(update=direction), len(pieces))
+        encoder = self._pretrained.load()
+        if not self._moves_vocabulary:
+            return encoder
+        weights = encoder.state_dict()
+        weights["embedding"] = move_rows(weights["embedding"], self._pretrained.tokenizer.pieces, pieces)
+        moved = build_encoder(self._pretrained.manifest.encoder, len(pieces))
+        moved.load_state_dict(weights)
+        return moved
+
+    def decoder(self) -> dict[str, Tensor] | None:
+        decoder = self._pretrained.load_decoder() if self._pretrained else None
+        if self._pretrained and decoder and self._moves_vocabulary:
+            return {"bias": move_rows(decoder["bias"], self._pretrained.tokenizer.pieces, self.tokenizer.pieces)}
+        return decoder
+
+    def save_trained(self, folder: Path, encoder: Encoder, decoder: Mapping[str, Tensor] | None = None) -> SavedEncoder:
+        save = self._settings.save
+        return save_encoder(
+            folder, encoder, self.tokenizer, save.name or self._name(encoder), self._fit, decoder, save.half
+        )
+
+    def _name(self, encoder: Encoder) -> str:
+        """It names no file, since a model may travel further than its data should."""
+        done = {"pretrain": "pretrained", "finetune": "fine-tuned", "classifier": "trained with a classifier"}
+        sizes = "/".join(map(str, encoder.widths))
+        origin = self._pretrained.manifest.name if self._pretrained else f"{encoder.spec.model_dump()['kind']} {sizes}"
+        return f"{origin}, {done[self._settings.stage]}"

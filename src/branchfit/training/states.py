@@ -1,0 +1,121 @@
+"""Where a classifier's token states come from: the encoder itself, or the cache of a frozen one."""
+
+import shutil
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from math import ceil
+
+import torch
+from torch import Tensor, nn
+
+from branchfit.console import progress
+from branchfit.data.batches import padded, pieces
+from branchfit.data.corpus import Corpus
+from branchfit.data.state_cache import StateCache, document_key
+from branchfit.errors import BranchFitError
+from branchfit.files import digest
+from branchfit.nn.encoders.base import Encoder, Reading
+from branchfit.training.module import Context
+from branchfit.training.stopping import Stopped, StopWatch
+
+_SHARD_BYTES = 1 << 26
+
+
+class States(nn.Module, ABC):
+    most_padding: int
+    """How many padded tokens cost as much as one more piece."""
+
+    def __init__(self, context: Context, corpus: Corpus) -> None:
+        super().__init__()
+        self._context, self.corpus = context, corpus
+
+    def pieces(self, documents: Sequence[int]) -> list[list[int]]:
+        """Positions in `documents`, grouped into what is fetched together."""
+        lengths = self.corpus.lengths[list(documents)].tolist()
+        return pieces(lengths, self._context.settings.trainer.token_budget, self.most_padding)
+
+    @abstractmethod
+    def forward(self, documents: Sequence[int]) -> tuple[list[Tensor], Tensor]:
+        """The layers read, and the mask."""
+
+    def layer_groups(self) -> list[list[nn.Parameter]]:
+        return []
+
+
+class LiveStates(States):
+    most_padding = 1024
+
+    def __init__(self, context: Context, corpus: Corpus, encoder: Encoder, reading: Reading) -> None:
+        super().__init__(context, corpus)
+        self.encoder, self._reading = encoder, reading
+
+    def forward(self, documents: Sequence[int]) -> tuple[list[Tensor], Tensor]:
+        ids, mask = padded([self.corpus[index] for index in documents], self._context.compute.device)
+        return self.encoder(ids, mask, self._reading, self._context.settings.schedule.grad_tokens), mask
+
+    def layer_groups(self) -> list[list[nn.Parameter]]:
+        # Layers above the highest one read are never run.
+        return self.encoder.layer_groups()[: max(self._reading.layers) + 2]
+
+
+class CachedStates(States):
+    most_padding = 400
+
+    def __init__(self, context: Context, corpus: Corpus, fingerprint: str, widths: list[int], reading: Reading) -> None:
+        super().__init__(context, corpus)
+        self._widths = [widths[layer] for layer in reading.layers]
+        self._folder = context.cache / "states" / digest(fingerprint, reading, context.compute.precision)[:32]
+        self._cache = StateCache(self._folder, sum(self._widths), context.compute.dtype)
+        self._keys = [document_key(corpus[index]) for index in range(len(corpus))]
+
+    def forward(self, documents: Sequence[int]) -> tuple[list[Tensor], Tensor]:
+        states, mask = self._cache.read([self._keys[index] for index in documents])
+        device = self._context.compute.device
+        return list(states.to(device).split(self._widths, -1)), mask.to(device)
+
+    def fill(self, live: LiveStates, watch: StopWatch) -> None:
+        """Encode what the cache lacks, each text once, with the work shared among the ranks."""
+        ranks = self._context.ranks
+        # Another run may be adding shards, so the ranks go by rank 0's list.
+        missing = ranks.collect(list({key: i for i, key in enumerate(self._keys) if key not in self._cache}.values()))[
+            0
+        ]
+        self._check_room(int(self.corpus.lengths[missing].sum()) * self._cache.token_bytes)
+        batches = [[missing[position] for position in piece] for piece in live.pieces(missing)]
+        live.to(self._context.compute.device).eval()
+        shard: dict[bytes, Tensor] = {}
+        stop = None
+        with progress("Encoding", int(self.corpus.lengths[missing].sum())) as advance, watch.listening():
+            for turn in range(ceil(len(batches) / ranks.size)):
+                shared = batches[turn * ranks.size : (turn + 1) * ranks.size]
+                for documents in shared[ranks.rank : ranks.rank + 1]:
+                    shard |= self._encode(live, documents)
+                advance(sum(int(self.corpus.lengths[documents].sum()) for documents in shared), "tokens")
+                if sum(states.nbytes for states in shard.values()) >= _SHARD_BYTES:
+                    self._cache.add(shard)
+                    shard = {}
+                if stop := watch.agree()[0]:
+                    break
+            if shard:
+                self._cache.add(shard)
+            ranks.wait()
+        if stop:
+            raise Stopped(stop)
+        self._cache.refresh()
+        if not all(key in self._cache for key in self._keys):
+            raise BranchFitError(f"the ranks do not all see {self._folder}: set cache= to a folder on a shared disk")
+
+    @torch.no_grad()
+    def _encode(self, live: LiveStates, documents: list[int]) -> dict[bytes, Tensor]:
+        with self._context.compute.autocast():
+            layers, _ = live(documents)
+        states = torch.cat(layers, -1).to("cpu", self._context.compute.dtype)
+        return {self._keys[i]: row[: self.corpus.lengths[i]] for i, row in zip(documents, states, strict=True)}
+
+    def _check_room(self, needed: int) -> None:
+        self._folder.mkdir(parents=True, exist_ok=True)
+        if needed > (free := shutil.disk_usage(self._folder).free):
+            raise BranchFitError(
+                f"cached states need {needed / 1e9:.1f} GB, and {self._context.cache} has {free / 1e9:.1f} GB free: "
+                "set cache= to a larger disk, or schedule.cache_states=false"
+            )

@@ -1,0 +1,77 @@
+"""Signals and the time limit. A handler only sets a flag: saving inside one deadlocks uneven ranks."""
+
+import signal
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from enum import IntEnum
+from types import FrameType
+
+import torch
+
+from branchfit.training.ranks import Ranks
+
+
+class Stop(IntEnum):
+    """Why a run stops early. Where ranks disagree, the highest wins."""
+
+    TIME_LIMIT = 1
+    REQUEUE = 2
+    INTERRUPT = 3
+    TERMINATE = 4
+
+    @property
+    def exit_code(self) -> int:
+        """Never 0, which would release a job that waits for the finished model."""
+        return {Stop.TIME_LIMIT: 75, Stop.REQUEUE: 138, Stop.INTERRUPT: 130, Stop.TERMINATE: 143}[self]
+
+
+class Stopped(Exception):
+    """The run has saved, and can resume."""
+
+    def __init__(self, reason: Stop) -> None:
+        self.reason = reason
+
+
+STOPS_BY_EXIT_CODE = {reason.exit_code: reason for reason in Stop}
+
+# Windows has no SIGUSR1.
+SIGNALS = {
+    getattr(signal, name): reason
+    for name, reason in (("SIGUSR1", Stop.REQUEUE), ("SIGINT", Stop.INTERRUPT), ("SIGTERM", Stop.TERMINATE))
+    if hasattr(signal, name)
+}
+
+
+class StopWatch:
+    def __init__(self, ranks: Ranks, max_time: float | None) -> None:
+        self._ranks = ranks
+        self._deadline = time.monotonic() + (max_time or float("inf"))
+        self._asked: set[Stop] = set()
+
+    @contextmanager
+    def listening(self, *reasons: Stop) -> Iterator[None]:
+        """Take over the signals for these reasons, or for all, and give them back afterwards."""
+        numbers = [number for number, reason in SIGNALS.items() if reason in (reasons or Stop)]
+        in_main_thread = threading.current_thread() is threading.main_thread()
+        previous = {number: signal.signal(number, self._note) for number in numbers if in_main_thread}
+        try:
+            yield
+        finally:
+            for number, handler in previous.items():
+                signal.signal(number, handler)
+
+    def _note(self, number: int, frame: FrameType | None) -> None:
+        if SIGNALS[number] is Stop.INTERRUPT and Stop.INTERRUPT in self._asked and self._ranks.size == 1:
+            raise KeyboardInterrupt
+        self._asked.add(SIGNALS[number])
+
+    def agree(self, wants_checkpoint: bool = False) -> tuple[Stop | None, bool]:
+        """Whether to stop, and whether to save: the same answer on every rank."""
+        if time.monotonic() >= self._deadline:
+            self._asked.add(Stop.TIME_LIMIT)
+        votes: list[int] = [wants_checkpoint, *(reason in self._asked for reason in Stop)]
+        if self._ranks.size > 1:
+            votes = self._ranks.sum(torch.tensor(votes, dtype=torch.int32)).tolist()
+        return max((reason for reason in Stop if votes[reason]), default=None), any(votes)

@@ -1,0 +1,52 @@
+"""A run's tokenizer, and the move of a language model to a new vocabulary."""
+
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from branchfit.console import log
+from branchfit.data.cache import cached_entry
+from branchfit.data.corpus import Corpus
+from branchfit.files import digest
+from branchfit.settings.run import TokenizerSettings
+from branchfit.store.encoder import find_encoder
+from branchfit.text.sentencepiece import SentencePieceTokenizer
+from branchfit.text.tokenizer import Document, Tokenizer
+
+_DEFAULT_SIZE = 8000
+
+
+def new_tokenizer(
+    settings: TokenizerSettings, documents: Callable[[], Iterable[Document]], content: str, cache: Path
+) -> Tokenizer:
+    """Another run's, or one trained on the documents, of which `content` is a fingerprint."""
+    if settings.path:
+        return find_encoder(settings.path).tokenizer
+    size = settings.vocab_size or _DEFAULT_SIZE
+
+    def train(folder: Path) -> None:
+        log.info(f"Training a tokenizer of up to {size:,} pieces")
+        texts = (field for document in documents() for field in document)
+        SentencePieceTokenizer.train(texts, size, settings.sample_characters).save(folder)
+
+    key = digest(content, size, settings.sample_characters)[:32]
+    return SentencePieceTokenizer.load(cached_entry(cache / "tokenizers" / key, train))
+
+
+def move_rows(rows: Tensor, old_pieces: list[str], new_pieces: list[str]) -> Tensor:
+    """Match rows by their piece. A new piece gets the mean row."""
+    old_ids = {piece: index for index, piece in enumerate(old_pieces)}
+    with_mean = torch.cat([rows, rows.mean(0, keepdim=True)])
+    return with_mean[[old_ids.get(piece, len(rows)) for piece in new_pieces]]
+
+
+def log_frequencies(corpus: Corpus, vocab_size: int) -> Tensor:
+    """A decoder's first bias. Without it, a small tied LSTM long stays at the unigram perplexity."""
+    counts = np.ones(vocab_size)
+    for index in range(0, len(corpus), max(1, len(corpus) // 50_000)):
+        np.add.at(counts, corpus[index], 1)
+    logs = torch.from_numpy(np.log(counts)).float()
+    return logs - logs.mean()

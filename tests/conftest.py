@@ -1,0 +1,54 @@
+import logging
+import os
+import sys
+
+import pytest
+import torch
+from hypothesis import settings
+from support import SHORT_LM, TINY_ENCODER, train
+
+from branchfit.cli.app import main
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def isolated(tmp_path_factory):
+    """The tests use a cache of their own, one thread, and no service."""
+    os.environ["BRANCHFIT_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+    os.environ["OMP_NUM_THREADS"] = "1"
+    os.environ["WANDB_ERROR_REPORTING"] = "false"
+    torch.set_num_threads(1)
+
+
+@pytest.fixture(autouse=True)
+def plain_logging():
+    """A command takes the logger over, which would hide later tests' messages from `caplog`."""
+    log = logging.getLogger("branchfit")
+    log.handlers, log.propagate = [], True
+    log.setLevel(logging.INFO)
+
+
+@pytest.fixture(scope="session")
+def tiny_lm(tmp_path_factory, isolated):
+    return train(tmp_path_factory.mktemp("lm"), "stage=pretrain", *TINY_ENCODER, *SHORT_LM)
+
+
+@pytest.fixture(scope="session")
+def tiny_classifier(tmp_path_factory, tiny_lm):
+    return train(tmp_path_factory.mktemp("classifier"), f"pretrained={tiny_lm}", "trainer.max_steps=30")
+
+
+@pytest.fixture
+def branchfit_cli(monkeypatch, capfd):
+    """Run the command in this process, which saves its imports. Gives the exit code, stdout and stderr."""
+
+    def run(*arguments):
+        capfd.readouterr()
+        monkeypatch.setattr(sys, "argv", ["branchfit", *map(str, arguments)])
+        with pytest.raises(SystemExit) as ended:
+            main()
+        return ended.value.code or 0, *capfd.readouterr()
+
+    return run
