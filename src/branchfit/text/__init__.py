@@ -3,4 +3,6 @@
 from branchfit.text.sentencepiece import SentencePieceTokenizer
 from branchfit.text.tokenizer import Tokenizer
 
-TOKENIZERS: dict[str, type[Tokenizer]] = {"sentencepiece": SentencePieceTokenizer}
+TOKENIZERS: dict[str, type[Tokenizer]] = {
+    "sentencepiece": SentencePieceTokenizer,
+}

@@ -55,6 +55,8 @@ class ClassifierModule(StageModule):
             for documents in ([own[at] for at in piece] for piece in grouped)
         ]
         joined = self.ranks.join_rows(in_input_order(pooled, grouped), len(rows))
+        # From here all ranks do the same work, with the same dropout, so that every batch norm agrees.
+        self.reseed(batch, stream=0)
         logits = self.readout.classify(joined[:, :-1])
         loss = self._task.loss(logits, self._targets["train"][rows].to(self.device), self.schedule.label_smoothing)
         return loss + joined[:, -1].mean(), loss

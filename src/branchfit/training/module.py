@@ -107,8 +107,11 @@ class StageModule(LightningModule, ABC):
         momentum = SHAPES[self.schedule.shape](self.phase.progress(batch.step))[1]
         for group in self.trainer.optimizers[0].param_groups:
             group["lr"], group["betas"] = rates[group["depth"]], (momentum, 0.99)
-        # Seeding by step leaves no random state to save or restore.
-        entropy = [self.context.settings.seed, batch.step, batch.part, self.ranks.rank]
+        self.reseed(batch, stream=self.ranks.rank + 1)
+
+    def reseed(self, batch: Batch, stream: int) -> None:
+        """Seeding by step leaves no random state to save or restore."""
+        entropy = [self.context.settings.seed, batch.step, batch.part, stream]
         seed = int(np.random.SeedSequence(entropy).generate_state(1)[0])
         if self.device.type == "cpu":
             torch.default_generator.manual_seed(seed)

@@ -1,0 +1,5 @@
+"""`branchfit import-fastai`."""
+
+from typer import Typer
+
+commands = Typer()

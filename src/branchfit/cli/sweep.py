@@ -1,0 +1,5 @@
+"""`branchfit sweep`."""
+
+from typer import Typer
+
+commands = Typer()
