@@ -1,14 +1,17 @@
 """Encoders, and the table of their kinds."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Annotated, Any
+
+from pydantic import Field
 
 from branchfit.nn.encoders.awd_lstm import AwdLstm, AwdLstmSpec
 from branchfit.nn.encoders.base import Encoder
+from branchfit.nn.encoders.bilstm import BiLstm, BiLstmSpec
 
-EncoderSpec = AwdLstmSpec
+EncoderSpec = Annotated[AwdLstmSpec | BiLstmSpec, Field(discriminator="kind")]
 
-ENCODERS: dict[str, Callable[[Any, int], Encoder]] = {"awd_lstm": AwdLstm}
+ENCODERS: dict[str, Callable[[Any, int], Encoder]] = {"awd_lstm": AwdLstm, "bilstm": BiLstm}
 
 
 def build_encoder(spec: EncoderSpec, vocab_size: int) -> Encoder:

@@ -2,13 +2,12 @@
 
 from typing import Literal
 
-import torch
 from pydantic import PositiveInt
 from torch import Tensor, nn
 
-from branchfit.nn.dropout import keep_mask, masked
-from branchfit.nn.encoders.base import Encoder, Reading
-from branchfit.nn.lstm import LstmStack, run_window
+from branchfit.nn.encoders.base import Reading, side_by_side
+from branchfit.nn.encoders.recurrent import RecurrentEncoder, flipped
+from branchfit.nn.lstm import LstmStack
 from branchfit.spec import Spec
 
 Direction = Literal["forward", "backward", "both"]
@@ -22,13 +21,10 @@ class AwdLstmSpec(Spec):
     direction: Direction = "forward"
 
 
-class AwdLstm(Encoder):
-    window = 256
-
+class AwdLstm(RecurrentEncoder):
     def __init__(self, spec: AwdLstmSpec, vocab_size: int) -> None:
-        super().__init__()
+        super().__init__(vocab_size, spec.embedding)
         self.spec = spec
-        self.embedding = nn.Parameter(torch.empty(vocab_size, spec.embedding).uniform_(-0.1, 0.1))
         self.directions = ("forward", "backward") if spec.direction == "both" else (spec.direction,)
         widths = [spec.embedding, *[spec.hidden] * (spec.layers - 1), spec.embedding]
         self.stacks = nn.ModuleList(LstmStack(widths) for _ in self.directions)
@@ -46,35 +42,14 @@ class AwdLstm(Encoder):
         levels = zip(*(stack.layers for stack in self.lstms), strict=True)
         return [[self.embedding], *([weight for layer in level for weight in layer.parameters()] for level in levels)]
 
-    def embed(self, ids: Tensor) -> Tensor:
-        rows_kept = keep_mask((len(self.embedding), 1), self.active_dropouts.embedding, ids.device)
-        return masked(nn.functional.embedding(ids, self.embedding), None if rows_kept is None else rows_kept[ids])
-
     def forward(self, ids: Tensor, mask: Tensor, reading: Reading, grad_tokens: int | None = None) -> list[Tensor]:
         by_direction = []
         for direction, stack in zip(self.directions, self.lstms, strict=True):
-            if direction == "forward":
-                by_direction.append(self._read(stack, ids, reading, grad_tokens))
-            else:
-                order = _reversed_positions(mask)
-                rows = torch.arange(len(ids), device=ids.device)[:, None]
-                states = self._read(stack, ids[rows, order], reading, grad_tokens)
-                by_direction.append([layer[rows, order] for layer in states])
-        return [torch.cat(sides, -1) if sides[1:] else sides[0] for sides in zip(*by_direction, strict=True)]
-
-    def _read(self, stack: LstmStack, ids: Tensor, reading: Reading, grad_tokens: int | None) -> list[Tensor]:
-        draws = stack.draw(len(ids), self.active_dropouts, depth=max(reading.layers) + 1)
-        state = stack.initial_state(len(ids))
-        windows = []
-        for index, inputs in enumerate(self.embed(ids).split(self.window, 1)):
-            within_cap = grad_tokens is None or index * self.window < grad_tokens
-            with torch.set_grad_enabled(torch.is_grad_enabled() and within_cap):
-                outputs, state = run_window(inputs, state, draws, reading.cells)
-            windows.append([outputs[layer] for layer in reading.layers])
-        return [torch.cat(parts, 1) for parts in zip(*windows, strict=True)]
-
-
-def _reversed_positions(mask: Tensor) -> Tensor:
-    """Reverse each document's tokens. The opening marker and the padding stay, so this is its own inverse."""
-    positions = torch.arange(mask.shape[1], device=mask.device).expand_as(mask)
-    return torch.where(mask & (positions > 0), mask.sum(1, keepdim=True) - positions, positions)
+            draws = stack.draw(len(ids), self.active_dropouts, depth=max(reading.layers) + 1)
+            # A backward model also starts from the opening marker.
+            inputs = self.embed(ids if direction == "forward" else flipped(ids, mask, fixed=1))
+            states = self.read(inputs, stack.initial_state(len(ids)), draws, reading, grad_tokens)
+            by_direction.append(
+                [layer if direction == "forward" else flipped(layer, mask, fixed=1) for layer in states]
+            )
+        return side_by_side(by_direction)

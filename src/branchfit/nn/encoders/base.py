@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from typing import NamedTuple
 
+import torch
 from torch import Tensor, nn
 
 from branchfit.nn.dropout import Dropouts
@@ -39,3 +40,8 @@ class Encoder(nn.Module, ABC):
     @property
     def active_dropouts(self) -> Dropouts:
         return self.dropouts if self.training else Encoder.dropouts
+
+
+def side_by_side(readers: list[list[Tensor]]) -> list[Tensor]:
+    """Join several readers' states token by token, layer by layer."""
+    return [torch.cat(sides, -1) if sides[1:] else sides[0] for sides in zip(*readers, strict=True)]

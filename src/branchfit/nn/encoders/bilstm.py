@@ -1,0 +1,58 @@
+"""A bidirectional LSTM (Lin et al., 2017). Each layer reads both sides of the one below, so it is no language model."""
+
+from typing import Literal
+
+import torch
+from pydantic import PositiveInt
+from torch import Tensor, nn
+
+from branchfit.nn.encoders.base import Reading
+from branchfit.nn.encoders.recurrent import RecurrentEncoder, flipped
+from branchfit.nn.lstm import Draw, LstmStack
+from branchfit.spec import Spec
+
+
+class BiLstmSpec(Spec):
+    kind: Literal["bilstm"]
+    embedding: PositiveInt = 300
+    hidden: PositiveInt = 300
+    """The width of each direction."""
+    layers: PositiveInt = 1
+
+
+class BiLstm(RecurrentEncoder):
+    spec: BiLstmSpec
+
+    def __init__(self, spec: BiLstmSpec, vocab_size: int) -> None:
+        super().__init__(vocab_size, spec.embedding)
+        self.spec = spec
+        self._levels = [
+            (LstmStack([inputs, spec.hidden]), LstmStack([inputs, spec.hidden]))
+            for inputs in [spec.embedding, *self.widths[:-1]]
+        ]
+        self.levels = nn.ModuleList(map(nn.ModuleList, self._levels))
+
+    @property
+    def widths(self) -> list[int]:
+        return [2 * self.spec.hidden] * self.spec.layers
+
+    def layer_groups(self) -> list[list[nn.Parameter]]:
+        return [[self.embedding], *(list(level.parameters()) for level in self.levels)]
+
+    def forward(self, ids: Tensor, mask: Tensor, reading: Reading, grad_tokens: int | None = None) -> list[Tensor]:
+        def both_ways(inputs: Tensor, start: list[Tensor], draws: list[list[Draw]], cells: bool) -> Tensor:
+            (ahead,) = self.read(inputs, start, draws[0], Reading((0,), cells), grad_tokens)
+            (behind,) = self.read(flipped(inputs, mask), start, draws[1], Reading((0,), cells), grad_tokens)
+            return torch.cat([ahead, flipped(behind, mask)], -1)
+
+        inputs, dropouts, top = self.embed(ids), self.active_dropouts, max(reading.layers)
+        states = {}
+        for layer, sides in enumerate(self._levels[: top + 1]):
+            start, draws = sides[0].initial_state(len(ids)), [side.draw(len(ids), dropouts) for side in sides]
+            if layer in reading.layers:
+                states[layer] = both_ways(inputs, start, draws, reading.cells)
+            if layer < top:
+                reusable = layer in states and not reading.cells
+                inputs = states[layer] if reusable else both_ways(inputs, start, draws, cells=False)
+                dropouts = dropouts.model_copy(update={"input": dropouts.hidden})
+        return [states[layer] for layer in reading.layers]

@@ -1,0 +1,39 @@
+"""What the LSTM encoders share: an embedding with dropout, and the reading of a document in either direction."""
+
+import torch
+from torch import Tensor, nn
+
+from branchfit.nn.dropout import keep_mask, masked
+from branchfit.nn.encoders.base import Encoder, Reading
+from branchfit.nn.lstm import Draw, State, run_window
+
+
+class RecurrentEncoder(Encoder):
+    window = 256
+
+    def __init__(self, vocab_size: int, width: int) -> None:
+        super().__init__()
+        self.embedding = nn.Parameter(torch.empty(vocab_size, width).uniform_(-0.1, 0.1))
+
+    def embed(self, ids: Tensor) -> Tensor:
+        rows_kept = keep_mask((len(self.embedding), 1), self.active_dropouts.embedding, ids.device)
+        return masked(nn.functional.embedding(ids, self.embedding), None if rows_kept is None else rows_kept[ids])
+
+    def read(
+        self, inputs: Tensor, state: State, draws: list[Draw], reading: Reading, grad_tokens: int | None
+    ) -> list[Tensor]:
+        """Run from left to right in windows. The state is carried between them, and the gradient is not."""
+        windows = []
+        for index, window in enumerate(inputs.split(self.window, 1)):
+            within_cap = grad_tokens is None or index * self.window < grad_tokens
+            with torch.set_grad_enabled(torch.is_grad_enabled() and within_cap):
+                outputs, state = run_window(window, state, draws, reading.cells)
+            windows.append([outputs[layer] for layer in reading.layers])
+        return [torch.cat(parts, 1) for parts in zip(*windows, strict=True)]
+
+
+def flipped(values: Tensor, mask: Tensor, fixed: int = 0) -> Tensor:
+    """Reverse each document of [batch, tokens, ...]. The padding and the first `fixed` tokens stay."""
+    positions = torch.arange(mask.shape[1], device=mask.device).expand_as(mask)
+    order = torch.where(mask & (positions >= fixed), mask.sum(1, keepdim=True) - 1 + fixed - positions, positions)
+    return values[torch.arange(len(mask), device=mask.device)[:, None], order]
