@@ -2,11 +2,13 @@
 batch_size: 64
 window: 70
 shape: one_cycle
+optimiser: adamw
 lr_decay: 2.6
 weight_decay: 0.1
 clip: 1.0
 activation_penalty: 2
 change_penalty: 1
+sampled_pieces: null
 dropout:
   embedding: 0.02
   input: 0.25

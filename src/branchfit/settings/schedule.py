@@ -23,6 +23,8 @@ class ScheduleSettings(Spec):
     epochs: PositiveFloat
     batch_size: PositiveInt
     shape: Literal["one_cycle", "slanted_triangular"] = "one_cycle"
+    optimiser: Literal["adamw", "muon"] = "adamw"
+    """Muon serves the matrices below the top layer group, and AdamW the rest."""
     lr_decay: float = Field(2.6, ge=1)
     weight_decay: NonNegativeFloat = 0.1
     clip: PositiveFloat | None = None
@@ -33,6 +35,8 @@ class ScheduleSettings(Spec):
     window: PositiveInt = 70
     activation_penalty: NonNegativeFloat = 2
     change_penalty: NonNegativeFloat = 1
+    sampled_pieces: int | None = Field(None, ge=100)
+    """Train against about this many pieces instead of the whole vocabulary. Validation always uses all."""
 
     # Classifiers.
     label_smoothing: float = Field(0, ge=0, lt=1)

@@ -48,8 +48,8 @@ class LanguageStage(Stage):
 
     def _language_model(self, encoder: Encoder, decoder: dict[str, torch.Tensor] | None) -> LanguageModel:
         assert isinstance(encoder, AwdLstm)
-        bias = decoder["bias"] if decoder else log_frequencies(self._train, len(encoder.embedding))
-        objective = NextToken(encoder, bias, self.settings.schedule)
+        frequencies = log_frequencies(self._train, len(encoder.embedding))
+        objective = NextToken(encoder, decoder["bias"] if decoder else frequencies, frequencies, self.settings.schedule)
         return LanguageModel(self.context, objective, self._train, self._validation)
 
     def save(self, folder: Path) -> None:

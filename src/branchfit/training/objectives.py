@@ -14,6 +14,7 @@ from branchfit.nn.dropout import locked_dropout
 from branchfit.nn.encoders.awd_lstm import AwdLstm
 from branchfit.nn.encoders.base import Encoder
 from branchfit.nn.lstm import State, run_window
+from branchfit.nn.sampled_loss import draw_chances, sampled_loss
 from branchfit.settings.schedule import ScheduleSettings
 
 
@@ -49,10 +50,12 @@ class NextToken(Objective):
 
     encoder: AwdLstm
 
-    def __init__(self, encoder: AwdLstm, bias: Tensor, schedule: ScheduleSettings) -> None:
+    def __init__(self, encoder: AwdLstm, bias: Tensor, log_frequencies: Tensor, schedule: ScheduleSettings) -> None:
         super().__init__()
         self.encoder, self.directions, self._schedule = encoder, encoder.directions, schedule
-        self.bias = nn.Parameter(bias.float())
+        self.bias = nn.Parameter(bias.float().clone())
+        pieces = schedule.sampled_pieces
+        self._chances = draw_chances(log_frequencies, pieces) if pieces and pieces < len(bias) else None
 
     def layer_groups(self) -> list[list[nn.Parameter]]:
         # The embedding is the decoder, so it is the top group, and trains even when the rest is frozen.
@@ -76,7 +79,12 @@ class NextToken(Objective):
             carried += own_state
         top = torch.cat(tops).float()  # [directions × streams, window, width]
         dropped = locked_dropout(top, dropouts.output, self.training)
-        summed = decoder_loss(dropped.flatten(0, 1), self.encoder.embedding, self.bias, targets.flatten())
+        decoding = dropped.flatten(0, 1), self.encoder.embedding, self.bias, targets.flatten()
+        if self.training and self._chances is not None:
+            self._chances = self._chances.to(top.device)
+            summed = sampled_loss(*decoding, self._chances)
+        else:
+            summed = decoder_loss(*decoding)
         penalty = self._schedule.activation_penalty * dropped.square().mean()
         if top.shape[1] > 1:
             penalty = penalty + self._schedule.change_penalty * top.diff(dim=1).square().mean()

@@ -1,0 +1,7 @@
+# Attention with one learned query, over the states themselves.
+defaults:
+  - branching
+  - _self_
+
+att: []
+agg: []

@@ -1,0 +1,6 @@
+# Averages the states themselves, with ATT's weights.
+defaults:
+  - branching
+  - _self_
+
+agg: []

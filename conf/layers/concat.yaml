@@ -1,0 +1,5 @@
+defaults:
+  - last
+  - _self_
+
+kind: concat
