@@ -8,6 +8,7 @@ weight_decay: 0.1
 clip: 1.0
 activation_penalty: 2
 change_penalty: 1
+gist_weight: 0
 sampled_pieces: null
 dropout:
   embedding: 0.02

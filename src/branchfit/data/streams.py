@@ -13,6 +13,9 @@ from torch import Tensor
 
 from branchfit.data.corpus import Corpus, Indices
 from branchfit.nn.decoder_loss import IGNORED
+from branchfit.nn.gist import Sequel
+
+_SEQUEL_TOKENS = 400
 
 
 class Streams:
@@ -31,6 +34,15 @@ class Streams:
         positions = self._positions(index, streams) % self.tokens
         ids = torch.from_numpy(np.stack([self._ids(positions, direction) for direction in self._directions])).long()
         return ids[..., :-1], ids[..., 1:]
+
+    def sequel(self, step: int, streams: range) -> Sequel:
+        epoch, index = divmod(step, self.steps_per_epoch)
+        self._shuffle(epoch)
+        positions = (self._positions(index, streams)[:, :1] + np.arange(self.window + _SEQUEL_TOKENS)) % self.tokens
+        places = np.searchsorted(self._ends, positions, side="right")
+        own = torch.from_numpy(places == places[:, self.window - 1, None])
+        later = np.stack([self._ids(positions[:, self.window :], direction) for direction in self._directions])
+        return Sequel(own[:, : self.window], torch.from_numpy(later).masked_fill(~own[:, self.window :], IGNORED))
 
     def each_token_once(self, streams: range, most_tokens: int) -> Iterator[tuple[Tensor, Tensor]]:
         """Batches for scoring, in which the targets that would repeat are `IGNORED`."""

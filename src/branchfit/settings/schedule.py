@@ -35,6 +35,7 @@ class ScheduleSettings(Spec):
     window: PositiveInt = 70
     activation_penalty: NonNegativeFloat = 2
     change_penalty: NonNegativeFloat = 1
+    gist_weight: NonNegativeFloat = 0
     sampled_pieces: int | None = Field(None, ge=100)
     """Train against about this many pieces instead of the whole vocabulary. Validation always uses all."""
 

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from branchfit.data.corpus import Corpus
 from branchfit.data.streams import Streams
+from branchfit.nn.gist import Sequel
 from branchfit.tasks.base import Metrics
 from branchfit.training.module import Batch, Context, StageModule
 from branchfit.training.objectives import Objective
@@ -36,7 +37,10 @@ class LanguageModel(StageModule):
         if batch.step % self.steps_per_epoch == 0:
             state = self.objective.initial_state(len(streams))
         inputs, targets = (ids.to(self.device, non_blocking=True) for ids in self.streams.batch(batch.step, streams))
-        result = self.objective(inputs, targets, [part.to(self.device) for part in state])
+        sequel = None
+        if self.schedule.gist_weight:
+            sequel = Sequel(*(part.to(self.device) for part in self.streams.sequel(batch.step, streams)))
+        result = self.objective(inputs, targets, [part.to(self.device) for part in state], sequel)
         self._states[batch.part] = result.state
         self.tokens_seen += inputs.numel()
         # Ranks and parts are averaged as equals, so one with more streams must weigh more.

@@ -1,6 +1,6 @@
 """Objectives: a language model's loss, and the state that it carries between windows.
 
-loss = cross-entropy + α·mean(dropped h²) + β·mean((hₜ − hₜ₋₁)²)
+loss = cross-entropy + α·mean(dropped h²) + β·mean((hₜ − hₜ₋₁)²) + γ·gist loss
 """
 
 from abc import ABC, abstractmethod
@@ -13,6 +13,7 @@ from branchfit.nn.decoder_loss import IGNORED, decoder_loss
 from branchfit.nn.dropout import locked_dropout
 from branchfit.nn.encoders.awd_lstm import AwdLstm
 from branchfit.nn.encoders.base import Encoder
+from branchfit.nn.gist import GistLoss, Sequel
 from branchfit.nn.lstm import State, run_window
 from branchfit.nn.sampled_loss import draw_chances, sampled_loss
 from branchfit.settings.schedule import ScheduleSettings
@@ -41,7 +42,7 @@ class Objective(nn.Module, ABC):
     def decoder_weights(self) -> dict[str, Tensor]: ...
 
     @abstractmethod
-    def forward(self, inputs: Tensor, targets: Tensor, state: State) -> WindowLoss:
+    def forward(self, inputs: Tensor, targets: Tensor, state: State, sequel: Sequel | None = None) -> WindowLoss:
         """Inputs and their next tokens are [directions, streams, window]."""
 
 
@@ -56,11 +57,12 @@ class NextToken(Objective):
         self.bias = nn.Parameter(bias.float().clone())
         pieces = schedule.sampled_pieces
         self._chances = draw_chances(log_frequencies, pieces) if pieces and pieces < len(bias) else None
+        self.gist = GistLoss(encoder.embedding.shape[1], log_frequencies) if schedule.gist_weight else None
 
     def layer_groups(self) -> list[list[nn.Parameter]]:
         # The embedding is the decoder, so it is the top group, and trains even when the rest is frozen.
         embedding, *layers = self.encoder.layer_groups()
-        return [*layers, [*embedding, self.bias]]
+        return [*layers, [*embedding, self.bias, *(self.gist.parameters() if self.gist else ())]]
 
     def initial_state(self, streams: int) -> State:
         return [part for stack in self.encoder.lstms for part in stack.initial_state(streams)]
@@ -68,7 +70,7 @@ class NextToken(Objective):
     def decoder_weights(self) -> dict[str, Tensor]:
         return {"bias": self.bias}
 
-    def forward(self, inputs: Tensor, targets: Tensor, state: State) -> WindowLoss:
+    def forward(self, inputs: Tensor, targets: Tensor, state: State, sequel: Sequel | None = None) -> WindowLoss:
         dropouts = self.encoder.active_dropouts
         per_stack = len(state) // len(self.directions)
         tops, carried = [], []
@@ -88,4 +90,6 @@ class NextToken(Objective):
         penalty = self._schedule.activation_penalty * dropped.square().mean()
         if top.shape[1] > 1:
             penalty = penalty + self._schedule.change_penalty * top.diff(dim=1).square().mean()
+        if self.gist and sequel:
+            penalty = penalty + self._schedule.gist_weight * self.gist(dropped, self.encoder.embedding, sequel)
         return WindowLoss(summed, (targets != IGNORED).sum(), penalty, carried)
