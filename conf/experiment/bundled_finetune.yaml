@@ -12,13 +12,18 @@ tokenizer:
 schedule:
   lr: 0.006
   lr_decay: 1
-  epochs: 1.47
+  epochs: 0.99
   shape: slanted_triangular
   weight_decay: 0.02
   drop_mult: 0.1
+  sampled_pieces: 1200
+  gist_weight: 1
   phases:
-    - {groups: 1, epochs: 0.03, lr_scale: 2}
+    - {groups: 1, epochs: 0.01, lr_scale: 2}
     - {groups: all}
+trainer:
+  max_steps: 4500
+  validations: 4
 save:
   name: bundled English AWD-LSTM (Wikipedia, film reviews)
   half: true

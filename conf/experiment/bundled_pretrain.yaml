@@ -8,9 +8,13 @@ data:
   holdout: 0.005
 schedule:
   lr: 0.008
-  epochs: 1
   shape: slanted_triangular
   weight_decay: 0.02
   drop_mult: 0.1
+  sampled_pieces: 1200
+  gist_weight: 1
+trainer:
+  max_steps: 450
+  validations: 1
 save:
   name: English AWD-LSTM (Wikipedia)

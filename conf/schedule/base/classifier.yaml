@@ -2,7 +2,6 @@
 lr: 0.02
 batch_size: 24
 shape: one_cycle
-optimiser: adamw
 lr_decay: 2.6
 weight_decay: 0.1
 clip: null

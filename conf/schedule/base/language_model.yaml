@@ -2,7 +2,6 @@
 batch_size: 64
 window: 70
 shape: one_cycle
-optimiser: adamw
 lr_decay: 2.6
 weight_decay: 0.1
 clip: 1.0

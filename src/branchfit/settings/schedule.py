@@ -23,8 +23,6 @@ class ScheduleSettings(Spec):
     epochs: PositiveFloat
     batch_size: PositiveInt
     shape: Literal["one_cycle", "slanted_triangular"] = "one_cycle"
-    optimiser: Literal["adamw", "muon"] = "adamw"
-    """Muon serves the matrices below the top layer group, and AdamW the rest."""
     lr_decay: float = Field(2.6, ge=1)
     weight_decay: NonNegativeFloat = 0.1
     clip: PositiveFloat | None = None

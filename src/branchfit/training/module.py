@@ -15,7 +15,6 @@ from branchfit.data.cache import cache_folder
 from branchfit.hardware import Compute
 from branchfit.settings.run import Settings
 from branchfit.tasks.base import Metrics
-from branchfit.training.muon import MuonAdamW
 from branchfit.training.ranks import Ranks
 from branchfit.training.schedules import SHAPES, Phase
 
@@ -86,21 +85,14 @@ class StageModule(LightningModule, ABC):
         )
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
-        muon = self.schedule.optimiser == "muon"
         groups = [
-            {
-                "params": chosen,
-                "depth": depth,
-                "weight_decay": self.schedule.weight_decay if decays else 0.0,
-                "orthogonal": muon and decays and depth > 0,
-            }
+            {"params": chosen, "depth": depth, "weight_decay": self.schedule.weight_decay if decays else 0.0}
             for depth, group in enumerate(reversed(self.layer_groups()[-self.phase.groups :]))
             for decays in (True, False)
             if (chosen := [parameter for parameter in group if (parameter.dim() > 1) == decays])
         ]
         # A fused optimiser unscales fp16's gradients itself, too late for clipping.
-        optimiser = MuonAdamW if muon else torch.optim.AdamW
-        return optimiser(groups, betas=(0.9, 0.99), fused=self.context.compute.precision != "fp16")
+        return torch.optim.AdamW(groups, betas=(0.9, 0.99), fused=self.context.compute.precision != "fp16")
 
     def rates(self, step: int) -> list[float]:
         """Each training group's rate, from the top."""
