@@ -10,11 +10,16 @@ from branchfit.errors import BranchFitError
 
 if TYPE_CHECKING:
     from branchfit.inference.classifier import Classifier, load
+    from branchfit.inference.explanation import Explanation
 
-__all__ = ["BranchFitError", "Classifier", "load"]
+__all__ = ["BranchFitError", "Classifier", "Explanation", "load"]
 
 # Imported on first use, so that the command line starts without torch.
-_HOMES = {"Classifier": "inference.classifier", "load": "inference.classifier"}
+_HOMES = {
+    "Classifier": "inference.classifier",
+    "Explanation": "inference.explanation",
+    "load": "inference.classifier",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -11,6 +11,7 @@ from torch import Tensor
 from branchfit.data.rows import checked_text
 from branchfit.errors import BranchFitError
 from branchfit.hardware import Compute
+from branchfit.inference.explanation import Explanation
 from branchfit.inference.model import Model, only_head
 from branchfit.store.head import SavedHead
 from branchfit.text.tokenizer import Document
@@ -44,6 +45,11 @@ class Classifier:
     def predict_proba(self, texts: Iterable[Text]) -> NDArray[np.float32]:
         """Probabilities [texts, labels], with columns in the order of `labels`."""
         return self._head.description.task.probabilities(self._logits(texts)).numpy()
+
+    def explain(self, text: Text) -> Explanation:
+        """Why one text gets its scores, token by token."""
+        document = as_document(text, self._head.description.text, "the text")
+        return self._model.explain([document], {"": self._head})[""][0]
 
     def _logits(self, texts: Iterable[Text]) -> Tensor:
         if isinstance(texts, str | bytes | Mapping) or hasattr(texts, "columns"):

@@ -9,6 +9,7 @@ from torch import Tensor
 from branchfit.data.batches import padded, pieces
 from branchfit.errors import BranchFitError
 from branchfit.hardware import Compute
+from branchfit.inference.explanation import Explanation, explain_pooled, refuse_if_too_long
 from branchfit.nn.encoders.base import Reading
 from branchfit.nn.heads.base import Pooled
 from branchfit.store.encoder import find_encoder
@@ -48,6 +49,17 @@ class Model:
         for piece, name, pooled, _ in self.pool(documents, heads):
             logits[name][piece] = heads[name].readout.classify(pooled.vector).cpu()
         return logits
+
+    def explain(self, documents: Sequence[Document], heads: Mapping[str, SavedHead]) -> dict[str, list[Explanation]]:
+        """Each head's explanations, in input order, from one pass of the encoder."""
+        spans = [self.tokenizer.spans(document) for document in documents]
+        for head in heads.values():
+            refuse_if_too_long(max(map(len, spans), default=0), head)
+        found: dict[str, dict[int, Explanation]] = {name: {} for name in heads}
+        for piece, name, pooled, mask in self.pool(documents, heads):
+            texts, places = [documents[at] for at in piece], [spans[at] for at in piece]
+            found[name].update(zip(piece, explain_pooled(heads[name], pooled, mask, texts, places), strict=True))
+        return {name: [found[name][at] for at in range(len(documents))] for name in heads}
 
     @torch.no_grad()
     def pool(

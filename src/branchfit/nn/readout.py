@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from branchfit.nn.heads import HEADS, HeadSpec
-from branchfit.nn.heads.base import Pooled
+from branchfit.nn.heads.base import Pooled, Split
 from branchfit.nn.layers import JOINS, LayersSpec
 
 
@@ -45,3 +45,7 @@ class Readout(nn.Module):
     def classify(self, vector: Tensor) -> Tensor:
         with torch.autocast(vector.device.type, enabled=False):
             return self.head.classify(vector)
+
+    def split(self, pooled: Pooled, mask: Tensor) -> Split | None:
+        """Adds up to what `classify` gives."""
+        return self.head.split(pooled, mask)

@@ -36,6 +36,10 @@ class Task(Spec, ABC):
     @abstractmethod
     def probabilities(self, logits: Tensor) -> Tensor: ...
 
+    def centred(self, scores: Tensor) -> Tensor:
+        """Logits or shares of them [..., outputs], less any part that cannot change a prediction. Linear."""
+        return scores
+
     @abstractmethod
     def decide(self, logits: Tensor) -> list[Any]: ...
 

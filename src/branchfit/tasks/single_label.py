@@ -69,6 +69,9 @@ class SingleLabel(Task):
     def probabilities(self, logits: Tensor) -> Tensor:
         return logits.softmax(-1)
 
+    def centred(self, scores: Tensor) -> Tensor:
+        return scores - scores.mean(-1, keepdim=True)
+
     def decide(self, logits: Tensor) -> list[str]:
         return [self.labels[index] for index in logits.argmax(-1).tolist()]
 

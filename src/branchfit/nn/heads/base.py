@@ -5,7 +5,7 @@ pass through batch norm once, together.
 """
 
 from abc import ABC, abstractmethod
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -19,7 +19,7 @@ class Pooled(NamedTuple):
     weights: Tensor | None = None
     """Attention [batch, rows, tokens], in heads that have it."""
     features: Tensor | None = None
-    """What was averaged [batch, tokens, width], in heads that split exactly."""
+    """What was averaged [batch, tokens, width], in heads whose explanations need it."""
     penalty: Tensor | None = None
     """An extra loss [batch]."""
 
@@ -32,11 +32,19 @@ class Split(NamedTuple):
 
 
 class Head(nn.Module, ABC):
+    explains: ClassVar[str]
+    """What its explanations show, in a sentence for readers."""
+
     @abstractmethod
     def pool(self, states: Tensor, mask: Tensor) -> Pooled: ...
 
     @abstractmethod
     def classify(self, vector: Tensor) -> Tensor: ...
+
+    def weigh(self, pooled: Pooled, mask: Tensor) -> Tensor:
+        """The weights to show [batch, rows, tokens]. Each row sums to 1."""
+        assert pooled.weights is not None
+        return pooled.weights
 
     def split(self, pooled: Pooled, mask: Tensor) -> Split | None:
         """Each token's share of the logits at inference, in heads that can give it exactly."""

@@ -33,6 +33,8 @@ class BranchingSpec(Spec):
 
 
 class Branching(Head):
+    explains = "Exact: the tokens' contributions and the bias add up to the logit."
+
     def __init__(self, spec: BranchingSpec, width: int, outputs: int, drop_mult: float = 1) -> None:
         super().__init__()
         self._last_token = spec.last_token

@@ -19,6 +19,11 @@ class ConcatSpec(Spec):
 
 
 class Concat(Head):
+    explains = (
+        "Weights only: this head has no attention and cannot be split exactly. A weight is the share of "
+        "max-pooled features that a token supplied, and does not show which way it counted."
+    )
+
     def __init__(self, spec: ConcatSpec, width: int, outputs: int, drop_mult: float = 1) -> None:
         super().__init__()
         self.dense = nn.Sequential(
@@ -30,7 +35,13 @@ class Concat(Head):
     def pool(self, states: Tensor, mask: Tensor) -> Pooled:
         highest = states.masked_fill(~mask[..., None], -torch.inf).amax(1)
         mean = ((mask / mask.sum(1, keepdim=True))[:, None] @ states)[:, 0]
-        return Pooled(torch.cat([last_state(states, mask), highest, mean], 1))
+        return Pooled(torch.cat([last_state(states, mask), highest, mean], 1), features=states)
+
+    def weigh(self, pooled: Pooled, mask: Tensor) -> Tensor:
+        assert pooled.features is not None
+        states = pooled.features.masked_fill(~mask[..., None], -torch.inf)
+        highest = states == states.amax(1, keepdim=True)
+        return (highest / highest.sum(1, keepdim=True)).mean(2)[:, None]
 
     def classify(self, vector: Tensor) -> Tensor:
         logits: Tensor = self.dense(vector)

@@ -27,6 +27,11 @@ class SelfAttentionSpec(Spec):
 
 
 class SelfAttention(Head):
+    explains = (
+        "Attention weights only: this head cannot be split exactly, "
+        "so they show where it looked, and not which way a token counted."
+    )
+
     def __init__(self, spec: SelfAttentionSpec, width: int, outputs: int, drop_mult: float = 1) -> None:
         super().__init__()
         self._penalty = spec.penalty

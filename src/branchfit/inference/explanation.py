@@ -1,0 +1,96 @@
+"""Why a text got its scores: each token's weight and, where the head allows, its exact share of each logit."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from branchfit.errors import BranchFitError
+from branchfit.nn.heads.base import Pooled
+from branchfit.store.head import SavedHead
+from branchfit.text.tokenizer import Document, Span
+
+MAX_CONTRIBUTIONS = 2_000_000
+"""Tokens times labels, for one text."""
+
+
+@dataclass(frozen=True)
+class Token:
+    field: str
+    """The name of the text column."""
+    start: int | None
+    end: int | None
+    """Character offsets into that field. None for a marker that is not in the text."""
+    text: str
+    weight: float
+    """A text's weights sum to 1."""
+    rows: list[float] | None
+    """The weight in each row of attention, where there are several. `weight` is their mean."""
+    contributions: dict[str, float] | None
+    """By label. None if the head cannot be split exactly."""
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """Where `exact`, a label's logit is its bias plus the tokens' contributions to it."""
+
+    text: dict[str, str] = field(repr=False)
+    """By field."""
+    prediction: dict[str, Any]
+    exact: bool
+    note: str = field(repr=False)
+    """What the numbers show, in a sentence for readers."""
+    logits: dict[str, float]
+    bias: dict[str, float] | None
+    tokens: list[Token] = field(repr=False)
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `branchfit explain --json` prints."""
+        return vars(self) | {"tokens": [dict(vars(token)) for token in self.tokens]}
+
+
+def refuse_if_too_long(tokens: int, head: SavedHead) -> None:
+    if tokens > (most := MAX_CONTRIBUTIONS // len(head.description.task.labels)):
+        raise BranchFitError(f"a text of {tokens:,} tokens is over this head's limit of {most:,} to explain: split it")
+
+
+@torch.no_grad()
+def explain_pooled(
+    head: SavedHead, pooled: Pooled, mask: Tensor, documents: Sequence[Document], spans: Sequence[Sequence[Span]]
+) -> list[Explanation]:
+    """One for each row of a pooled batch. `spans` come from the tokenizer."""
+    task, fields = head.description.task, head.description.text
+    logits = head.readout.classify(pooled.vector).cpu()
+    weights = head.readout.head.weigh(pooled, mask).transpose(1, 2).cpu()  # [batch, tokens, rows]
+    split = head.readout.split(pooled, mask)
+
+    def by_label(values: Tensor) -> list[dict[str, float]]:
+        return [dict(zip(task.labels, row, strict=True)) for row in task.centred(values).tolist()]
+
+    explanations = []
+    for row, (document, places, prediction) in enumerate(zip(documents, spans, task.predictions(logits), strict=True)):
+        own, nothing = weights[row, : len(places)], [None] * len(places)
+        tokens = [
+            Token(fields[index], start, end, "" if start is None else document[index][start:end], weight, rows, shares)
+            for (index, start, end), weight, rows, shares in zip(
+                places,
+                own.mean(1).tolist(),
+                own.tolist() if own.shape[1] > 1 else nothing,
+                by_label(split.contributions[row, : len(places)]) if split else nothing,
+                strict=True,
+            )
+        ]
+        explanations.append(
+            Explanation(
+                text=dict(zip(fields, document, strict=True)),
+                prediction=prediction,
+                exact=split is not None,
+                note=head.readout.head.explains,
+                logits=by_label(logits[row, None])[0],
+                bias=by_label(split.bias[None])[0] if split else None,
+                tokens=tokens,
+            )
+        )
+    return explanations
