@@ -7,14 +7,17 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
+from filelock import FileLock
 
 SCRIPTS = Path(__file__).resolve().parents[1] / "slurm"
 _PROGRAMS = ("slurmctld", "slurmd", "sbatch", "munged", "ip", "unshare", "nsenter")
 _UNSHARE = ["unshare", "--net", "--mount", "--pid", "--fork", "--mount-proc", "--kill-child"]
 _SEARCH_PATH = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"], "/usr/sbin"])
+_ONE_AT_A_TIME = Path(tempfile.gettempdir(), "branchfit-test-cluster.lock")
 _ENDED = ("COMPLETED", "FAILED", "CANCELLED", "TIMEOUT", "NODE_FAIL")
 
 
@@ -22,7 +25,7 @@ def wait_until(condition, seconds=600, explain=str):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, f"still waiting after {seconds} s\n{explain()}"
-        time.sleep(0.2)
+        time.sleep(0.5)
     return result
 
 
@@ -68,16 +71,22 @@ class Cluster:
 @pytest.fixture
 def slurm(tmp_path):
     """A cluster takes about a second to start, so each test has its own."""
+    with running_cluster(tmp_path) as cluster:
+        yield cluster
+
+
+@contextmanager
+def running_cluster(folder):
     if reason := _why_not():
         (pytest.fail if os.environ.get("BRANCHFIT_REQUIRE_SLURM") == "1" else pytest.skip)(reason)
     # The path of a socket has to be short.
-    with tempfile.TemporaryDirectory(prefix="slurm-") as state:
+    with FileLock(_ONE_AT_A_TIME, timeout=3600), tempfile.TemporaryDirectory(prefix="slurm-") as state:
         configuration = Path(state, "slurm.conf")
         words = [*_UNSHARE, "bash", Path(__file__).with_suffix(".sh"), state]
         environment = {"SLURM_CONF": str(configuration), "PATH": _SEARCH_PATH}
         with subprocess.Popen(words, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment) as daemons:
             assert daemons.stdout.readline() == b"ready\n", "Slurm did not start"
-            yield Cluster(daemons.pid, configuration, tmp_path)
+            yield Cluster(daemons.pid, configuration, folder)
 
 
 def _why_not():
