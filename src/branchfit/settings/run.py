@@ -13,6 +13,7 @@ from branchfit.nn.layers import LayersSpec
 from branchfit.settings.logger import LoggerSettings
 from branchfit.settings.schedule import ScheduleSettings
 from branchfit.settings.trainer import TrainerSettings
+from branchfit.settings.trial import TrialSettings
 from branchfit.spec import Spec
 from branchfit.tasks import TaskSpec
 
@@ -48,6 +49,7 @@ class Settings(Spec):
     subfolder: bool
     overwrite: bool
     cache: str | None
+    trial: TrialSettings | None = None
 
     @property
     def trains_language_model(self) -> bool:
@@ -56,7 +58,7 @@ class Settings(Spec):
     def deciding(self) -> dict[str, Any]:
         """The settings that decide a run's result. Files count by their content, not by these paths."""
         ignored: dict[str, Any] = dict.fromkeys(
-            ("pretrained", "logger", "out", "subfolder", "overwrite", "cache"), True
+            ("pretrained", "logger", "out", "subfolder", "overwrite", "cache", "trial"), True
         )
         ignored |= {
             "data": {*LOCATIONS, "source"},

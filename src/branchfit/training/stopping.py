@@ -18,13 +18,14 @@ class Stop(IntEnum):
 
     TIME_LIMIT = 1
     REQUEUE = 2
-    INTERRUPT = 3
-    TERMINATE = 4
+    PRUNED = 3
+    INTERRUPT = 4
+    TERMINATE = 5
 
     @property
     def exit_code(self) -> int:
         """Never 0, which would release a job that waits for the finished model."""
-        return {Stop.TIME_LIMIT: 75, Stop.REQUEUE: 138, Stop.INTERRUPT: 130, Stop.TERMINATE: 143}[self]
+        return {"TIME_LIMIT": 75, "REQUEUE": 138, "PRUNED": 140, "INTERRUPT": 130, "TERMINATE": 143}[self.name]
 
 
 class Stopped(Exception):
@@ -36,12 +37,9 @@ class Stopped(Exception):
 
 STOPS_BY_EXIT_CODE = {reason.exit_code: reason for reason in Stop}
 
-# Windows has no SIGUSR1.
-SIGNALS = {
-    getattr(signal, name): reason
-    for name, reason in (("SIGUSR1", Stop.REQUEUE), ("SIGINT", Stop.INTERRUPT), ("SIGTERM", Stop.TERMINATE))
-    if hasattr(signal, name)
-}
+_REASONS = {"SIGUSR1": Stop.REQUEUE, "SIGUSR2": Stop.PRUNED, "SIGINT": Stop.INTERRUPT, "SIGTERM": Stop.TERMINATE}
+# Windows has no SIGUSR1 or SIGUSR2.
+SIGNALS = {getattr(signal, name): reason for name, reason in _REASONS.items() if hasattr(signal, name)}
 
 
 class StopWatch:
@@ -61,6 +59,10 @@ class StopWatch:
         finally:
             for number, handler in previous.items():
                 signal.signal(number, handler)
+
+    def ask(self, reason: Stop) -> None:
+        """Stop at the end of the next step. One rank's asking is enough."""
+        self._asked.add(reason)
 
     def _note(self, number: int, frame: FrameType | None) -> None:
         if SIGNALS[number] is Stop.INTERRUPT and Stop.INTERRUPT in self._asked and self._ranks.size == 1:
