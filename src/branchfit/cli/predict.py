@@ -1,6 +1,7 @@
 """`branchfit predict` and `branchfit evaluate`."""
 
 import json
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -38,7 +39,7 @@ def predict(
     if out and (out.is_dir() or source.includes(out)):
         raise BranchFitError(f"--out {out} is a folder or an input file: name a new file")
     loaded = options.open_model(model, device, precision, threads)
-    with _output(out) as stream:
+    with output(out) as stream:
         for _, prediction in predict_rows(loaded, loaded.load_heads(heads or ()), source, text):
             stream.write(json_line(prediction))
 
@@ -67,12 +68,13 @@ def evaluate(
 
 
 def json_line(value: object) -> bytes:
-    """UTF-8, whatever the console's code page is."""
-    return json.dumps(value, ensure_ascii=False).encode() + b"\n"
+    """UTF-8, whatever the console's code page is. JSON lets the C1 controls through, and terminals obey them."""
+    line = json.dumps(value, ensure_ascii=False)
+    return re.sub("[\x7f-\x9f]", lambda found: f"\\u{ord(found[0]):04x}", line).encode() + b"\n"
 
 
 @contextmanager
-def _output(path: Path | None) -> Iterator[BinaryIO]:
+def output(path: Path | None) -> Iterator[BinaryIO]:
     if path is None:
         yield sys.stdout.buffer
         sys.stdout.buffer.flush()

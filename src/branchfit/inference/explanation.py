@@ -50,6 +50,17 @@ class Explanation:
         """What `branchfit explain --json` prints."""
         return vars(self) | {"tokens": [dict(vars(token)) for token in self.tokens]}
 
+    def to_html(self, label: str | None = None) -> str:
+        """A page that needs no other file. It opens on `label`, or on the likeliest."""
+        from branchfit.reports.explanation import page
+
+        return page(self, label)
+
+    def _repr_html_(self) -> str:
+        from branchfit.reports.explanation import standalone
+
+        return str(standalone(self))
+
 
 def refuse_if_too_long(tokens: int, head: SavedHead) -> None:
     if tokens > (most := MAX_CONTRIBUTIONS // len(head.description.task.labels)):

@@ -1,0 +1,71 @@
+"""`branchfit explain`."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option, Typer
+
+from branchfit.cli import options
+from branchfit.cli.predict import json_line, output
+from branchfit.errors import BranchFitError
+
+commands = Typer()
+
+
+@commands.command()
+def explain(
+    model: options.ModelFolder,
+    texts: Annotated[
+        list[str], Argument(metavar="TEXT...", help="The text, or - for standard input. One for each text column.")
+    ],
+    as_json: Annotated[bool, Option("--json", help="Print every number, as JSON.")] = False,
+    html: Annotated[Path | None, Option(metavar="OUT", help="Write a page that needs no other file.")] = None,
+    head: Annotated[str | None, Option(metavar="NAME", help="The head, if the model has several.")] = None,
+    label: Annotated[str | None, Option(metavar="NAME", help="The class to show; the likeliest by default.")] = None,
+    device: options.Device = "auto",
+    precision: options.Precision = "auto",
+    threads: options.Threads = None,
+) -> None:
+    """Show why TEXT gets its prediction."""
+    if as_json and (html or label is not None):
+        raise BranchFitError("--json prints every class and no page: leave out --html and --label, or --json")
+    if html and html.is_dir():
+        raise BranchFitError(f"--html {html} is a folder: name a file")
+
+    from rich.console import Console
+
+    from branchfit.data.rows import checked_text
+    from branchfit.inference.model import only_head
+    from branchfit.reports.terminal import print_explanation
+
+    loaded = options.open_model(model, device, precision, threads)
+    heads = loaded.load_heads([] if head is None else [head])
+    name = only_head(heads, "--head NAME")
+    fields = heads[name].description.text
+    if len(texts) != len(fields):
+        wanted = f"one for each of {', '.join(map(repr, fields))}, in that order" if fields[1:] else "it in quotes"
+        raise BranchFitError(f"{len(texts)} given as TEXT, and the model reads {len(fields)}: give {wanted}")
+    document = tuple(checked_text(_standard_input() if text == "-" else text, "the text") for text in texts)
+    [explanation] = loaded.explain([document], heads)[name]
+    if as_json:
+        sys.stdout.buffer.write(json_line(explanation.to_dict()))
+    elif html:
+        page = explanation.to_html(label)
+        with output(html) as stream:
+            stream.write(page.encode())
+    else:
+        # A console with a legacy code page gets escapes for what it cannot show.
+        sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+        print_explanation(explanation, label, Console(highlight=False))
+
+
+def _standard_input() -> str:
+    from branchfit.data.rows import MAX_TEXT_CHARACTERS
+
+    with open(sys.stdin.fileno(), encoding="utf-8-sig", newline="", closefd=False) as stream:
+        try:
+            # The last line break belongs to the file, and to the model it would be one more token.
+            return stream.read(MAX_TEXT_CHARACTERS + 3).removesuffix("\n").removesuffix("\r")
+        except UnicodeDecodeError:
+            raise BranchFitError("standard input is not UTF-8: convert it, with iconv for example") from None
