@@ -43,7 +43,9 @@ def to_encoder(weights: dict[str, Tensor], direction: Direction, path: Path) -> 
         (pieces, width), (_, hidden) = renamed["embedding"].shape, renamed["stacks.0.0.weight_hh"].shape
         # With no memory of its own, so that sizes are checked before they are allocated.
         with torch.device("meta"):
-            encoder = AwdLstm(AwdLstmSpec(embedding=width, hidden=hidden, layers=len(layers), direction=direction), pieces)
+            encoder = AwdLstm(
+                AwdLstmSpec(embedding=width, hidden=hidden, layers=len(layers), direction=direction), pieces
+            )
         encoder.load_state_dict({name: tensor.clone() for name, tensor in renamed.items()}, assign=True)
     except (StopIteration, KeyError, ValueError, RuntimeError):
         raise BranchFitError(

@@ -39,7 +39,8 @@ class StartingPoint:
         if pretrained and not (wanted.vocab_size or wanted.path):
             self.tokenizer = pretrained.tokenizer
         else:
-            self.tokenizer = new_tokenizer(wanted, documents, content, context.cache)
+            old = pretrained.tokenizer if pretrained else None
+            self.tokenizer = new_tokenizer(wanted, documents, content, context.cache, old)
         self._fit = pieces_per_letter(self.tokenizer, documents())
         self.warnings: list[str] = []
         if pretrained and not self._moves_vocabulary:

@@ -13,6 +13,7 @@ from branchfit.data.corpus import Corpus
 from branchfit.files import digest
 from branchfit.settings.run import TokenizerSettings
 from branchfit.store.encoder import find_encoder
+from branchfit.text.refittable import Refittable
 from branchfit.text.sentencepiece import SentencePieceTokenizer
 from branchfit.text.tokenizer import Document, Tokenizer
 
@@ -20,12 +21,19 @@ _DEFAULT_SIZE = 8000
 
 
 def new_tokenizer(
-    settings: TokenizerSettings, documents: Callable[[], Iterable[Document]], content: str, cache: Path
+    settings: TokenizerSettings,
+    documents: Callable[[], Iterable[Document]],
+    content: str,
+    cache: Path,
+    old: Tokenizer | None = None,
 ) -> Tokenizer:
     """Another run's, or one trained on the documents, of which `content` is a fingerprint."""
     if settings.path:
         return find_encoder(settings.path).tokenizer
     size = settings.vocab_size or _DEFAULT_SIZE
+    if isinstance(old, Refittable):
+        entry = cache / "tokenizers" / digest(content, size, old.fingerprint)[:32]
+        return old.load(cached_entry(entry, lambda folder: old.refit(documents(), size).save(folder)))
 
     def train(folder: Path) -> None:
         log.info(f"Training a tokenizer of up to {size:,} pieces")
