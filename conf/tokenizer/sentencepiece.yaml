@@ -1,3 +1,4 @@
 vocab_size: null
 path: null
 sample_characters: 20000000
+prefix: null

@@ -9,7 +9,16 @@ from branchfit.errors import BranchFitError
 
 _TEXT_KEYS = {
     *(f"data.{key}" for key in ("train", "validation", "test", "unlabelled", "exclude", "sheet", "language")),
-    *("data.source.path", "data.source.name", "tokenizer.path", "task.positive_label", "save.name", "out", "cache"),
+    *(
+        "data.source.path",
+        "data.source.name",
+        "tokenizer.path",
+        "tokenizer.prefix",
+        "task.positive_label",
+        "save.name",
+        "out",
+        "cache",
+    ),
 }
 _TEXT_OR_LIST_KEYS = {"data.text", "data.label", "data.group", "pretrained"}
 _QUOTED = re.compile(r"""(['"]).*\1""", re.DOTALL)
@@ -22,6 +31,9 @@ def quote_overrides(arguments: Sequence[str]) -> list[str]:
     keys = {argument.partition("=")[0] for argument in quoted}
     if "pretrained=null" in quoted and "encoder" not in keys and "experiment" not in keys:
         quoted.append("encoder=awd_lstm_small")
+    from_hub = any(re.match("pretrained=.?hf:", argument) for argument in quoted)
+    if from_hub and "stage=finetune" in quoted and not keys & {"schedule", "experiment"}:
+        quoted.append("schedule=finetune_hub")
     return quoted
 
 

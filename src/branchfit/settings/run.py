@@ -1,12 +1,13 @@
 """All the settings of one run, and the combinations that are refused."""
 
-from collections.abc import Callable
-from typing import Any, Literal, Self
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, NamedTuple, Self
 
-from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
+from pydantic import Field, NonNegativeInt, PositiveInt, PrivateAttr, model_validator
 
 from branchfit.data.inputs import LOCATIONS, DataSettings
-from branchfit.nn.encoders import EncoderSpec
+from branchfit.errors import BranchFitError
+from branchfit.nn.encoders import ArchitectureSpec, EncoderSpec
 from branchfit.nn.encoders.awd_lstm import Direction
 from branchfit.nn.heads import HeadSpec
 from branchfit.nn.layers import LayersSpec
@@ -17,11 +18,23 @@ from branchfit.settings.trial import TrialSettings
 from branchfit.spec import Spec
 from branchfit.tasks import TaskSpec
 
+HUB = "hf:"
+
+
+class Found(NamedTuple):
+    """What the refusals need to know of a model that `pretrained` names."""
+
+    encoder: EncoderSpec
+    tokenizer: str
+    has_decoder: bool
+
 
 class TokenizerSettings(Spec):
     vocab_size: int | None = Field(None, ge=300)
     path: str | None = None
     sample_characters: PositiveInt = 20_000_000
+    prefix: str | None = None
+    """Put before every text of a hub model. Null stands for the one that the model asks for."""
 
 
 class SaveSettings(Spec):
@@ -33,8 +46,8 @@ class SaveSettings(Spec):
 class Settings(Spec):
     stage: Literal["pretrain", "finetune", "classifier"]
     data: DataSettings
-    pretrained: str | None
-    encoder: EncoderSpec | None = None
+    pretrained: str | tuple[str, ...] | None
+    encoder: ArchitectureSpec | None = None
     tokenizer: TokenizerSettings
     direction: Direction | None = None
     task: TaskSpec
@@ -50,6 +63,11 @@ class Settings(Spec):
     overwrite: bool
     cache: str | None
     trial: TrialSettings | None = None
+    _found: Sequence[Found] = PrivateAttr(())
+
+    @property
+    def pretrained_locations(self) -> tuple[str, ...]:
+        return (self.pretrained,) if isinstance(self.pretrained, str) else self.pretrained or ()
 
     @property
     def trains_language_model(self) -> bool:
@@ -76,6 +94,35 @@ class Settings(Spec):
             if applies(self):
                 raise ValueError(reason)
         return self
+
+    def refuse_with(self, found: Sequence[Found]) -> None:
+        """Go through the refusals again, now that the pretrained models are known."""
+        informed = self.model_copy()
+        informed._found = found
+        for applies, reason in REFUSED:
+            if applies(informed):
+                raise BranchFitError(reason)
+
+
+def _of_found(settings: Settings, key: str) -> list[Any]:
+    """One key of each pretrained model's description. Empty until they are found."""
+    return [getattr(found.encoder, key, None) for found in settings._found]
+
+
+def _names_hub(settings: Settings) -> bool:
+    return any(location.startswith(HUB) for location in settings.pretrained_locations)
+
+
+def _is_transformer(settings: Settings) -> bool:
+    return _names_hub(settings) or "hub" in _of_found(settings, "kind")
+
+
+def _is_bilstm(settings: Settings) -> bool:
+    return "bilstm" in [settings.encoder and settings.encoder.kind, *_of_found(settings, "kind")]
+
+
+def _is_pair(settings: Settings) -> bool:
+    return len(settings.pretrained_locations) == 2
 
 
 REFUSED: list[tuple[Callable[[Settings], object], str]] = [
@@ -128,5 +175,64 @@ REFUSED: list[tuple[Callable[[Settings], object], str]] = [
     (
         lambda s: s.stage == "classifier" and s.schedule.batch_size < 2,
         "batch norm needs two rows a step: set schedule.batch_size to 2 or more",
+    ),
+    # Directions and pairs.
+    (
+        lambda s: s.trains_language_model and _is_bilstm(s),
+        "a bilstm sees the token that it would predict: for a language model use encoder=awd_lstm direction=both",
+    ),
+    (
+        lambda s: s.direction and (_is_bilstm(s) or _is_transformer(s)),
+        "direction= is for the AWD-LSTM: leave it out for a bilstm or a hub model",
+    ),
+    (
+        lambda s: len(s.pretrained_locations) > 2,
+        "pretrained= lists more than two models: give one, or a pair as [forward,backward]",
+    ),
+    (
+        lambda s: s.trains_language_model and (_is_pair(s) or "pair" in _of_found(s, "kind")),
+        "a pair is two language models: run stage=finetune on each, and pair the results for the classifier",
+    ),
+    (
+        lambda s: s.direction and set(_of_found(s, "direction")) - {s.direction},
+        "fine-tuning keeps the pretrained model's direction: leave direction= out, or set it in stage=pretrain",
+    ),
+    (
+        lambda s: _is_pair(s) and (_names_hub(s) or set(_of_found(s, "kind")) - {"awd_lstm"}),
+        "a pair is made of two AWD-LSTMs: give any other model as pretrained= by itself",
+    ),
+    (
+        lambda s: _is_pair(s) and s._found and set(_of_found(s, "direction")) != {"forward", "backward"},
+        "a pair needs one forward and one backward model: train the other with stage=pretrain and direction=",
+    ),
+    (
+        lambda s: len({found.tokenizer for found in s._found}) > 1,
+        "the pair's tokenizers differ, so its tokens would not line up: train one with tokenizer.path=THE_OTHER",
+    ),
+    (
+        lambda s: len(set(_of_found(s, "layers"))) > 1,
+        "the pair's models differ in depth, so its layers would not line up: train both with one encoder.layers",
+    ),
+    # Hub models.
+    (
+        lambda s: s.stage == "classifier" and s.layers.cells and _is_transformer(s),
+        "a transformer has no cell states: use layers=last, concat or mix without layers.cells",
+    ),
+    (
+        lambda s: _is_transformer(s) and (s.tokenizer.vocab_size or s.tokenizer.path),
+        "a hub model keeps its own tokenizer: leave out tokenizer.vocab_size and tokenizer.path",
+    ),
+    (
+        lambda s: s.tokenizer.prefix is not None and not _names_hub(s),
+        "tokenizer.prefix goes with pretrained=hf:…, and a saved model keeps the one that it had: leave it out",
+    ),
+    (
+        lambda s: _is_transformer(s) and (s.schedule.gist_weight or s.schedule.sampled_pieces),
+        "a hub model is fine-tuned with its own loss: leave out schedule.gist_weight and schedule.sampled_pieces",
+    ),
+    (
+        lambda s: s.trains_language_model and _is_transformer(s) and not all(one.has_decoder for one in s._found),
+        "this checkpoint has no LM head to fine-tune: train it with its classifier (stage=classifier "
+        "schedule=gradual), or start from a masked or causal language model",
     ),
 ]

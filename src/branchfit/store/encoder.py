@@ -76,9 +76,13 @@ class SavedEncoder:
         load_weights(encoder, read_tensors(self.folder / _WEIGHTS)[0], self.folder / _WEIGHTS)
         return encoder.eval()
 
+    @property
+    def has_decoder(self) -> bool:
+        return _DECODER in self.manifest.files
+
     def load_decoder(self) -> dict[str, Tensor] | None:
         """What a language model has beyond its encoder. A classifier's trained encoder has none."""
-        return read_tensors(self.folder / _DECODER)[0] if _DECODER in self.manifest.files else None
+        return read_tensors(self.folder / _DECODER)[0] if self.has_decoder else None
 
     def copy_to(self, folder: Path) -> None:
         folder.mkdir(parents=True)

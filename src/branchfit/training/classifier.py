@@ -35,6 +35,10 @@ class ClassifierModule(StageModule):
     def layer_groups(self) -> list[list[nn.Parameter]]:
         return [*self.states.layer_groups(), list(self.readout.parameters())]
 
+    def rates(self, step: int) -> list[float]:
+        head, *encoder = super().rates(step)
+        return [head, *(rate * self.states.rate_scale for rate in encoder)]
+
     def standardise(self) -> None:
         train = self._splits["train"]
         documents = train[:: max(1, len(train) // _DOCUMENTS_TO_STANDARDISE_ON)]

@@ -22,7 +22,8 @@ class LanguageModel(StageModule):
         self.objective, self._validation = objective, validation
         schedule, own = self.schedule, self.ranks.share(self.schedule.batch_size)
         objective.encoder.set_dropouts(schedule.dropout.scaled(schedule.drop_mult))
-        self.streams = Streams(train, schedule.batch_size, schedule.window, objective.directions, context.settings.seed)
+        window = min(schedule.window, objective.longest_window)
+        self.streams = Streams(train, schedule.batch_size, window, objective.directions, context.settings.seed)
         self.steps_per_epoch = self.streams.steps_per_epoch
         self.parts_per_step = parts = context.settings.trainer.accumulate_grad_batches
         self._parts = [own[len(own) * part // parts : len(own) * (part + 1) // parts] for part in range(parts)]
@@ -30,6 +31,9 @@ class LanguageModel(StageModule):
 
     def layer_groups(self) -> list[list[nn.Parameter]]:
         return self.objective.layer_groups()
+
+    def rates(self, step: int) -> list[float]:
+        return [rate * self.objective.encoder.rate_scale for rate in super().rates(step)]
 
     def loss(self, batch: Batch) -> tuple[Tensor, Tensor]:
         streams = self._parts[batch.part]
@@ -54,7 +58,7 @@ class LanguageModel(StageModule):
     def validate(self) -> Metrics:
         if self._validation is None:
             return {}
-        window = self.schedule.window
+        window = self.streams.window
         count = max(1, min(_VALIDATION_STREAMS, int(self._validation.lengths.sum()) // (4 * window)))
         streams = Streams(self._validation, count, window, self.objective.directions, seed=0)
         totals = torch.zeros(2, dtype=torch.float64)
@@ -65,6 +69,8 @@ class LanguageModel(StageModule):
                 state = result.state
                 totals += torch.stack([result.summed, result.targets]).cpu()
         summed, scored = self.ranks.sum(totals).tolist()
+        if not scored:
+            return {}
         return {"validation/loss": summed / scored, "validation/perplexity": _perplexity(summed / scored)}
 
     def carried_state(self) -> dict[str, Tensor]:

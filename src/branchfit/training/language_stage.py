@@ -1,5 +1,6 @@
 """`stage=pretrain` and `stage=finetune`: from text to a saved language model."""
 
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -10,15 +11,33 @@ from branchfit.data.corpus import Corpus, tokenise
 from branchfit.data.inputs import Inputs
 from branchfit.nn.encoders.awd_lstm import AwdLstm
 from branchfit.nn.encoders.base import Encoder
+from branchfit.nn.encoders.hub import HubEncoder
+from branchfit.settings.schedule import ScheduleSettings
 from branchfit.store.encoder import SavedEncoder
 from branchfit.training.checkpoints import History
+from branchfit.training.hub_objectives import Causal, Masked
 from branchfit.training.language_model import LanguageModel
 from branchfit.training.module import Context, StageModule
-from branchfit.training.objectives import NextToken
+from branchfit.training.objectives import NextToken, Objective
 from branchfit.training.stage import Outcome, Stage
 from branchfit.training.starting_point import StartingPoint
 from branchfit.training.stopping import StopWatch
 from branchfit.training.vocabulary import log_frequencies
+
+Decoder = dict[str, torch.Tensor]
+
+
+def _next_token(encoder: AwdLstm, decoder: Decoder | None, train: Corpus, schedule: ScheduleSettings) -> Objective:
+    frequencies = log_frequencies(train, len(encoder.embedding))
+    return NextToken(encoder, decoder["bias"] if decoder else frequencies, frequencies, schedule)
+
+
+def _own_objective(encoder: HubEncoder, decoder: Decoder, train: Corpus, schedule: ScheduleSettings) -> Objective:
+    return {"masked": Masked, "causal": Causal}[encoder.spec.objective](encoder, decoder)
+
+
+OBJECTIVES: dict[str, Callable[..., Objective]] = {"awd_lstm": _next_token, "hub": _own_objective}
+"""By the encoder's kind. The others are no language models, and are refused."""
 
 
 class LanguageStage(Stage):
@@ -46,10 +65,8 @@ class LanguageStage(Stage):
         self._module = self._language_model(self._start.encoder(), self._start.decoder())
         return self._module
 
-    def _language_model(self, encoder: Encoder, decoder: dict[str, torch.Tensor] | None) -> LanguageModel:
-        assert isinstance(encoder, AwdLstm)
-        frequencies = log_frequencies(self._train, len(encoder.embedding))
-        objective = NextToken(encoder, decoder["bias"] if decoder else frequencies, frequencies, self.settings.schedule)
+    def _language_model(self, encoder: Encoder, decoder: Decoder | None) -> LanguageModel:
+        objective = OBJECTIVES[encoder.spec.model_dump()["kind"]](encoder, decoder, self._train, self.settings.schedule)
         return LanguageModel(self.context, objective, self._train, self._validation)
 
     def save(self, folder: Path) -> None:

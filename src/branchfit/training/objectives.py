@@ -3,6 +3,7 @@
 loss = cross-entropy + α·mean(dropped h²) + β·mean((hₜ − hₜ₋₁)²) + γ·gist loss
 """
 
+import sys
 from abc import ABC, abstractmethod
 from typing import NamedTuple
 
@@ -30,6 +31,7 @@ class WindowLoss(NamedTuple):
 class Objective(nn.Module, ABC):
     encoder: Encoder
     directions: tuple[str, ...]
+    longest_window = sys.maxsize
 
     @abstractmethod
     def layer_groups(self) -> list[list[nn.Parameter]]: ...

@@ -6,11 +6,14 @@ from pathlib import Path
 from torch import Tensor
 
 from branchfit.console import log
+from branchfit.data.cache import cache_folder
 from branchfit.files import shipped
 from branchfit.nn.encoders import build_encoder
 from branchfit.nn.encoders.base import Encoder
-from branchfit.settings.run import Settings
+from branchfit.settings.run import HUB, Found, Settings
 from branchfit.store.encoder import SavedEncoder, find_encoder, save_encoder
+from branchfit.store.hub import hub_encoder
+from branchfit.store.pair import pair_encoder
 from branchfit.text.coverage import pieces_per_letter
 from branchfit.text.tokenizer import Document
 from branchfit.training.module import Context
@@ -21,9 +24,17 @@ _UNSUITED_RATIO = 1.6
 
 
 def find_pretrained(settings: Settings) -> SavedEncoder | None:
-    if settings.pretrained is None:
-        return None
-    return find_encoder(shipped("data") / "encoder" if settings.pretrained == "bundled" else settings.pretrained)
+    """A hub model or a pair is first put together in the cache, so that every encoder is a folder."""
+    cache = cache_folder(settings.cache)
+    found = [_find(location, settings.tokenizer.prefix, cache) for location in settings.pretrained_locations]
+    settings.refuse_with([Found(one.manifest.encoder, one.tokenizer.fingerprint, one.has_decoder) for one in found])
+    return pair_encoder(found, cache) if found[1:] else next(iter(found), None)
+
+
+def _find(location: str, prefix: str | None, cache: Path) -> SavedEncoder:
+    if location.startswith(HUB):
+        return hub_encoder(location.removeprefix(HUB), prefix, cache)
+    return find_encoder(shipped("data") / "encoder" if location == "bundled" else location)
 
 
 class StartingPoint:
@@ -90,5 +101,7 @@ class StartingPoint:
         """It names no file, since a model may travel further than its data should."""
         done = {"pretrain": "pretrained", "finetune": "fine-tuned", "classifier": "trained with a classifier"}
         sizes = "/".join(map(str, encoder.widths))
-        origin = self._pretrained.manifest.name if self._pretrained else f"{encoder.spec.model_dump()['kind']} {sizes}"
+        spec = encoder.spec.model_dump()
+        way = {"backward": "backward ", "both": "two-way "}.get(spec.get("direction", ""), "")
+        origin = self._pretrained.manifest.name if self._pretrained else f"{way}{spec['kind']} {sizes}"
         return f"{origin}, {done[self._settings.stage]}"

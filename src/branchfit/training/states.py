@@ -24,6 +24,7 @@ _SHARD_BYTES = 1 << 26
 class States(nn.Module, ABC):
     most_padding: int
     """How many padded tokens cost as much as one more piece."""
+    rate_scale = 1.0
 
     def __init__(self, context: Context, corpus: Corpus) -> None:
         super().__init__()
@@ -47,15 +48,14 @@ class LiveStates(States):
 
     def __init__(self, context: Context, corpus: Corpus, encoder: Encoder, reading: Reading) -> None:
         super().__init__(context, corpus)
-        self.encoder, self._reading = encoder, reading
+        self.encoder, self._reading, self.rate_scale = encoder, reading, encoder.rate_scale
 
     def forward(self, documents: Sequence[int]) -> tuple[list[Tensor], Tensor]:
         ids, mask = padded([self.corpus[index] for index in documents], self._context.compute.device)
         return self.encoder(ids, mask, self._reading, self._context.settings.schedule.grad_tokens), mask
 
     def layer_groups(self) -> list[list[nn.Parameter]]:
-        # Layers above the highest one read are never run.
-        return self.encoder.layer_groups()[: max(self._reading.layers) + 2]
+        return self.encoder.groups_run(self._reading)
 
 
 class CachedStates(States):

@@ -8,10 +8,19 @@ from pydantic import Field
 from branchfit.nn.encoders.awd_lstm import AwdLstm, AwdLstmSpec
 from branchfit.nn.encoders.base import Encoder
 from branchfit.nn.encoders.bilstm import BiLstm, BiLstmSpec
+from branchfit.nn.encoders.hub import HubEncoder, HubSpec
+from branchfit.nn.encoders.pair import Pair, PairSpec
 
-EncoderSpec = Annotated[AwdLstmSpec | BiLstmSpec, Field(discriminator="kind")]
+ArchitectureSpec = Annotated[AwdLstmSpec | BiLstmSpec, Field(discriminator="kind")]
+"""The encoders that can start from random weights."""
+EncoderSpec = Annotated[AwdLstmSpec | BiLstmSpec | PairSpec | HubSpec, Field(discriminator="kind")]
 
-ENCODERS: dict[str, Callable[[Any, int], Encoder]] = {"awd_lstm": AwdLstm, "bilstm": BiLstm}
+ENCODERS: dict[str, Callable[[Any, int], Encoder]] = {
+    "awd_lstm": AwdLstm,
+    "bilstm": BiLstm,
+    "pair": Pair,
+    "hub": HubEncoder,
+}
 
 
 def build_encoder(spec: EncoderSpec, vocab_size: int) -> Encoder:

@@ -20,6 +20,8 @@ class Reading(NamedTuple):
 class Encoder(nn.Module, ABC):
     spec: Spec
     dropouts = Dropouts()
+    rate_scale = 1.0
+    """Multiplies a schedule's rates for this encoder's weights."""
 
     @property
     @abstractmethod
@@ -28,7 +30,11 @@ class Encoder(nn.Module, ABC):
 
     @abstractmethod
     def layer_groups(self) -> list[list[nn.Parameter]]:
-        """The embedding's parameters, then each layer's."""
+        """The embedding's parameters, then the layers' from the lowest up."""
+
+    def groups_run(self, reading: Reading) -> list[list[nn.Parameter]]:
+        """The layer groups, without what lies above the highest layer read."""
+        return self.layer_groups()[: max(reading.layers) + 2]
 
     @abstractmethod
     def forward(self, ids: Tensor, mask: Tensor, reading: Reading, grad_tokens: int | None = None) -> list[Tensor]:

@@ -1,0 +1,177 @@
+"""A masked or causal transformer from the Hugging Face hub, run by the `transformers` library's own code."""
+
+from contextlib import suppress
+from contextvars import ContextVar
+from functools import partial
+from itertools import pairwise
+from math import ceil
+from typing import Any, Literal, Self
+
+import torch
+from pydantic import PositiveInt, model_validator
+from torch import Tensor, nn
+from torch.nn import functional
+
+from branchfit.errors import BranchFitError
+from branchfit.extras import require
+from branchfit.nn.encoders.base import Encoder, Reading
+from branchfit.nn.encoders.windows import Windowing
+from branchfit.spec import Spec
+
+# The blocks form as many groups as the AWD-LSTM has layers, so that one set of schedules serves both.
+_GROUPS = 3
+# Tokens in one call. A CPU gains nothing from more, once they no longer fit its cache.
+_CPU_BUDGET, _GPU_BUDGET = 1536, 32768
+# Settings with which a config can name code or kernels to download, or another file to read.
+_UNSAFE_KEYS = ("implementation", "auto_map", "custom_pipelines", "quantization_config", "transformers_weights")
+
+
+class HubSpec(Spec):
+    kind: Literal["hub"]
+    config: dict[str, Any]
+    """The library's description of the architecture."""
+    objective: Literal["masked", "causal"]
+    window: PositiveInt
+    opening: tuple[int, ...]
+    """The ids before every text, with its prefix."""
+    closing: tuple[int, ...]
+    mask: int | None
+    final: tuple[str, ...] = ()
+    """The parameters that act after the last block."""
+
+    @model_validator(mode="after")
+    def _leave_room(self) -> Self:
+        if 2 * (len(self.opening) + len(self.closing)) > self.window:
+            raise ValueError(f"the prefix fills half of the model's {self.window} tokens: shorten tokenizer.prefix")
+        return self
+
+
+class HubEncoder(Encoder):
+    spec: HubSpec
+    # The schedules' rates suit an LSTM. This brings them to 1e-5 to 1e-4, where a transformer keeps what it knows.
+    rate_scale = 0.025
+
+    def __init__(self, spec: HubSpec, vocab_size: int) -> None:
+        """The weights are left unset, for a saved model's to replace."""
+        super().__init__()
+        self.spec, self.vocab_size = spec, vocab_size
+        self.model = empty_language_model(spec).base_model
+        self.windowing = Windowing(spec.window, len(spec.opening), len(spec.closing), spec.objective == "causal")
+        self._blocks = list(find_blocks(self.model))
+        for layer, block in enumerate(self._blocks):
+            block.register_forward_hook(partial(_take_states, layer))
+
+    @property
+    def widths(self) -> list[int]:
+        return [self.model.config.hidden_size] * len(self._blocks)
+
+    def layer_groups(self) -> list[list[nn.Parameter]]:
+        return self.groups_run(Reading((len(self._blocks) - 1,)))
+
+    def groups_run(self, reading: Reading) -> list[list[nn.Parameter]]:
+        depth = max(reading.layers) + 1
+        final = [self.model.get_parameter(name) for name in self.spec.final]
+        higher = {*final, *(weight for block in self._blocks for weight in block.parameters())}
+        bounds = sorted({ceil(depth * group / _GROUPS) for group in range(_GROUPS + 1)})
+        groups = [
+            [weight for block in self._blocks[first:last] for weight in block.parameters()]
+            for first, last in pairwise(bounds)
+        ]
+        if depth == len(self._blocks):
+            groups[-1] += final
+        return [[weight for weight in self.model.parameters() if weight not in higher], *groups]
+
+    def train(self, mode: bool = True) -> Self:
+        """The model has dropout rates of its own, which only `drop_mult=0` turns off."""
+        super().train(mode)
+        self.model.train(self.active_dropouts != Encoder.dropouts)
+        return self
+
+    def forward(self, ids: Tensor, mask: Tensor, reading: Reading, grad_tokens: int | None = None) -> list[Tensor]:
+        windows = [part for row, length in enumerate(mask.sum(1).tolist()) for part in self.windowing.cut(row, length)]
+        cap = grad_tokens or ids.shape[1]
+        budget = _GPU_BUDGET if ids.is_cuda else _CPU_BUDGET
+        states = [torch.zeros(*ids.shape, self.widths[layer], device=ids.device) for layer in reading.layers]
+        for within_cap in (True, False):
+            chosen = [window for window in windows if (window.keep_from < cap) == within_cap]
+            for rows, positions, real, kept in self.windowing.batches(chosen, budget, ids.device):
+                with torch.set_grad_enabled(torch.is_grad_enabled() and within_cap):
+                    layers = self._run(ids[rows, positions], real, reading.layers)
+                kept_slots = kept.nonzero(as_tuple=True)
+                for whole, layer in zip(states, layers, strict=True):
+                    whole[rows[kept_slots], positions[kept_slots]] = layer[kept_slots].float()
+        return states
+
+    def _run(self, ids: Tensor, mask: Tensor, layers: tuple[int, ...]) -> list[Tensor]:
+        top = len(self._blocks) - 1
+        taken = dict.fromkeys((layer for layer in layers if layer < top), torch.empty(0))
+        token = _TAKING.set((taken, max(layers)))
+        try:
+            with suppress(_HighEnough):
+                taken[top] = self.model(input_ids=ids, attention_mask=mask.long()).last_hidden_state
+        finally:
+            _TAKING.reset(token)
+        if self.spec.final:
+            # A model that normalises only at its end has a few tokens whose inner states are enormous.
+            taken |= {
+                layer: functional.rms_norm(taken[layer].float(), [self.widths[layer]], eps=1e-6)
+                for layer in layers
+                if layer < top
+            }
+        return [taken[layer] for layer in layers]
+
+
+class _HighEnough(Exception):
+    """Leaves the library's loop over the blocks, which has no other way to stop early."""
+
+
+# The states wanted and the highest layer, by thread, so that concurrent calls do not meet.
+_TAKING: ContextVar[tuple[dict[int, Tensor], int] | None] = ContextVar("taking", default=None)
+
+
+def _take_states(layer: int, block: nn.Module, inputs: object, output: Tensor | tuple[Tensor, ...]) -> None:
+    taken, highest = _TAKING.get() or ({}, 0)
+    if layer in taken:
+        taken[layer] = output if isinstance(output, Tensor) else output[0]
+        if layer == highest:
+            raise _HighEnough
+
+
+def find_blocks(model: Any) -> nn.ModuleList:
+    depth = getattr(model.config, "num_hidden_layers", None)
+    for module in model.modules():
+        if isinstance(module, nn.ModuleList) and len(module) == depth:
+            return module
+    raise BranchFitError(f"a {model.config.model_type} model has no plain stack of layers: choose another model")
+
+
+def safe_config(description: dict[str, Any]) -> Any:
+    """The library's config, of one of its own architectures, with nothing in it that could fetch code."""
+    transformers = require("transformers", "hub")
+    kind = description.get("model_type")
+    if not isinstance(kind, str) or kind not in transformers.CONFIG_MAPPING:
+        raise BranchFitError(
+            f"transformers {transformers.__version__} has no architecture {kind!r}, and BranchFiT runs no code "
+            "from a model: upgrade transformers, or choose another model"
+        )
+    plain = {"use_cache": False, "return_dict": True, "output_hidden_states": False, "output_attentions": False}
+    return transformers.CONFIG_MAPPING[kind].from_dict(without_code(description) | plain)
+
+
+def without_code(values: dict[str, Any]) -> dict[str, Any]:
+    return {
+        key: without_code(value) if isinstance(value, dict) else value
+        for key, value in values.items()
+        if not key.startswith("_") and not key.endswith(_UNSAFE_KEYS)
+    }
+
+
+def language_model_class(objective: str) -> Any:
+    transformers = require("transformers", "hub")
+    return transformers.AutoModelForMaskedLM if objective == "masked" else transformers.AutoModelForCausalLM
+
+
+def empty_language_model(spec: HubSpec) -> Any:
+    config = safe_config(spec.config)
+    with require("transformers.initialization", "hub").no_init_weights():
+        return language_model_class(spec.objective).from_config(config, dtype=torch.float32, trust_remote_code=False)

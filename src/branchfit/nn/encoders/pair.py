@@ -1,0 +1,38 @@
+"""A forward and a backward language model as one encoder, with their states side by side at each token."""
+
+from typing import Literal
+
+from torch import Tensor, nn
+
+from branchfit.nn.dropout import Dropouts
+from branchfit.nn.encoders.awd_lstm import AwdLstm, AwdLstmSpec
+from branchfit.nn.encoders.base import Encoder, Reading, side_by_side
+from branchfit.spec import Spec
+
+
+class PairSpec(Spec):
+    kind: Literal["pair"]
+    forward: AwdLstmSpec
+    backward: AwdLstmSpec
+
+
+class Pair(Encoder):
+    def __init__(self, spec: PairSpec, vocab_size: int) -> None:
+        super().__init__()
+        self.spec = spec
+        self.ahead, self.behind = AwdLstm(spec.forward, vocab_size), AwdLstm(spec.backward, vocab_size)
+
+    @property
+    def widths(self) -> list[int]:
+        return [ahead + behind for ahead, behind in zip(self.ahead.widths, self.behind.widths, strict=True)]
+
+    def layer_groups(self) -> list[list[nn.Parameter]]:
+        levels = zip(self.ahead.layer_groups(), self.behind.layer_groups(), strict=True)
+        return [ahead + behind for ahead, behind in levels]
+
+    def set_dropouts(self, dropouts: Dropouts) -> None:
+        self.ahead.set_dropouts(dropouts)
+        self.behind.set_dropouts(dropouts)
+
+    def forward(self, ids: Tensor, mask: Tensor, reading: Reading, grad_tokens: int | None = None) -> list[Tensor]:
+        return side_by_side([side(ids, mask, reading, grad_tokens) for side in (self.ahead, self.behind)])

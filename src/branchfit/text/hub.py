@@ -1,0 +1,85 @@
+"""A hub model's tokenizer, with the markers and the prefix that the model expects around a text."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+from branchfit.extras import require
+from branchfit.files import digest
+from branchfit.spec import Spec
+from branchfit.text.tokenizer import Document, Ids, Span, Tokenizer
+
+_RULES, _FRAME = "tokenizer.json", "frame.json"
+
+
+class Frame(Spec):
+    """What stands around a text's own tokens."""
+
+    opening: tuple[int, ...]
+    """With the prefix."""
+    gap: str
+    """The spaces that end the prefix. Many tokenizers make them part of the next word."""
+    between: tuple[int, ...]
+    closing: tuple[int, ...]
+    reserved: tuple[int, ...]
+    unknown: int | None
+
+
+class HubTokenizer(Tokenizer):
+    kind = "hub"
+
+    def __init__(self, rules: str, frame: Frame) -> None:
+        self._rules, self.frame = rules, frame
+        self._backend = require("tokenizers", "hub").Tokenizer.from_str(rules)
+        self._backend.no_truncation()
+        self._backend.no_padding()
+        # "[SEP]" in a user's text is text.
+        self._backend.encode_special_tokens = True
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return digest(self._rules, self.frame.model_dump())
+
+    @property
+    def pieces(self) -> list[str]:
+        by_id = {index: piece for piece, index in self._backend.get_vocab().items()}
+        return [by_id.get(index, "") for index in range(max(by_id) + 1)]
+
+    def encode(self, documents: Sequence[Document]) -> list[Ids]:
+        texts = [text for document in documents for text in self._with_gap(document)]
+        fields = iter(self._backend.encode_batch_fast(texts, add_special_tokens=False))
+        frame, encoded = self.frame, []
+        # A unigram vocabulary lists its markers among its pieces, and would match them all the same.
+        reserved = frozenset(() if frame.unknown is None else frame.reserved)
+        for document in documents:
+            ids: list[int] = []
+            for index in range(len(document)):
+                ids += frame.between if index else frame.opening
+                ids += [frame.unknown if piece in reserved else piece for piece in next(fields).ids]
+            encoded.append(np.array([*ids, *frame.closing], np.int32))
+        return encoded
+
+    def spans(self, document: Document) -> list[Span]:
+        spans = []
+        for index, text in enumerate(self._with_gap(document)):
+            spans += [Span(index, None, None)] * len(self.frame.between if index else self.frame.opening)
+            shift, reached = len(text) - len(document[index]), 0
+            for start, end in self._backend.encode(text, add_special_tokens=False).offsets:
+                # Where several tokens share a character, the first takes it.
+                start, reached = max(start - shift, reached), max(end - shift, start - shift, reached)
+                spans.append(Span(index, start, reached))
+        return spans + [Span(len(document) - 1, None, None)] * len(self.frame.closing)
+
+    def _with_gap(self, document: Document) -> Document:
+        return (self.frame.gap + document[0], *document[1:])
+
+    def save(self, folder: Path) -> None:
+        (folder / _RULES).write_bytes(self._rules.encode())
+        (folder / _FRAME).write_bytes(self.frame.model_dump_json().encode())
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        return cls((folder / _RULES).read_bytes().decode(), Frame.model_validate_json((folder / _FRAME).read_bytes()))
