@@ -31,9 +31,11 @@ data:
   exclude: null
   text: text
   label: label
+  group: null
   sample: null
   test_sample: null
   holdout: 0.1
+  folds: auto
   encoding: utf-8
   sheet: null
   format: null

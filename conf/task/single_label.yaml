@@ -1,3 +1,4 @@
 kind: single_label
 class_weights: null
 positive_label: null
+threshold: auto

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -23,6 +24,16 @@ def one_line_errors() -> Iterator[None]:
         sys.exit(130)
     except BranchFitError as error:
         log.error(str(error))
+        sys.exit(1)
+    except (MemoryError, RuntimeError) as error:
+        # Torch reports it as a RuntimeError, in each device's own words.
+        if isinstance(error, RuntimeError) and not re.search("out of memory|allocate memory|not enough memory", str(error)):
+            raise
+        log.error(
+            "out of memory: raise trainer.accumulate_grad_batches, or lower trainer.token_budget or "
+            "schedule.grad_tokens for a classifier and schedule.batch_size for a language model. "
+            "To predict, use --device cpu or shorter texts"
+        )
         sys.exit(1)
     except OSError as error:
         full = error.errno in (errno.ENOSPC, errno.EDQUOT) or "No space left" in str(error)

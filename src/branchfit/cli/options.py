@@ -14,6 +14,7 @@ TextColumns = Annotated[
     list[str] | None, Option("--text", metavar="NAME", help="The text column; training's by default.")
 ]
 Encoding = Annotated[str, Option(help="The file's text encoding.")]
+Sheet = Annotated[str | None, Option(metavar="NAME", help="The sheet of a workbook.")]
 Format = Annotated[str | None, Option("--format", help="The file's format, if its extension does not say.")]
 Device = Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")]
 Precision = Annotated[str, Option(help="auto, fp32, bf16 or fp16.")]

@@ -6,15 +6,19 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, BinaryIO
+from typing import Annotated, Literal
 
 from typer import Option, Typer
 
 from branchfit.cli import options
+from branchfit.cli.output import json_line, opened, write_csv, write_jsonl
 from branchfit.errors import BranchFitError
 from branchfit.files import atomic
 
 commands = Typer()
+
+_SEPARATORS = {"csv": ",", "tsv": "\t"}
+_NOT_WRITTEN = ("xlsx", "xls", "ods", "parquet", "gz")
 
 
 @commands.command()
@@ -23,21 +27,29 @@ def predict(
     file: options.File,
     heads: options.Heads = None,
     out: Annotated[Path | None, Option(help="Write here, not to standard output.")] = None,
+    to: Annotated[
+        Literal["jsonl", "csv", "tsv"] | None, Option(help="The output's format; by --out's extension, or jsonl.")
+    ] = None,
+    with_input: Annotated[bool, Option("--with-input", help="Add each row's columns to its JSON line.")] = False,
     text: options.TextColumns = None,
     encoding: options.Encoding = "utf-8",
+    sheet: options.Sheet = None,
     file_format: options.Format = None,
     device: options.Device = "auto",
     precision: options.Precision = "auto",
     threads: options.Threads = None,
 ) -> None:
-    """Print one JSON line for each row of FILE, in order."""
+    """Predict each row of FILE, in order: a JSON line each, or CSV beside the file's own columns."""
     from branchfit.data.formats import ReadOptions
     from branchfit.data.sources import Files
     from branchfit.inference.scoring import predict_rows
 
-    source = Files(file, ReadOptions(encoding, format=file_format))
+    source = Files(file, ReadOptions(encoding, sheet, file_format))
     if out and (out.is_dir() or source.includes(out)):
         raise BranchFitError(f"--out {out} is a folder or an input file: name a new file")
+    kind = to or (out.suffix.lower()[1:] if out else "jsonl")
+    if kind in _NOT_WRITTEN:
+        raise BranchFitError(f"predictions cannot be written as .{kind}: name a .csv, .tsv or .jsonl file")
     loaded = options.open_model(model, device, precision, threads)
     with output(out) as stream:
         for _, prediction in predict_rows(loaded, loaded.load_heads(heads or ()), source, text):
@@ -50,8 +62,9 @@ def evaluate(
     file: options.File,
     heads: options.Heads = None,
     text: options.TextColumns = None,
-    label: Annotated[str | None, Option(metavar="NAME", help="The label column; training's by default.")] = None,
+    label: Annotated[list[str] | None, Option(metavar="NAME", help="The label column; training's by default.")] = None,
     encoding: options.Encoding = "utf-8",
+    sheet: options.Sheet = None,
     file_format: options.Format = None,
     device: options.Device = "auto",
     precision: options.Precision = "auto",
@@ -62,26 +75,6 @@ def evaluate(
     from branchfit.data.sources import Files
     from branchfit.inference.scoring import evaluate_rows
 
-    source = Files(file, ReadOptions(encoding, format=file_format))
+    source = Files(file, ReadOptions(encoding, sheet, file_format))
     loaded = options.open_model(model, device, precision, threads)
     sys.stdout.buffer.write(json_line(evaluate_rows(loaded, loaded.load_heads(heads or ()), source, text, label)))
-
-
-def json_line(value: object) -> bytes:
-    """UTF-8, whatever the console's code page is. JSON lets the C1 controls through, and terminals obey them."""
-    line = json.dumps(value, ensure_ascii=False)
-    return re.sub("[\x7f-\x9f]", lambda found: f"\\u{ord(found[0]):04x}", line).encode() + b"\n"
-
-
-@contextmanager
-def output(path: Path | None) -> Iterator[BinaryIO]:
-    if path is None:
-        yield sys.stdout.buffer
-        sys.stdout.buffer.flush()
-    elif path.exists() and not path.is_file():
-        # A pipe or a device must be written to, not replaced.
-        with path.open("wb") as stream:
-            yield stream
-    else:
-        with atomic(path.resolve()) as scratch, scratch.open("wb") as stream:
-            yield stream

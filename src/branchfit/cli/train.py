@@ -23,6 +23,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
         hydra.main(str(shipped("conf")), "config", version_base="1.3")(_train)()
 
 
+# Caught here too, since Hydra writes to standard error before it passes an error on.
+@one_line_errors()
+@named_mistakes()
 def _train(config: DictConfig) -> None:
     settings = validated(config)
     if HydraConfig.get().mode == RunMode.MULTIRUN:

@@ -10,7 +10,7 @@ from branchfit.data.records import Record, column_key
 from branchfit.errors import BranchFitError
 
 _SEPARATORS = ",;\t|"
-_LINES_ABOVE_HEADER = 20
+LINES_ABOVE_HEADER = 20
 _QUOTED_CELL = re.compile(r'"(?:[^"]|"")*"')
 
 csv.field_size_limit(2**31 - 1)
@@ -25,14 +25,11 @@ class _Header(NamedTuple):
 
 
 def read_delimited(name: str, lines: Iterator[str], wanted: Sequence[str], usual: str) -> Iterator[Record]:
-    top = list(islice(lines, _LINES_ABOVE_HEADER))
+    top = list(islice(lines, LINES_ABOVE_HEADER))
     header = _find_header(top, wanted, usual)
     if header is None:
         return
-    keys = [column_key(column) for column in header.names]
-    for column in wanted:
-        if keys.count(column_key(column)) > 1 and header.names.count(column) != 1:
-            raise BranchFitError(f"{name} line {header.line} has two columns named {column!r}: rename one")
+    check_header(header.names, wanted, f"{name} line {header.line}")
     width = len(header.names)
     for number, cells in _split_rows(name, chain(top[header.line :], lines), header):
         place = f"{name} line {number}"
@@ -49,6 +46,13 @@ def read_delimited(name: str, lines: Iterator[str], wanted: Sequence[str], usual
             raise BranchFitError(f"{place} has a value past the last named column: quote its text, or name the column")
         else:
             yield Record(place, dict(zip(header.names, cells, strict=False)))
+
+
+def check_header(names: list[str], wanted: Sequence[str], place: str) -> None:
+    keys = list(map(column_key, names))
+    for column in wanted:
+        if keys.count(column_key(column)) > 1 and names.count(column) != 1:
+            raise BranchFitError(f"{place} has two columns named {column!r}: rename one")
 
 
 def _named_width(names: list[str]) -> int:

@@ -135,7 +135,14 @@ def _parquet(path: Path, wanted: Sequence[str], options: ReadOptions) -> Iterato
         raise BranchFitError(f"{path} is not a whole Parquet file: export or copy it again") from None
 
 
+def _workbook(path: Path, wanted: Sequence[str], options: ReadOptions) -> Iterator[Record]:
+    from branchfit.data.workbook import read_workbook
+
+    return read_workbook(path, wanted, options.sheet)
+
+
 READERS: dict[str, Reader] = {
+    **dict.fromkeys(("xlsx", "xlsm", "xlsb", "xls", "ods"), _workbook),
     "csv": _csv,
     "tsv": _tsv,
     "jsonl": _json,

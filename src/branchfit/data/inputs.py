@@ -29,9 +29,11 @@ class DataSettings(Spec):
     exclude: str | None = None
     text: Columns = ("text",)
     label: Columns = ("label",)
+    group: str | None = None
     sample: PositiveInt | None = None
     test_sample: PositiveInt | None = None
     holdout: float = Field(0.1, ge=0, lt=1)
+    folds: Literal["auto"] | Annotated[int, Field(ge=2)] | None = "auto"
     encoding: str = "utf-8"
     sheet: str | None = None
     format: str | None = None
@@ -41,6 +43,8 @@ class DataSettings(Spec):
         for key in ("test", "validation"):
             if self.source == "sample" and self.train is None and getattr(self, key):
                 raise ValueError(f"data.{key} would score a model of the bundled sample: give data.train too")
+        if self.validation and isinstance(self.folds, int):
+            raise ValueError("data.folds makes its own validation rows: give it or data.validation")
         if "-" in (getattr(self, key) for key in LOCATIONS):
             raise ValueError("training reads its data more than once, so it needs a file, not standard input")
         return self

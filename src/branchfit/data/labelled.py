@@ -1,16 +1,12 @@
-"""Labelled rows, and the stratified samples and splits that are made of them."""
+"""Labelled rows: a file's, with all of its label columns, and one head's."""
 
-from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
-from branchfit.console import log
-from branchfit.data.inputs import Inputs
-from branchfit.data.records import Cell
-from branchfit.data.rows import Rows, repeat_key
+from branchfit.data.records import Cell, Source
+from branchfit.data.rows import Rows, find_cell
 from branchfit.errors import BranchFitError
+from branchfit.tasks.base import Task
 from branchfit.text.tokenizer import Document
 
 
@@ -22,84 +18,53 @@ class Labelled:
     def __len__(self) -> int:
         return len(self.documents)
 
-    def select(self, indices: Sequence[int]) -> "Labelled":
-        ordered = sorted(indices)
-        return Labelled([self.documents[index] for index in ordered], [self.cells[index] for index in ordered])
 
-    def sample(self, count: int, seed: int) -> "Labelled":
-        return self.select(_stratified_order(self.cells, seed)[:count])
-
-    def hold_out(self, share: float, seed: int) -> tuple["Labelled", "Labelled"]:
-        """Repeats of a text stay on one side, and every class keeps a row to train on."""
-        by_text = defaultdict(list)
-        for index, document in enumerate(self.documents):
-            by_text[repeat_key(document)].append(index)
-        groups = list(by_text.values())
-        unrepresented = set(map(str, self.cells))
-        wanted = round(share * len(self))
-        held: list[int] = []
-        for position in _stratified_order([self.cells[group[0]] for group in groups], seed):
-            group = groups[position]
-            if unrepresented & (classes := {str(self.cells[index]) for index in group}):
-                unrepresented -= classes
-            elif len(held) + len(group) <= wanted:
-                held += group
-        return self.select(list(set(range(len(self))) - set(held))), self.select(held)
+@dataclass(frozen=True, slots=True)
+class LabelledRow:
+    document: Document
+    cells: tuple[Cell | None, ...]
+    """A label, or None, for each of `Task.head_columns`."""
+    group: str | None
+    place: str
 
 
-def read_labelled(rows: Rows) -> Labelled:
-    documents, cells, unlabelled = [], [], []
-    for row in rows:
-        cell = row.values[0]
-        if isinstance(cell, str) and not cell.strip():
-            unlabelled.append(row.record.place)
+Table = list[LabelledRow]
+
+
+def read_table(
+    source: Source, task: Task, text: Sequence[str], label: Sequence[str], group: str | None, group_needed: bool = True
+) -> tuple[Table, list[str]]:
+    """The rows that have a label, and a group if one is asked for. Also a warning about those that do not."""
+    heads = task.head_columns(label).values()
+    table, skipped = [], []
+    for row in Rows(source, text, label, group if group_needed else None):
+        written = dict(zip(label, row.values, strict=False))
+        try:
+            cells = tuple(task.cell({column: written[column] for column in columns}) for columns in heads)
+        except BranchFitError as error:
+            raise BranchFitError(f"{row.record.place}: {error}") from None
+        name = find_cell(row.record, group) if group else None
+        name = None if name is None and not (group and group_needed) else str(name or "")
+        if all(cell is None for cell in cells) or (name is not None and not name.strip()):
+            skipped.append(row.record.place)
         else:
-            documents.append(row.document)
-            cells.append(cell)
-    if not documents:
-        raise BranchFitError(f"no row of {rows.source.name} has a label in {rows.others[0]!r}: fill that column in")
-    if unlabelled:
-        log.warning(f"rows with no label are skipped: {len(unlabelled):,}, the first at {unlabelled[0]}")
-    return Labelled(documents, cells)
+            table.append(LabelledRow(row.document, cells, name, row.record.place))
+    lacking = "label or no group" if group else "label"
+    if not table:
+        raise BranchFitError(f"every row of {source.name} has no {lacking}: fill in the column {label[0]!r}")
+    return table, [f"rows with no {lacking} are skipped: {len(skipped):,}, the first at {skipped[0]}"] if skipped else []
 
 
-def read_splits(inputs: Inputs, seed: int) -> dict[str, Labelled]:
-    """The rows to train on, and those for `validation` and `test` where there are any."""
-    data = inputs.settings
-    splits = {
-        role: read_labelled(Rows(inputs.sources[role], data.text, data.label))
-        for role in ("train", "validation", "test")
-        if role in inputs.sources
-    }
-    train = splits["train"]
-    train = train.select([index for index, document in enumerate(train.documents) if not inputs.excludes(document)])
-    if not train:
-        raise BranchFitError("data.exclude leaves no row to train on: check that it names the right file")
-    if data.sample:
-        if data.sample > len(train) + len(splits.get("validation", ())):
-            raise BranchFitError(f"data.sample={data.sample} is more than the {len(train):,} labelled rows: lower it")
-        wanted = data.sample
-        if "validation" in splits:
-            share = min(round(data.holdout * wanted), wanted - 1)
-            splits["validation"] = splits["validation"].sample(max(share, wanted - len(train)), seed)
-            wanted -= len(splits["validation"])
-        train = train.sample(wanted, seed)
-    splits["train"] = train
-    if "validation" not in splits:
-        splits["train"], splits["validation"] = train.hold_out(data.holdout, seed)
-    if data.test_sample and "test" in splits:
-        splits["test"] = splits["test"].sample(data.test_sample, seed=0)
-    return {role: splits[role] for role in ("train", "validation", "test") if splits.get(role)}
+def labelled(rows: Iterable[LabelledRow], column: int = 0) -> Labelled:
+    pairs = [(row.document, cell) for row in rows if (cell := row.cells[column]) is not None]
+    return Labelled([document for document, _ in pairs], [cell for _, cell in pairs])
 
 
-def _stratified_order(cells: Sequence[Cell], seed: int) -> list[int]:
-    """A random order that opens with one row of each class, and of which every prefix is stratified."""
-    random = np.random.default_rng(seed)
-    classes = np.unique([str(cell) for cell in cells], return_inverse=True)[1]
-    places = np.empty(len(cells))
-    shuffled = random.permutation(len(cells))
-    by_class = shuffled[classes[shuffled].argsort(kind="stable")]
-    for members in np.split(by_class, np.bincount(classes).cumsum()[:-1]):
-        places[members] = (np.arange(len(members)) + 0.5) / len(members)
-        places[members[:1]] = 0
-    return list(shuffled[places[shuffled].argsort(kind="stable")].tolist())
+def check_spelling(task: Task, cells: Sequence[Cell]) -> None:
+    """Refuse rows to score that share no label with the model."""
+    found = {label for cell in cells for label in task.classes(cell)}
+    if found and found.isdisjoint(task.labels):
+        raise BranchFitError(
+            f"no row to score has one of the model's labels ({', '.join(map(repr, task.labels[:20]))}), "
+            f"and one has {min(found)!r}: spell the labels as in training"
+        )

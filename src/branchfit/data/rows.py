@@ -10,6 +10,7 @@ from branchfit.errors import BranchFitError
 from branchfit.text.tokenizer import Document
 
 MAX_TEXT_CHARACTERS = 10_000_000
+_ROWS_TO_FIND_A_COLUMN = 1000
 _CHUNK_CHARACTERS, _CHARACTERS_A_ROW_WEIGHS = 2_000_000, 100
 
 T = TypeVar("T")
@@ -25,19 +26,32 @@ class Row(NamedTuple):
 class Rows:
     """Streams a source's rows in order. Wholly empty ones are skipped, and counted in `blank`."""
 
-    def __init__(self, source: Source, text: Sequence[str], others: Sequence[str] = ()) -> None:
-        self.source, self.text, self.others = source, tuple(text), tuple(others)
+    def __init__(self, source: Source, text: Sequence[str], label: Sequence[str] = (), group: str | None = None) -> None:
+        self.source, self.text = source, tuple(text)
+        self._others = [*((column, "label") for column in label), *([(group, "group")] if group else [])]
         self.blank = 0
 
     def __iter__(self) -> Iterator[Row]:
         self.blank = found = 0
-        for record in self.source.records(self.text + self.others):
+        # JSON writers leave out an empty field, so a column is only missing if the first rows all lack it.
+        columns = [*((column, "text") for column in self.text), *self._others]
+        unseen: dict[tuple[str, str], Record | None] = dict.fromkeys(columns)
+        for record in self.source.records([column for column, _ in columns]):
             if not any(cell.strip() if isinstance(cell, str) else cell for cell in record.cells.values()):
                 self.blank += 1
                 continue
             found += 1
-            document = tuple(_text(record, column) for column in self.text)
-            yield Row(document, tuple(_cell(record, column, "label") for column in self.others), record)
+            cells = [find_cell(record, column) for column, _ in columns]
+            if unseen:
+                lacking = {column for column, cell in zip(columns, cells, strict=True) if cell is None}
+                unseen = {column: first or record for column, first in unseen.items() if column in lacking}
+                if found > _ROWS_TO_FIND_A_COLUMN or all(cell is None for cell in cells[: len(self.text)]):
+                    _refuse_missing(unseen)
+            values = ["" if cell is None else cell for cell in cells]
+            document = tuple(_text(record, column, cell) for column, cell in zip(self.text, values, strict=False))
+            yield Row(document, tuple(values[len(self.text) :]), record)
+        if found:
+            _refuse_missing(unseen)
         if self.blank and found:
             log.info(f"Empty rows skipped in {self.source.name}: {self.blank:,}")
         if not found:
@@ -71,21 +85,26 @@ def checked_text(text: str, place: str) -> str:
     return text if text.isascii() else text.encode("utf-8", "replace").decode()
 
 
-def _text(record: Record, column: str) -> str:
-    cell = _cell(record, column, "text")
+def _text(record: Record, column: str, cell: Cell) -> str:
     if not isinstance(cell, str):
         raise BranchFitError(f"{record.place}: column {column!r} holds a list, where one text is needed")
     return checked_text(cell, record.place)
 
 
-def _cell(record: Record, column: str, role: str) -> Cell:
+def find_cell(record: Record, column: str) -> Cell | None:
     if column in record.cells:
         return record.cells[column]
     alike = [name for name in record.cells if column_key(name) == column_key(column)]
-    if len(alike) == 1:
-        return record.cells[alike[0]]
-    present = ", ".join(repr(name[:40]) for name in list(record.cells)[:12])
-    raise BranchFitError(
-        f"{record.place} has no column {column!r}, only {present}: "
-        f"name the right one with data.{role}=NAME (--{role} NAME outside training)"
-    )
+    if len(alike) > 1:
+        raise BranchFitError(f"{record.place} has two columns named {column!r}: rename one")
+    return record.cells[alike[0]] if alike else None
+
+
+def _refuse_missing(unseen: dict[tuple[str, str], Record | None]) -> None:
+    for (column, role), record in unseen.items():
+        assert record is not None
+        present = ", ".join(repr(name[:40]) for name in list(record.cells)[:12])
+        raise BranchFitError(
+            f"{record.place} has no column {column!r}, only {present}: "
+            f"name the right one with data.{role}=NAME (--{role} NAME outside training)"
+        )

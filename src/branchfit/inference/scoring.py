@@ -1,18 +1,21 @@
 """Predictions and scores for the rows of a file."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from branchfit.console import log
-from branchfit.data.labelled import read_labelled
+from branchfit.data.labelled import Labelled, Table, check_spelling, labelled, read_table
 from branchfit.data.records import Source
 from branchfit.data.rows import Row, Rows, chunks
 from branchfit.errors import BranchFitError
 from branchfit.inference.model import Model
 from branchfit.store.head import SavedHead
 from branchfit.tasks.base import Metrics
+from branchfit.tasks.intervals import MOST_HEADS, with_intervals
 
 
 def predict_rows(
@@ -27,24 +30,47 @@ def predict_rows(
 
 
 def evaluate_rows(
-    model: Model, heads: Mapping[str, SavedHead], source: Source, text: Sequence[str] | None, label: str | None
+    model: Model, heads: Mapping[str, SavedHead], source: Source, text: Sequence[str] | None, label: Sequence[str] | None
 ) -> Metrics:
-    """Keyed as in a run's `metrics.json`."""
-    metrics: Metrics = {}
+    """Keyed as in a run's `metrics.json`. Among several heads, a group's head is scored on that group's rows."""
+    fields, rows = text_columns(heads, text), {}
+    tables: dict[object, Table] = {}
     for name, head in heads.items():
-        task = head.description.task
-        rows = read_labelled(
-            Rows(source, text_columns({name: head}, text), [label] if label else head.description.label)
-        )
-        targets = task.targets(rows.cells)
-        if warning := task.unseen_labels(rows.cells):
-            log.warning(warning)
-        logits = torch.cat([model.logits(part, {name: head})[name] for part in chunks(rows.documents, lambda d: d)])
-        prefix = f"test/{name}" if len(heads) > 1 else "test"
-        metrics |= {
-            f"{prefix}/{key}": value for key, value in (task.metrics(logits, targets) | {"rows": len(rows)}).items()
-        }
+        task, columns = head.description.task, tuple(label or head.description.label)
+        if len(task.head_columns(columns)) > 1:
+            raise BranchFitError("this head has one label column: give --label once")
+        column, value = head.description.group or (None, None)
+        if (key := (columns, column, task.kind)) not in tables:
+            tables[key], skipped = read_table(source, task, fields, columns, column, group_needed=len(heads) > 1)
+            for warning in skipped:
+                log.warning(warning)
+        if own := labelled(row for row in tables[key] if row.group in (None, value)):
+            rows[name] = own
+    if not rows:
+        raise BranchFitError(f"no row of {source.name} is in the group of one of these heads: check the group column")
+    metrics: Metrics = {}
+    for name, logits in _logits_of_own_rows(model, heads, rows).items():
+        task, cells = heads[name].description.task, rows[name].cells
+        if len(heads) == 1:
+            check_spelling(task, cells)
+        if unseen := task.unseen_labels(cells):
+            log.warning(f"for {name!r}, {unseen}" if len(heads) > 1 else unseen)
+        targets, prefix = task.targets(cells), f"test/{name}" if len(heads) > 1 else "test"
+        scores = task.metrics(logits, targets) if len(heads) > MOST_HEADS else with_intervals(task, logits, targets)
+        metrics |= {f"{prefix}/{key}": score for key, score in (scores | {"rows": len(cells)}).items()}
     return metrics
+
+
+def _logits_of_own_rows(model: Model, heads: Mapping[str, SavedHead], rows: dict[str, Labelled]) -> dict[str, Tensor]:
+    """Heads with the same rows share a pass of the encoder."""
+    sharing = defaultdict(dict[str, SavedHead])
+    for name, own in rows.items():
+        sharing[tuple(own.documents)][name] = heads[name]
+    logits = {}
+    for documents, readers in sharing.items():
+        parts = [model.logits(part, readers) for part in chunks(documents, lambda document: document)]
+        logits |= {name: torch.cat([part[name] for part in parts]) for name in readers}
+    return logits
 
 
 def text_columns(heads: Mapping[str, SavedHead], given: Sequence[str] | None) -> Sequence[str]:

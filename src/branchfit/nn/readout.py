@@ -13,6 +13,8 @@ from branchfit.nn.layers import JOINS, LayersSpec
 class Readout(nn.Module):
     mean: Tensor
     scale: Tensor
+    calibration: Tensor
+    """A scale and a shift for each logit."""
 
     def __init__(
         self, layers: LayersSpec, head: HeadSpec, encoder_widths: Sequence[int], outputs: int, drop_mult: float = 1
@@ -22,6 +24,7 @@ class Readout(nn.Module):
         self.reading = layers.reading(len(encoder_widths))
         self.join = JOINS[layers.kind]([encoder_widths[layer] for layer in self.reading.layers])
         self.head = HEADS[head.kind](head, self.join.width, outputs, drop_mult)
+        self.register_buffer("calibration", torch.cat([torch.ones(outputs), torch.zeros(outputs)]))
         if layers.standardise:
             self.register_buffer("mean", torch.zeros(self.join.width))
             self.register_buffer("scale", torch.ones(self.join.width))
@@ -35,6 +38,12 @@ class Readout(nn.Module):
         # A feature that hardly moves here may move on other text, and must not then swamp the rest.
         self.scale.copy_(1 / spread.clamp(min=0.1 * spread.mean().item() + 1e-6))
 
+    def calibrate(self, scale: Tensor, shift: Tensor) -> None:
+        """Follow the logits with one more scale and shift."""
+        scales, shifts = self.calibration.view(2, -1)
+        scales.mul_(scale.to(scales))
+        shifts.mul_(scale.to(scales)).add_(shift.to(scales))
+
     def pool(self, layers: list[Tensor], mask: Tensor) -> Pooled:
         with torch.autocast(mask.device.type, enabled=False):
             states = self.join(layers)
@@ -44,8 +53,11 @@ class Readout(nn.Module):
 
     def classify(self, vector: Tensor) -> Tensor:
         with torch.autocast(vector.device.type, enabled=False):
-            return self.head.classify(vector)
+            scales, shifts = self.calibration.view(2, -1)
+            return self.head.classify(vector) * scales + shifts
 
     def split(self, pooled: Pooled, mask: Tensor) -> Split | None:
         """Adds up to what `classify` gives."""
-        return self.head.split(pooled, mask)
+        split = self.head.split(pooled, mask)
+        scales, shifts = self.calibration.view(2, -1)
+        return split and Split(split.contributions * scales, split.bias * scales + shifts)

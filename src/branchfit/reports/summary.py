@@ -9,10 +9,10 @@ from rich.table import Table
 
 from branchfit.console import log, printable
 from branchfit.settings.run import Settings
-from branchfit.tasks.base import Metrics
+from branchfit.tasks.base import Metrics, Task
 from branchfit.training.run_folder import RunFolder
 
-_CONTENDERS = {"": "this model", "tfidf/": "TF-IDF", "majority/": "majority class"}
+_TITLES = {"r2": "R²", "mae": "MAE", "rmse": "RMSE"}
 
 
 def print_summary(settings: Settings, folder: RunFolder) -> None:
@@ -24,9 +24,14 @@ def print_summary(settings: Settings, folder: RunFolder) -> None:
         before, after = metrics["validation/perplexity_before"], metrics["validation/perplexity"]
         console.print(f"Validation perplexity: {before:,.1f} before, {after:,.1f} after")
     elif splits := [split for split in ("validation", "test") if f"{split}/rows" in metrics]:
-        console.print(_scores(metrics, splits, settings.task.headline), soft_wrap=False)
+        console.print(_scores(metrics, splits, settings.task), soft_wrap=False)
+        if "validation/folds" in metrics:
+            console.print(f"With so few rows, validation is {metrics['validation/folds']}-fold cross-validation.")
     else:
         console.print("Nothing was held out, so there are no scores.")
+    if "heads/trained" in metrics:
+        trained, skipped = metrics["heads/trained"], metrics["heads/skipped"]
+        console.print(f"Heads: {trained:,} trained, {skipped:,} skipped. Scores are their mean; metrics.json has each.")
     if settings.data.source == "sample" and not settings.data.train:
         console.print("The bundled sample is a demonstration. Train on your own rows with data.train=FILE.")
     for warning in record["warnings"]:
@@ -34,21 +39,24 @@ def print_summary(settings: Settings, folder: RunFolder) -> None:
     console.print(f"Next: {printable(_next_command(settings, folder))}")
 
 
-def _scores(metrics: Metrics, splits: list[str], headline: tuple[str, ...]) -> Table:
-    table = Table(box=box.SIMPLE_HEAD)
+def _scores(metrics: Metrics, splits: list[str], task: Task) -> Table:
+    def shown(key: str) -> str:
+        return "-" if key not in metrics else format(metrics[key], ".1%" if task.rates else ".4g")
+
+    table = Table(box=box.SIMPLE_HEAD, collapse_padding=True, pad_edge=False)
     table.add_column("rows")
     table.add_column("")
-    for name in headline:
-        table.add_column(name.replace("_", " ").replace("f1", "F1"), justify="right")
+    for name in task.headline:
+        table.add_column(_TITLES.get(name, name.replace("_", " ").replace("f1", "F1")), justify="right")
     for split in splits:
-        for prefix, contender in _CONTENDERS.items():
-            scores = [metrics.get(f"{prefix}{split}/{name}") for name in headline]
-            table.add_row(
-                "" if prefix else f"{split} ({metrics[f'{split}/rows']:,})",
-                contender,
-                *("-" if score is None else f"{score:.1%}" for score in scores),
-                style=None if prefix else "bold",
-            )
+        keys = [f"{split}/{name}" for name in task.headline]
+        table.add_row(f"{split} ({metrics[f'{split}/rows']:,})", "this model", *map(shown, keys), style="bold")
+        if any(f"{key}_low" in metrics for key in keys):
+            between = "–" if task.rates else " to "
+            spans = [shown(f"{key}_low").rstrip("%") + between + shown(f"{key}_high") for key in keys]
+            table.add_row("", "95% interval", *spans, style="dim")
+        for prefix, baseline in {"tfidf/": "TF-IDF", "majority/": "majority class" if task.rates else "mean"}.items():
+            table.add_row("", baseline, *(shown(prefix + key) for key in keys))
     return table
 
 

@@ -73,6 +73,10 @@ class Settings(Spec):
     def trains_language_model(self) -> bool:
         return self.stage != "classifier"
 
+    @property
+    def freezes_encoder(self) -> bool:
+        return self.stage == "classifier" and bool(self.pretrained) and self.schedule.trains_top_group_only
+
     def deciding(self) -> dict[str, Any]:
         """The settings that decide a run's result. Files count by their content, not by these paths."""
         ignored: dict[str, Any] = dict.fromkeys(
@@ -163,13 +167,15 @@ REFUSED: list[tuple[Callable[[Settings], object], str]] = [
         "direction= is for language models: a classifier reads in its pretrained encoder's direction",
     ),
     (
-        lambda s: len(s.data.label) > 1,
-        "data.label names several columns: train on one at a time",
+        lambda s: s.data.group and len(s.task.head_columns(s.data.label)) > 1,
+        "a head is named after its group or its label column: give data.group with one label column at a time",
     ),
     (
-        lambda s: (
-            not s.save.encoder and not (s.stage == "classifier" and s.pretrained and s.schedule.trains_top_group_only)
-        ),
+        lambda s: isinstance(s.data.folds, int) and not s.freezes_encoder,
+        "data.folds would leak through an encoder that trains: use it with a pretrained one and schedule=head_only",
+    ),
+    (
+        lambda s: not s.save.encoder and not s.freezes_encoder,
         "save.encoder=false would lose a trained encoder: use it only with a pretrained one and schedule=head_only",
     ),
     (

@@ -1,5 +1,8 @@
 """A head's file: its weights, labels and settings, and the fingerprint of the encoder that it reads."""
 
+import re
+from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import quote, unquote
@@ -15,6 +18,7 @@ from branchfit.store.tensors import DamagedFileError, halve_matrices, load_weigh
 from branchfit.tasks import TaskSpec
 
 _SUFFIX = ".safetensors"
+_LONGEST_FILE_NAME = 255
 
 
 class HeadDescription(Spec):
@@ -22,6 +26,8 @@ class HeadDescription(Spec):
     """The fingerprint of the encoder and its tokenizer."""
     text: tuple[str, ...] = Field(min_length=1)
     label: tuple[str, ...]
+    group: tuple[str, str] | None = None
+    """The column and value of the rows that it was trained on."""
     task: TaskSpec
     layers: LayersSpec
     head: HeadSpec
@@ -37,6 +43,25 @@ def head_path(model: Path, name: str) -> Path:
     # A leading dot would hide the file.
     encoded = quote(name, safe="")
     return model / "heads" / (("%2E" + encoded[1:] if encoded.startswith(".") else encoded) + _SUFFIX)
+
+
+def head_paths(model: Path, names: Iterable[str]) -> dict[str, Path]:
+    """Names that differ only in case get files that differ on any disk, by encoding their capitals too."""
+    paths = {name: head_path(model, name) for name in names}
+    counts = Counter(path.name.lower() for path in paths.values())
+    return {
+        name: path.with_name(re.sub("%..|[A-Z]", _encode_capital, path.name)) if counts[path.name.lower()] > 1 else path
+        for name, path in paths.items()
+    }
+
+
+def _encode_capital(found: re.Match[str]) -> str:
+    return found[0] if found[0].startswith("%") else f"%{ord(found[0]):02X}"
+
+
+def check_head_name(name: str) -> None:
+    if len(head_path(Path(), name).name) > _LONGEST_FILE_NAME:
+        raise BranchFitError(f"the name {name[:40]!r} is too long for a head's file: shorten it")
 
 
 def head_files(model: Path) -> dict[str, Path]:

@@ -1,5 +1,11 @@
 """Tasks, by kind."""
 
+from typing import Annotated
+
+from pydantic import Field
+
+from branchfit.tasks.multi_label import MultiLabel
+from branchfit.tasks.regression import Regression
 from branchfit.tasks.single_label import SingleLabel
 
-TaskSpec = SingleLabel
+TaskSpec = Annotated[SingleLabel | MultiLabel | Regression, Field(discriminator="kind")]

@@ -1,15 +1,22 @@
-"""The task contract: the loss, the decision and the metrics."""
+"""The task contract: what a label is, the loss, the decision and the metrics."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
+import torch
+from pydantic import Field, PositiveFloat
 from torch import Tensor
 
 from branchfit.data.records import Cell
+from branchfit.errors import BranchFitError
 from branchfit.spec import Spec
 
 Metrics = dict[str, float]
+Affine = tuple[Tensor, Tensor]
+"""A scale and a shift for the logits."""
+
+MAX_CLASSES = 10_000
 
 
 class Task(Spec, ABC):
@@ -17,8 +24,38 @@ class Task(Spec, ABC):
 
     headline: ClassVar[tuple[str, ...]]
     """The metrics that a summary shows."""
+    rates: ClassVar[bool] = True
+    """Whether the headline metrics run from 0 to 1."""
     labels: tuple[str, ...] = ()
     """One for each logit."""
+
+    @property
+    def contested(self) -> tuple[str, ...]:
+        """The metrics on which a useful model beats a constant answer."""
+        return self.headline[:1]
+
+    def unweighted(self) -> Self:
+        return self
+
+    def untuned(self) -> Self:
+        """With a threshold that is still to be set."""
+        return self
+
+    def head_columns(self, columns: Sequence[str]) -> dict[str, tuple[str, ...]]:
+        """Each head's name, and the label columns that it learns."""
+        return {column: (column,) for column in columns}
+
+    @abstractmethod
+    def cell(self, written: dict[str, Cell]) -> Cell | None:
+        """A row's label from the cells of one head's columns, or None if it has none."""
+
+    @abstractmethod
+    def classes(self, cell: Cell) -> list[str]:
+        """The classes that a row counts towards."""
+
+    @abstractmethod
+    def strata(self, cells: Sequence[Cell]) -> list[str]:
+        """What samples and splits keep in proportion."""
 
     @abstractmethod
     def fitted(self, cells: Sequence[Cell]) -> Self: ...
@@ -28,10 +65,25 @@ class Task(Spec, ABC):
 
     def unseen_labels(self, cells: Sequence[Cell]) -> str | None:
         """A warning about rows to score that the model cannot get right."""
+        known = set(self.labels)
+        if unseen := [label for cell in cells for label in self.classes(cell) if label not in known]:
+            return f"labels that training never saw count as wrong: {len(unseen):,}, the first {unseen[0]!r}"
         return None
+
+    def starting_affine(self, targets: Tensor) -> Affine:
+        """What brings an untrained head's outputs near these targets."""
+        return torch.ones(()), torch.zeros(())
 
     @abstractmethod
     def loss(self, logits: Tensor, targets: Tensor, smoothing: float = 0) -> Tensor: ...
+
+    def calibration(self, logits: Tensor, targets: Tensor) -> Affine:
+        """What makes the probabilities true of these held-out rows, of which there may be none."""
+        return torch.ones(()), torch.zeros(())
+
+    def tuned(self, logits: Tensor, targets: Tensor) -> Self:
+        """With its decision threshold set from the calibrated logits of held-out rows."""
+        return self
 
     @abstractmethod
     def probabilities(self, logits: Tensor) -> Tensor: ...
@@ -53,3 +105,38 @@ class Task(Spec, ABC):
     @abstractmethod
     def constant_logits(self, targets: Tensor) -> Tensor:
         """The best answer [outputs] for these targets that ignores the text."""
+
+
+class Classes(Task):
+    """What the tasks that choose among classes share."""
+
+    class_weights: Literal["balanced"] | dict[str, PositiveFloat] | None = None
+    threshold: Literal["auto"] | Annotated[float, Field(gt=0, lt=1)] | None = "auto"
+    """The probability from which a label is chosen."""
+
+    @property
+    def weights(self) -> Tensor:
+        named = self.class_weights if isinstance(self.class_weights, dict) else {}
+        return torch.tensor([named.get(label, 1.0) for label in self.labels])
+
+    def unweighted(self) -> Self:
+        return self.model_copy(update={"class_weights": None})
+
+    def untuned(self) -> Self:
+        return self.model_copy(update={"threshold": self.threshold and "auto"})
+
+
+def check_labels(labels: Sequence[str], **named: Sequence[str]) -> None:
+    """`named` holds the labels that each setting names."""
+    if len(labels) > MAX_CLASSES:
+        raise BranchFitError(
+            f"{len(labels):,} classes are over the limit of {MAX_CLASSES:,}: "
+            "check data.label, or use task=regression for numbers"
+        )
+    for key, names in named.items():
+        if unknown := [name for name in names if name not in labels]:
+            raise BranchFitError(f"task.{key} names {unknown[0]!r}: use one of {', '.join(map(repr, labels[:20]))}")
+
+
+def rounded(scores: dict[str, Tensor]) -> Metrics:
+    return {name: round(float(score), 7) for name, score in scores.items()}

@@ -2,69 +2,86 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import torch
-from pydantic import PositiveFloat
+from pydantic import Field, PositiveFloat
 from torch import Tensor
 from torch.nn import functional
 
 from branchfit.data.records import Cell
 from branchfit.errors import BranchFitError
-from branchfit.tasks.base import Metrics, Task
+from branchfit.tasks.base import Affine, Metrics, Classes, check_labels, rounded
+from branchfit.tasks.calibration import best_threshold, most_likely
 
-MAX_CLASSES = 10_000
+# Between classes more even than this, a tuned threshold is only noise around one half.
+_EVEN_SHARE = 0.4
 
 
-class SingleLabel(Task):
+class SingleLabel(Classes):
     headline = ("accuracy", "macro_f1", "average_precision")
     kind: Literal["single_label"] = "single_label"
-    class_weights: Literal["balanced"] | dict[str, PositiveFloat] | None = None
     positive_label: str | None = None
 
+    @property
+    def contested(self) -> tuple[str, ...]:
+        # A threshold or a weight gives up accuracy on purpose.
+        return ("macro_f1",) if self.threshold or self.class_weights else ("accuracy", "macro_f1")
+
+    def cell(self, written: dict[str, Cell]) -> str | None:
+        (cell,) = written.values()
+        if not isinstance(cell, str):
+            raise BranchFitError(f"the label {cell[:5]!r} is a list: give each row one label, or use task=multi_label")
+        return cell if cell.strip() else None
+
+    def classes(self, cell: Cell) -> list[str]:
+        return [str(cell)]
+
+    def strata(self, cells: Sequence[Cell]) -> list[str]:
+        return list(map(str, cells))
+
     def fitted(self, cells: Sequence[Cell]) -> Self:
-        counts = Counter(map(_label, cells))
+        counts = Counter(map(str, cells))
         labels = tuple(sorted(counts))
         if len(labels) < 2:
             raise BranchFitError(f"every training row has the label {labels[0]!r}: give rows of two classes or more")
-        if len(labels) > MAX_CLASSES:
-            raise BranchFitError(f"{len(labels):,} classes are over the limit of {MAX_CLASSES:,}: check data.label")
-        weights = self.class_weights
+        weights, threshold = self.class_weights, self.threshold
         if weights == "balanced":
             weights = {label: len(cells) / len(labels) / counts[label] for label in labels}
-        named = {"class_weights": list(weights or ()), "positive_label": [self.positive_label or labels[0]]}
-        for key, names in named.items():
-            if unknown := [name for name in names if name not in counts]:
-                raise BranchFitError(f"task.{key} names {unknown[0]!r}: use one of {', '.join(map(repr, labels[:20]))}")
+        check_labels(labels, class_weights=list(weights or ()), positive_label=[self.positive_label or labels[0]])
         rarer = min(reversed(labels), key=counts.__getitem__) if len(labels) == 2 else None
-        return self.model_copy(
-            update={"labels": labels, "class_weights": weights, "positive_label": self.positive_label or rarer}
-        )
+        if isinstance(threshold, float) and rarer is None:
+            raise BranchFitError(f"task.threshold chooses between two classes, not {len(labels)}: use task.class_weights")
+        if threshold == "auto" and (weights or rarer is None or counts[rarer] >= _EVEN_SHARE * len(cells)):
+            threshold = None
+        chosen = {"class_weights": weights, "positive_label": self.positive_label or rarer, "threshold": threshold}
+        return self.model_copy(update={"labels": labels, **chosen})
 
     def targets(self, cells: Sequence[Cell]) -> Tensor:
         """A label that training never saw gets an index past the logits, so its rows count as wrong."""
         index = {label: position for position, label in enumerate(self.labels)}
-        if cells and not any(_label(cell) in index for cell in cells):
-            raise BranchFitError(
-                f"no row to score has one of the model's labels ({', '.join(map(repr, self.labels[:20]))}), "
-                f"and the first has {cells[0]!r}: spell the labels as in training"
-            )
-        return torch.tensor([index.setdefault(_label(cell), len(index)) for cell in cells], dtype=torch.long)
-
-    def unseen_labels(self, cells: Sequence[Cell]) -> str | None:
-        known = set(self.labels)
-        if unseen := [cell for cell in cells if cell not in known]:
-            return f"rows whose label training never saw count as wrong: {len(unseen):,}, the first with {unseen[0]!r}"
-        return None
+        return torch.tensor([index.setdefault(str(cell), len(index)) for cell in cells], dtype=torch.long)
 
     def loss(self, logits: Tensor, targets: Tensor, smoothing: float = 0) -> Tensor:
-        weight = None
-        if isinstance(self.class_weights, dict):
-            weight = logits.new_tensor([self.class_weights.get(label, 1.0) for label in self.labels])
-        unseen = len(self.labels)
-        return functional.cross_entropy(
-            logits, targets.clamp(max=unseen), weight, ignore_index=unseen, label_smoothing=smoothing
+        unseen, weights = len(self.labels), self.weights.to(logits) if self.class_weights else None
+        losses = functional.cross_entropy(
+            logits, targets.clamp(max=unseen), weights, ignore_index=unseen, reduction="sum", label_smoothing=smoothing
         )
+        return losses / len(targets)
+
+    def calibration(self, logits: Tensor, targets: Tensor) -> Affine:
+        """A temperature. The shift takes the class weights out of the probabilities, and `_chosen` puts them back."""
+        known, shift = targets < len(self.labels), -self.weights.log()
+        logits, targets = logits[known].double(), targets[known]
+        log_scale = most_likely(lambda s: functional.cross_entropy(logits * s.exp() + shift, targets, reduction="sum"), 1)
+        return log_scale.exp(), shift
+
+    def tuned(self, logits: Tensor, targets: Tensor) -> Self:
+        if self.threshold != "auto":
+            return self
+        positive = self.labels.index(str(self.positive_label))
+        threshold = best_threshold(self.probabilities(logits)[:, positive], targets == positive, both_classes=True)
+        return self.model_copy(update={"threshold": threshold})
 
     def probabilities(self, logits: Tensor) -> Tensor:
         return logits.softmax(-1)
@@ -72,8 +89,14 @@ class SingleLabel(Task):
     def centred(self, scores: Tensor) -> Tensor:
         return scores - scores.mean(-1, keepdim=True)
 
+    def _chosen(self, logits: Tensor) -> Tensor:
+        if isinstance(self.threshold, float):
+            positive = self.labels.index(str(self.positive_label))
+            return torch.where(self.probabilities(logits)[:, positive] >= self.threshold, positive, 1 - positive)
+        return (logits + self.weights.to(logits).log() if self.class_weights else logits).argmax(-1)
+
     def decide(self, logits: Tensor) -> list[str]:
-        return [self.labels[index] for index in logits.argmax(-1).tolist()]
+        return [self.labels[index] for index in self._chosen(logits).tolist()]
 
     def predictions(self, logits: Tensor) -> list[dict[str, Any]]:
         return [
@@ -86,27 +109,23 @@ class SingleLabel(Task):
         from torchmetrics.functional import classification as measures
 
         classes = max(len(self.labels), int(targets.max()) + 1)
-        decided, probabilities = logits.argmax(-1), self.probabilities(logits.double())
+        decided, probabilities = self._chosen(logits), self.probabilities(logits.double())
+        confidence, likeliest = probabilities.max(-1)
         scores = {
-            "accuracy": measures.multiclass_accuracy(decided, targets, classes, average="micro"),
-            "macro_f1": measures.multiclass_f1_score(decided, targets, classes, average="macro"),
+            "accuracy": (decided == targets).double().mean(),
+            "macro_f1": measures.multiclass_f1_score(decided, targets, classes, "macro", validate_args=False),
+            "calibration_error": measures.binary_calibration_error(confidence, (likeliest == targets).long(), 15),
         }
         ranked = [self.labels.index(self.positive_label)] if self.positive_label else range(len(self.labels))
         present = set(targets.tolist())
         precisions = [
-            measures.binary_average_precision(probabilities[:, index], (targets == index).long())
+            measures.binary_average_precision(probabilities[:, index], (targets == index).long(), validate_args=False)
             for index in ranked
             if index in present
         ]
         if precisions:
             scores["average_precision"] = torch.stack(precisions).mean()
-        return {name: round(float(score), 7) for name, score in scores.items()}
+        return rounded(scores)
 
     def constant_logits(self, targets: Tensor) -> Tensor:
         return targets.bincount(minlength=len(self.labels)).float().log()
-
-
-def _label(cell: Cell) -> str:
-    if not isinstance(cell, str):
-        raise BranchFitError(f"the label {cell[:5]!r} is a list: give each row one label")
-    return cell

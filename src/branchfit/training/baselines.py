@@ -1,71 +1,138 @@
-"""The TF-IDF baseline: logistic regression on n-grams, tuned by cross-validation on the training rows."""
+"""The TF-IDF baseline: a linear model on n-grams, with the head's task and class weights.
+
+Cross-validation on the training rows chooses its features and its penalty, and fits its calibration
+and threshold.
+"""
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from statistics import fmean
 from typing import Any
 
 import numpy as np
 import torch
 from sklearn.feature_extraction.text import TfidfVectorizer
-from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import f1_score
-from sklearn.model_selection import KFold
+from sklearn.linear_model import LogisticRegression, Ridge
 from threadpoolctl import threadpool_limits
 from torch import Tensor
 
+from branchfit.data.splits import folds
+from branchfit.tasks.base import Task
 from branchfit.text.tokenizer import Document
+from branchfit.training.head_plan import HeadPlan
 
 _TUNING_ROWS = 3000
 _MOST_CHARACTERS_FOR_BOTH = 1_000_000
 _MOST_WEIGHTS = 2_000_000
 _WORDS = {"ngram_range": (1, 2), "token_pattern": r"\w+|[^\w\s]"}
 _CHARACTERS = {"ngram_range": (1, 5), "analyzer": "char_wb"}
+_ABSENT = -10.0
+
+Predict = Callable[[Any], Any]
+"""From sparse features to logits."""
 
 
-def tfidf_logits(
-    train: Sequence[Document], targets: Tensor, scored: Mapping[str, Sequence[Document]]
-) -> dict[str, Tensor]:
-    """Empty where the training texts are all blank."""
-    texts, labels = _joined(train), targets.numpy()
-    if not any(map(str.strip, texts)):
-        return {}
-    # These small sparse problems run slower on several threads.
-    with warnings.catch_warnings(action="ignore"), threadpool_limits(1):
-        candidates = []
-        for options in _feature_options(texts):
-            most = min(200_000, _MOST_WEIGHTS // (int(labels.max()) + 1))
-            vectorizer = TfidfVectorizer(sublinear_tf=True, max_features=most, dtype=np.float32, **options)
-            features = vectorizer.fit_transform(texts)
-            candidates += [(_cross_validate(features, labels, c), c, vectorizer, features) for c in (10, 1, 100)]
-        _, strength, vectorizer, features = max(candidates, key=lambda candidate: candidate[0])
-        model = _model(strength).fit(features, labels)
-        return {
-            name: torch.from_numpy(model.predict_log_proba(vectorizer.transform(_joined(documents)))).float()
-            for name, documents in scored.items()
-        }
+class Tfidf:
+    def __init__(self) -> None:
+        self._key: object = None
+        self._features: list[dict[str, Any]] = []
+
+    def logits(self, plan: HeadPlan, splits: Sequence[str]) -> tuple[Task, dict[str, Tensor]]:
+        """The task with the baseline's own threshold, and calibrated logits. None if the texts are all alike."""
+        train, targets = plan.rows["train"], plan.targets["train"]
+        tuning = np.random.default_rng(0).permutation(len(train))[: None if plan.folds else _TUNING_ROWS]
+        parts = folds([train.documents[row] for row in tuning], plan.task.strata([train.cells[row] for row in tuning]), 3, 0)
+        task, fit = plan.task.untuned(), _MODELS[plan.task.kind]
+        # These small sparse problems run slower on several threads.
+        with warnings.catch_warnings(action="ignore"), threadpool_limits(1):
+            candidates = []
+            for features in self._vectorised(plan, splits) if parts else ():
+                for strength in (10, 1, 100):
+                    unseen = torch.zeros(len(train), len(task.labels))
+                    for held in [np.array(fold) for fold in plan.folds] or [tuning[part] for part in parts]:
+                        rest = np.setdiff1d(tuning, held)
+                        predict = fit(features["train"][rest], targets[rest].numpy(), task, strength)
+                        unseen[held] = torch.tensor(predict(features["train"][held]), dtype=torch.float32)
+                    scale, shift = task.calibration(unseen[tuning], targets[tuning])
+                    unseen = unseen * scale + shift
+                    tuned = task.tuned(unseen[tuning], targets[tuning])
+                    scores = tuned.metrics(unseen[tuning], targets[tuning])
+                    merit = fmean(scores.get(name, 0) for name in (task.headline if task.rates else task.contested))
+                    candidates.append((merit, features, strength, scale, shift, tuned, unseen))
+            if not candidates:
+                return task, {}
+            _, features, strength, scale, shift, tuned, unseen = max(candidates, key=lambda candidate: candidate[0])
+            predict = fit(features["train"], targets.numpy(), task, strength)
+            logits = {split: torch.tensor(predict(features[split])).float() * scale + shift for split in splits}
+        return tuned, logits | ({"validation": unseen} if plan.folds else {})
+
+    def _vectorised(self, plan: HeadPlan, splits: Sequence[str]) -> list[dict[str, Any]]:
+        """Each kind of features, by split. The next head reuses them if it has the same rows."""
+        most = min(200_000, _MOST_WEIGHTS // len(plan.task.labels))
+        if self._key != (key := (plan.documents, most)):
+            self._key, self._features = key, []
+            texts = _joined(plan.rows["train"].documents)
+            for options in _feature_options(texts):
+                vectorizer = TfidfVectorizer(sublinear_tf=True, max_features=most, dtype=np.float32, **options)
+                train = vectorizer.fit_transform(texts)
+                others = {split: vectorizer.transform(_joined(plan.rows[split].documents)) for split in splits}
+                self._features.append({"train": train, **others})
+        return self._features
 
 
 def _joined(documents: Sequence[Document]) -> list[str]:
     return ["\n".join(document) for document in documents]
 
 
-def _feature_options(texts: list[str]) -> list[dict[str, Any]]:
+def _feature_options(texts: list[str]) -> Iterator[dict[str, Any]]:
     """Character n-grams are slow on much text, but a script without spaces has no words to count."""
     characters = sum(map(len, texts))
+    if not any(map(str.strip, texts)):
+        return
     if characters <= _MOST_CHARACTERS_FOR_BOTH:
-        return [_WORDS, _CHARACTERS]
-    return [_WORDS if characters < 15 * sum(text.count(" ") for text in texts) else _CHARACTERS]
+        yield from (_WORDS, _CHARACTERS)
+    else:
+        yield _WORDS if characters < 15 * sum(text.count(" ") for text in texts) else _CHARACTERS
 
 
-def _model(strength: float) -> LogisticRegression:
-    return LogisticRegression(C=strength, class_weight="balanced", max_iter=100)
+def _binary(features: Any, truth: Any, weights: Any, strength: float) -> Predict:
+    if truth.all() or not truth.any():
+        return lambda rows: np.full(rows.shape[0], -_ABSENT if truth.any() else _ABSENT)
+    # The dual problem is the small one: there are far more n-grams than rows.
+    model = LogisticRegression(C=strength, solver="liblinear", dual=True, intercept_scaling=3, tol=0.01, random_state=0)
+    predict: Predict = model.fit(features, truth, weights).decision_function
+    return predict
 
 
-def _cross_validate(features: Any, labels: Any, strength: float) -> float:
-    chosen = np.random.default_rng(0).permutation(len(labels))[:_TUNING_ROWS]
-    features, labels = features[chosen], labels[chosen]
-    decided = np.full(len(labels), labels[0])
-    for fitted, held in KFold(min(3, len(labels))).split(labels):
-        if len(set(labels[fitted])) > 1:
-            decided[held] = _model(strength).fit(features[fitted], labels[fitted]).predict(features[held])
-    return float(f1_score(labels, decided, average="macro"))
+def _single_label(features: Any, targets: Any, task: Any, strength: float) -> Predict:
+    weights, present = task.weights.numpy()[targets], np.unique(targets)
+    if len(present) > 2:
+        scores: Predict = LogisticRegression(C=strength).fit(features, targets, weights).decision_function
+    else:
+        last = _binary(features, targets == present[-1], weights, strength)
+
+        def scores(rows: Any) -> Any:
+            return np.outer(last(rows), [-0.5, 0.5])[:, -len(present) :]
+
+    def predict(rows: Any) -> Any:
+        logits = np.full((rows.shape[0], len(task.labels)), _ABSENT)
+        logits[:, present] = scores(rows)
+        return logits
+
+    return predict
+
+
+def _multi_label(features: Any, targets: Any, task: Any, strength: float) -> Predict:
+    models = [
+        _binary(features, truth, np.where(truth, weight, 1), strength)
+        for truth, weight in zip(targets.T, task.weights.tolist(), strict=True)
+    ]
+    return lambda rows: np.stack([model(rows) for model in models], 1)
+
+
+def _regression(features: Any, targets: Any, task: Any, strength: float) -> Predict:
+    model = Ridge(alpha=3 / strength).fit(features, targets)
+    return lambda rows: model.predict(rows)[:, None]
+
+
+_MODELS = {"single_label": _single_label, "multi_label": _multi_label, "regression": _regression}

@@ -39,6 +39,8 @@ class Batch:
 
 class StageModule(LightningModule, ABC):
     parts_per_step = 1
+    skips_parameters = False
+    """Whether a step may leave some of the training parameters without a gradient."""
     steps_per_epoch: int
     phase: Phase
 

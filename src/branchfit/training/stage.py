@@ -49,6 +49,9 @@ class Stage(ABC):
     @abstractmethod
     def module(self, watch: StopWatch) -> StageModule: ...
 
+    def settle(self) -> None:  # noqa: B027
+        """Finish the trained model before it is saved. Every rank is asked."""
+
     @abstractmethod
     def save(self, folder: Path) -> None:
         """Write the trained model. Only rank 0 is asked."""

@@ -1,0 +1,4 @@
+kind: multi_label
+class_weights: null
+separators: ",;|"
+threshold: auto

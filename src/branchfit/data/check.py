@@ -1,0 +1,62 @@
+"""The data check: what users should know about their labelled rows before training on them."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+
+from branchfit.data.labelled import LabelledRow, Table, labelled
+from branchfit.data.records import column_key
+from branchfit.data.rows import repeat_key
+from branchfit.tasks.base import Task
+
+_MOST_SHOWN = 12
+
+
+def describe(tables: dict[str, Table], task: Task, names: Sequence[str]) -> Iterator[str]:
+    """Lines that count rows, repeats and classes. `names` are those of the label columns."""
+    yield ", ".join(f"{len(table):,} {split} rows" for split, table in tables.items())
+    train = tables["train"]
+    if repeats := len(train) - len({(row.group, repeat_key(row.document)) for row in train}):
+        yield f"Training rows that repeat another's text: {repeats:,}"
+    for column, name in enumerate(names[:_MOST_SHOWN]):
+        counts = Counter(label for cell in labelled(train, column).cells for label in task.classes(cell)).most_common()
+        shown = [f"{label[:40]!r} {count:,}" for label, count in counts]
+        if len(shown) > _MOST_SHOWN:
+            shown[_MOST_SHOWN - 3 : -3] = [f"{len(shown) - _MOST_SHOWN:,} more"]
+        if shown:
+            yield f"Classes of {name}: {', '.join(shown)}"
+
+
+def doubts(tables: dict[str, Table], task: Task) -> Iterator[str]:
+    """Warnings about labels that may be wrong, and scores that may flatter."""
+    yield from _conflicts([*tables["train"], *tables.get("validation", ())])
+    yield from _near_spellings([row for table in tables.values() for row in table], task)
+    trained = {(row.group, repeat_key(row.document)) for row in tables["train"]}
+    for split in ("validation", "test"):
+        if repeats := [row for row in tables.get(split, ()) if (row.group, repeat_key(row.document)) in trained]:
+            yield (
+                f"{split} rows that also stand in train flatter the score: {len(repeats):,} of {len(tables[split]):,}, "
+                f"the first at {repeats[0].place}. Give the {split} file as data.exclude to drop them from train"
+            )
+
+
+def _conflicts(table: Table) -> Iterator[str]:
+    firsts: dict[tuple[str | None, int], LabelledRow] = {}
+    places: dict[str, str] = {}
+    for row in table:
+        first = firsts.setdefault((row.group, repeat_key(row.document)), row)
+        if any(None not in pair and pair[0] != pair[1] for pair in zip(first.cells, row.cells, strict=True)):
+            places.setdefault(first.place, row.place)
+    if places:
+        one, other = next(iter(places.items()))
+        yield f"texts with conflicting labels: {len(places):,}, such as {one} and {other}. Keep one label for each"
+
+
+def _near_spellings(table: Table, task: Task) -> Iterator[str]:
+    spellings: dict[tuple[int, str], dict[str, str]] = defaultdict(dict)
+    for row in table:
+        for column, cell in enumerate(row.cells):
+            for label in () if cell is None else task.classes(cell):
+                spellings[column, column_key(label)].setdefault(label, row.place)
+    for alike in [alike for alike in spellings.values() if len(alike) > 1][:_MOST_SHOWN]:
+        listed = " and ".join(f"{label!r} ({place})" for label, place in list(alike.items())[:3])
+        yield f"the labels {listed} differ only in case or spacing, and count as different classes: spell them alike"

@@ -1,0 +1,208 @@
+"""The scikit-learn estimator."""
+
+import json
+import shutil
+import tempfile
+import weakref
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.metrics import accuracy_score, r2_score
+from sklearn.preprocessing import MultiLabelBinarizer
+from sklearn.utils import RegressorTags, Tags
+from sklearn.utils.validation import check_is_fitted
+
+from branchfit.data.records import as_cell
+from branchfit.errors import BranchFitError
+from branchfit.files import atomic
+from branchfit.inference.classifier import Text, as_document, load
+from branchfit.inference.explanation import Explanation
+
+_LABEL = "label"
+
+
+class BranchFitClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
+    """`stage=classifier` as a scikit-learn estimator.
+
+    Each argument is the setting of that name in docs/settings.md, and None leaves its default.
+    `settings` holds any others, such as `{"head.agg": [50, 1]}`. Texts are a list, an array or a
+    series, or a data frame with a column for each field.
+    """
+
+    def __init__(
+        self,
+        pretrained: str | Path | list[str] | None = "bundled",
+        head: str = "branching",
+        *,
+        task: str = "single_label",
+        layers: str | None = None,
+        schedule: str | None = None,
+        lr: float | None = None,
+        epochs: float | None = None,
+        holdout: float | None = None,
+        class_weights: str | dict[Any, float] | None = None,
+        seed: int = 0,
+        device: str = "auto",
+        precision: str = "auto",
+        settings: dict[str, Any] | None = None,
+    ) -> None:
+        self.pretrained, self.head, self.task, self.layers = pretrained, head, task, layers
+        self.schedule, self.lr, self.epochs, self.holdout = schedule, lr, epochs, holdout
+        self.class_weights, self.seed, self.device, self.precision = class_weights, seed, device, precision
+        self.settings = settings
+
+    def fit(self, X: Any, y: Any) -> Self:
+        from branchfit.training.in_process import train_model
+
+        texts = _texts(X)
+        fields = tuple(texts[0]) if texts and isinstance(texts[0], Mapping) else ("text",)
+        if _LABEL in fields:
+            raise BranchFitError(f"the texts have a column {_LABEL!r}: pass it as y, and drop it from X")
+        documents = [as_document(text, fields, f"text {index}") for index, text in enumerate(texts)]
+        classes, cells = self._labels(y)
+        if len(cells) != len(documents) or not cells:
+            raise BranchFitError(f"there are {len(documents):,} texts and {len(cells):,} labels: give one for each")
+        folder = self._new_folder()
+        with tempfile.TemporaryDirectory() as scratch, torch.random.fork_rng(devices=[]):
+            rows = Path(scratch) / "rows.jsonl"
+            with rows.open("w", encoding="utf-8") as file:
+                for document, cell in zip(documents, cells, strict=True):
+                    print(json.dumps({**dict(zip(fields, document, strict=True)), _LABEL: cell}), file=file)
+            train_model(self._overrides() | {"data.train": rows, "data.text": fields}, self.device, folder)
+        self._folder, self.model_ = folder, load(folder, device=self.device, precision=self.precision)
+        if classes is not None:
+            self.classes_ = classes
+        return self
+
+    def _labels(self, y: Any) -> tuple[NDArray[Any] | None, list[Any]]:
+        """The classes as given, and each row's label as a file would hold it."""
+        if self.task == "multi_label":
+            self._indicators = np.ndim(y) == 2 if hasattr(y, "shape") else False
+            if self._indicators:
+                flags = np.asarray(y.toarray() if hasattr(y, "toarray") else y)
+                if not np.isin(flags, (0, 1)).all():
+                    raise BranchFitError("a matrix of labels holds only 0 and 1: or give a list of labels for each text")
+                classes = np.asarray(getattr(y, "columns", range(flags.shape[1])))
+                return classes, [_names(classes[row != 0]) for row in flags]
+            if any(isinstance(row, str) for row in y):
+                raise BranchFitError("multi_label needs a list of labels for each text, or a matrix of 0 and 1")
+            return MultiLabelBinarizer().fit(y).classes_, [_names(np.asarray(list(row))) for row in y]
+        values = np.asarray(y)
+        if values.ndim != 1 and values.shape[1:] != (1,):
+            raise BranchFitError("y holds several labels for each text: give one, or use task='multi_label'")
+        cells = _names(values.ravel())
+        if missing := [index for index, cell in enumerate(cells) if not cell.strip()]:
+            raise BranchFitError(f"text {missing[0]} has no label: give it one, or drop the row")
+        return None if self.task == "regression" else np.unique(values), cells
+
+    def _overrides(self) -> dict[str, Any]:
+        weights = self.class_weights
+        if isinstance(weights, Mapping):
+            weights = {str(as_cell(label)): weight for label, weight in weights.items()}
+        chosen = {
+            "layers": self.layers,
+            "schedule": self.schedule,
+            "schedule.lr": self.lr,
+            "schedule.epochs": self.epochs,
+            "data.holdout": self.holdout,
+            "task.class_weights": weights,
+        }
+        always = {"pretrained": self.pretrained, "head": self.head, "task": self.task, "seed": self.seed}
+        always["trainer.precision"] = self.precision
+        return always | {key: value for key, value in chosen.items() if value is not None} | (self.settings or {})
+
+    def _new_folder(self) -> Path:
+        """Where the model's files are kept for `save`, as long as the estimator lives."""
+        folder = Path(tempfile.mkdtemp(prefix="branchfit-"))
+        weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
+        return folder
+
+    def predict(self, X: Any) -> NDArray[Any]:
+        """Labels in the form that `fit` was given them, or values."""
+        check_is_fitted(self, "model_")
+        decided = self.model_.predict(_texts(X))
+        if self.task == "regression":
+            return np.array(decided)
+        places = {name: place for place, name in enumerate(_names(self.classes_))}
+        if self.task == "single_label":
+            return np.asarray(self.classes_[[places[label] for label in decided]])
+        if self._indicators:
+            return np.array([[name in labels for name in places] for labels in decided], int).reshape(-1, len(places))
+        lists = (self.classes_[sorted(places[label] for label in labels)].tolist() for labels in decided)
+        return np.fromiter(lists, object, len(decided))
+
+    def predict_proba(self, X: Any) -> NDArray[np.float64]:
+        """Probabilities [texts, classes], with columns in the order of `classes_`."""
+        check_is_fitted(self, "model_")
+        known = dict(zip(self.model_.labels, self.model_.predict_proba(texts := _texts(X)).T, strict=True))
+        return np.stack([known.get(name, np.zeros(len(texts))) for name in _names(self.classes_)], 1, dtype=np.float64)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Accuracy, of whole label sets for `multi_label`; or R² for `regression`."""
+        predicted = self.predict(X)
+        if self.task == "multi_label" and not self._indicators:
+            right = [set(ours) == set(theirs) for ours, theirs in zip(predicted, y, strict=True)]
+            return float(np.average(right, weights=sample_weight))
+        measure = r2_score if self.task == "regression" else accuracy_score
+        return float(measure(y, predicted, sample_weight=sample_weight))
+
+    def explain(self, text: Text) -> Explanation:
+        check_is_fitted(self, "model_")
+        return self.model_.explain(text)
+
+    def save(self, path: str | Path, overwrite: bool = False) -> Self:
+        """Write a model folder, which `branchfit.load` and every command can open."""
+        check_is_fitted(self, "model_")
+        path = Path(path).expanduser()
+        present = {own.name for own in path.iterdir()} if path.is_dir() else set()
+        if path.is_file() or present - ({"encoder", "heads"} if overwrite else set()):
+            raise BranchFitError(f"{path} is not empty: choose a new folder, or replace a model with overwrite=True")
+        with atomic(path.resolve()) as scratch:
+            shutil.copytree(self._folder, scratch)
+            # The temporary folder was its owner's alone.
+            shutil.copymode(scratch / "heads", scratch)
+        return self
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = {name: value for name, value in vars(self).items() if name not in ("model_", "_folder")}
+        if hasattr(self, "model_"):
+            files = filter(Path.is_file, self._folder.rglob("*"))
+            state["_files"] = {file.relative_to(self._folder).as_posix(): file.read_bytes() for file in files}
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        files = state.pop("_files", {})
+        vars(self).update(state)
+        if files:
+            self._folder = self._new_folder()
+            for name, content in files.items():
+                (self._folder / name).parent.mkdir(parents=True, exist_ok=True)
+                (self._folder / name).write_bytes(content)
+            self.model_ = load(self._folder, device=self.device, precision=self.precision)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.string = tags.input_tags.one_d_array = True
+        tags.classifier_tags.multi_label = self.task == "multi_label"
+        if self.task == "regression":
+            tags.estimator_type, tags.classifier_tags, tags.regressor_tags = "regressor", None, RegressorTags()
+        return tags
+
+
+def _names(labels: NDArray[Any]) -> list[str]:
+    return [str(as_cell(label)) for label in labels.tolist()]
+
+
+def _texts(given: Any) -> list[Any]:
+    if isinstance(given, str | bytes | Mapping):
+        raise BranchFitError(f"a list of texts is needed, not one {type(given).__name__}: pass [text], or a column")
+    if getattr(given, "ndim", 1) == 2 and given.shape[1] == 1:
+        return list(np.asarray(given)[:, 0])
+    if hasattr(given, "columns"):
+        return [dict(zip(map(str, given.columns), row, strict=True)) for row in np.asarray(given)]
+    return list(given)

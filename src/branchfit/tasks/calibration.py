@@ -1,0 +1,46 @@
+"""Fitting a few numbers to held-out rows: a calibration, and a decision threshold."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+# How far a log-scale or a shift is expected to be from 0. It keeps a handful of rows, all of them
+# right, from making every probability 0 or 1.
+_PRIOR_SPREAD = 0.4
+
+
+def most_likely(summed_loss: Callable[[Tensor], Tensor], count: int) -> Tensor:
+    """The `count` numbers that minimise a negative log-likelihood, under a normal prior around 0."""
+    with torch.enable_grad():
+        values = torch.zeros(count, dtype=torch.float64, requires_grad=True)
+        optimiser = torch.optim.LBFGS([values], max_iter=30, line_search_fn="strong_wolfe")
+
+        def evaluate() -> Tensor:
+            optimiser.zero_grad()
+            loss = summed_loss(values) + (values / _PRIOR_SPREAD).square().sum() / 2
+            loss.backward()
+            return loss
+
+        optimiser.step(evaluate)
+    return values.detach().float()
+
+
+def best_threshold(probabilities: Tensor, truth: Tensor, both_classes: bool) -> float:
+    """The threshold with the best F1: of the positives, or its mean over both classes.
+
+    A row counts half as its label and half as its calibrated probability, which smooths the steps
+    that a few rows would leave in the curve.
+    """
+    ranked, order = probabilities.double().flatten().sort(descending=True)
+    positive = (truth.flatten()[order] + ranked) / 2
+    rows, chosen, hits = len(ranked), torch.arange(1, len(ranked) + 1), positive.cumsum(0)
+    scores = 2 * hits / (chosen + hits[-1])
+    if both_classes:
+        scores += 2 * (rows - chosen - hits[-1] + hits) / (2 * rows - chosen - hits[-1])
+    # A cut can only fall between two different probabilities.
+    cuts = (ranked[:-1] > ranked[1:]).nonzero()[:, 0]
+    if not len(cuts):
+        return 0.5
+    best = int(cuts[scores[cuts].argmax()])
+    return min(max(float(ranked[best : best + 2].mean()), 1e-6), 1 - 1e-6)

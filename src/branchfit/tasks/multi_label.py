@@ -1,0 +1,151 @@
+"""Any number of labels for a row: from a list, a delimited cell, or 0/1 columns."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from itertools import compress
+from typing import Annotated, Any, Literal, Self
+
+import torch
+from pydantic import Field, PositiveFloat
+from torch import Tensor
+from torch.nn import functional
+
+from branchfit.data.records import Cell
+from branchfit.errors import BranchFitError
+from branchfit.tasks.base import Affine, Metrics, Classes, check_labels, rounded
+from branchfit.tasks.calibration import best_threshold, most_likely
+
+_FLAGS = dict.fromkeys(("1", "1.0", "true", "yes", "x"), True) | dict.fromkeys(("0", "0.0", "false", "no", ""), False)
+_QUOTED = re.compile(r""" "((?:[^"\\]|\\.)*)" | '((?:[^'\\]|\\.)*)' """, re.VERBOSE)
+_ESCAPES = re.compile(r"(?:\\u[0-9a-fA-F]{4})+|\\['\"\\]")
+
+
+class MultiLabel(Classes):
+    headline = ("micro_f1", "macro_f1", "average_precision")
+    kind: Literal["multi_label"] = "multi_label"
+    separators: str = Field(",;|", min_length=1)
+
+    def head_columns(self, columns: Sequence[str]) -> dict[str, tuple[str, ...]]:
+        return {columns[0] if len(columns) == 1 else "label": tuple(columns)}
+
+    def cell(self, written: dict[str, Cell]) -> list[str]:
+        """An empty cell says that no label applies."""
+        if len(written) > 1:
+            return sorted(column for column, cell in written.items() if _is_set(column, cell))
+        (cell,) = written.values()
+        return sorted({label for label in (self._split(cell) if isinstance(cell, str) else cell) if label})
+
+    def _split(self, cell: str) -> list[str]:
+        separators = self.separators
+        if bracketed := re.fullmatch(r"\s*\[(.*)\]\s*", cell, re.DOTALL):
+            # A list that pandas, NumPy or a JSON writer put into a cell.
+            cell = bracketed[1]
+            if cell.lstrip().startswith(("'", '"')):
+                return [_ESCAPES.sub(_unescaped, double or single) for double, single in _QUOTED.findall(cell)]
+            separators += " " if re.fullmatch(r"[\d\s]*", cell) else ""
+        return [label.strip() for label in re.split(f"[{re.escape(separators)}]", cell)]
+
+    def classes(self, cell: Cell) -> list[str]:
+        return list(cell)
+
+    def strata(self, cells: Sequence[Cell]) -> list[str]:
+        """Each row's rarest label."""
+        counts = Counter(label for cell in cells for label in cell)
+        return [min(cell, key=counts.__getitem__, default="") for cell in cells]
+
+    def fitted(self, cells: Sequence[Cell]) -> Self:
+        counts = Counter(label for cell in cells for label in cell)
+        labels = tuple(sorted(counts))
+        if all(count == len(cells) for count in counts.values()):
+            raise BranchFitError("every training row has the same labels: give rows that differ, or check data.label")
+        weights = self.class_weights
+        if weights == "balanced":
+            weights = {label: max(len(cells) - counts[label], 1) / counts[label] for label in labels}
+        check_labels(labels, class_weights=list(weights or ()))
+        return self.model_copy(update={"labels": labels, "class_weights": weights})
+
+    def targets(self, cells: Sequence[Cell]) -> Tensor:
+        """A label that training never saw gets a column past the logits, so it counts as missed."""
+        index = {label: position for position, label in enumerate(self.labels)}
+        places = [(row, index.setdefault(label, len(index))) for row, cell in enumerate(cells) for label in cell]
+        targets = torch.zeros(len(cells), len(index), dtype=torch.bool)
+        targets[[row for row, _ in places], [column for _, column in places]] = True
+        return targets
+
+    def starting_affine(self, targets: Tensor) -> Affine:
+        return torch.ones(()), self.constant_logits(targets) + self.weights.log()
+
+    def loss(self, logits: Tensor, targets: Tensor, smoothing: float = 0) -> Tensor:
+        # Smoothing towards one half would drown the rare labels.
+        smoothed = targets[:, : len(self.labels)].to(logits) * (1 - smoothing) + smoothing / max(len(self.labels), 2)
+        weights = self.weights.to(logits)
+        return functional.binary_cross_entropy_with_logits(logits, smoothed, pos_weight=weights) * len(self.labels)
+
+    def calibration(self, logits: Tensor, targets: Tensor) -> Affine:
+        """One scale and one shift for all labels, since most have too few rows for their own."""
+        unweighted, truth = (logits - self.weights.log()).double(), targets[:, : len(self.labels)].double()
+        log_scale, shift = most_likely(
+            lambda s: functional.binary_cross_entropy_with_logits(unweighted * s[0].exp() + s[1], truth, reduction="sum"),
+            2,
+        )
+        return log_scale.exp(), shift - log_scale.exp() * self.weights.log()
+
+    def tuned(self, logits: Tensor, targets: Tensor) -> Self:
+        if self.threshold != "auto":
+            return self
+        threshold = best_threshold(self.probabilities(logits), targets[:, : len(self.labels)], both_classes=False)
+        return self.model_copy(update={"threshold": threshold})
+
+    def probabilities(self, logits: Tensor) -> Tensor:
+        return logits.sigmoid()
+
+    def _chosen(self, logits: Tensor) -> Tensor:
+        if not isinstance(self.threshold, float):
+            return logits + self.weights.to(logits).log() >= 0
+        return self.probabilities(logits) >= self.threshold
+
+    def decide(self, logits: Tensor) -> list[list[str]]:
+        return [list(compress(self.labels, row)) for row in self._chosen(logits).tolist()]
+
+    def predictions(self, logits: Tensor) -> list[dict[str, Any]]:
+        return [
+            {"labels": labels, "probabilities": dict(zip(self.labels, row, strict=True))}
+            for labels, row in zip(self.decide(logits), self.probabilities(logits).tolist(), strict=True)
+        ]
+
+    def metrics(self, logits: Tensor, targets: Tensor) -> Metrics:
+        # Imported here, since predicting needs none of it and should start fast.
+        from torchmetrics.functional import classification as measures
+
+        decided = functional.pad(self._chosen(logits), (0, targets.shape[1] - len(self.labels)))
+        hits, either = (decided & targets).sum(0), decided.sum(0) + targets.sum(0)
+        probabilities = self.probabilities(logits.double())
+        scores = {
+            "micro_f1": 2 * hits.sum() / either.sum().clamp(min=1),
+            "macro_f1": (2 * hits / either).nanmean().nan_to_num(),
+            "accuracy": (decided == targets).all(1).double().mean(),
+        }
+        precisions = [
+            measures.binary_average_precision(probabilities[:, index], targets[:, index].long(), validate_args=False)
+            for index in range(len(self.labels))
+            if targets[:, index].any()
+        ]
+        if precisions:
+            scores["average_precision"] = torch.stack(precisions).mean()
+        return rounded(scores)
+
+    def constant_logits(self, targets: Tensor) -> Tensor:
+        return ((targets.sum(0) + 0.5) / (len(targets) + 1)).logit()
+
+
+def _is_set(column: str, cell: Cell) -> bool:
+    if (flag := _FLAGS.get(str(cell).strip().casefold())) is None:
+        raise BranchFitError(f"the label column {column!r} holds {cell[:40]!r}: write 1 or 0")
+    return flag
+
+
+def _unescaped(escape: re.Match[str]) -> str:
+    if escape[0][1] != "u":
+        return escape[0][1]
+    return bytes.fromhex(escape[0].replace("\\u", "")).decode("utf-16-be", "replace")

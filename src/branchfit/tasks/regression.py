@@ -1,0 +1,80 @@
+"""A number for each row. The one logit is that number."""
+
+import re
+from collections.abc import Sequence
+from typing import Any, Literal, Self
+
+import numpy as np
+import torch
+from pydantic import PositiveFloat
+from torch import Tensor
+from torch.nn import functional
+
+from branchfit.data.records import Cell
+from branchfit.errors import BranchFitError
+from branchfit.tasks.base import Affine, Metrics, Task, rounded
+
+_NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?", re.IGNORECASE)
+_THOUSANDS_OR_DECIMALS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
+# Squared errors must fit in fp32.
+_LARGEST = 1e15
+
+
+class Regression(Task):
+    headline = ("r2", "mae", "rmse")
+    rates = False
+    kind: Literal["regression"] = "regression"
+    labels: tuple[str, ...] = ("value",)
+    spread: PositiveFloat = 1
+    """Of the training values. Errors are measured in it, so that one rate suits any unit."""
+
+    def cell(self, written: dict[str, Cell]) -> str | None:
+        text = str(*written.values()).strip().replace("−", "-")
+        if not text:
+            return None
+        if _THOUSANDS_OR_DECIMALS.fullmatch(text):
+            raise BranchFitError(f"the comma in {text!r} may mark thousands or decimals: write 1234 or 1.234")
+        if not _NUMBER.fullmatch(text) or abs(value := float(text.replace(",", "."))) > _LARGEST:
+            raise BranchFitError(f"the label {text[:40]!r} is not a plain number below 1e15: write one such as 3.5")
+        return repr(value)
+
+    def classes(self, cell: Cell) -> list[str]:
+        return []
+
+    def strata(self, cells: Sequence[Cell]) -> list[str]:
+        values = np.array(cells, float)
+        return list(map(str, np.searchsorted(np.quantile(values, [0.2, 0.4, 0.6, 0.8]), values)))
+
+    def fitted(self, cells: Sequence[Cell]) -> Self:
+        values = np.array(cells, float)
+        if values.min() == values.max():
+            raise BranchFitError(f"every training row has the value {cells[0]}: give rows that differ")
+        return self.model_copy(update={"spread": float(values.std())})
+
+    def targets(self, cells: Sequence[Cell]) -> Tensor:
+        return torch.from_numpy(np.array(cells, np.float32))
+
+    def starting_affine(self, targets: Tensor) -> Affine:
+        return torch.tensor(self.spread), targets.mean()
+
+    def loss(self, logits: Tensor, targets: Tensor, smoothing: float = 0) -> Tensor:
+        return functional.mse_loss(logits[:, 0] / self.spread, targets / self.spread)
+
+    def probabilities(self, logits: Tensor) -> Tensor:
+        raise BranchFitError("a regression gives values, not probabilities: use predict")
+
+    def decide(self, logits: Tensor) -> list[float]:
+        return list(logits[:, 0].tolist())
+
+    def predictions(self, logits: Tensor) -> list[dict[str, Any]]:
+        return [{"value": value} for value in self.decide(logits)]
+
+    def metrics(self, logits: Tensor, targets: Tensor) -> Metrics:
+        errors, variance = logits[:, 0].double() - targets, targets.double().var(correction=0)
+        scores = {"mae": errors.abs().mean(), "rmse": errors.square().mean().sqrt()}
+        if variance > 0:
+            scores["r2"] = 1 - errors.square().mean() / variance
+        return rounded(scores)
+
+    def constant_logits(self, targets: Tensor) -> Tensor:
+        return targets.mean()[None]

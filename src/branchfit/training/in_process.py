@@ -1,0 +1,59 @@
+"""Train a classifier for a caller in Python: one process, no run folder, and no scores."""
+
+import json
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from pydantic import ValidationError
+
+from branchfit.data.inputs import Inputs
+from branchfit.errors import BranchFitError
+from branchfit.spec import first_problem
+from branchfit.hardware import Compute
+from branchfit.settings.compose import compose_settings
+from branchfit.settings.run import Settings
+from branchfit.training.classifier_stage import ClassifierStage
+from branchfit.training.fit import fit
+from branchfit.training.module import Context
+from branchfit.training.ranks import Ranks
+from branchfit.training.run_folder import RunFolder
+from branchfit.training.starting_point import find_pretrained
+from branchfit.training.stopping import Stop, Stopped, StopWatch
+from branchfit.training.tracking import Tracker
+
+
+def train_model(values: Mapping[str, Any], device: str, folder: Path) -> None:
+    """`values` are settings by their dotted keys. The model is written into `folder`."""
+    with tempfile.TemporaryDirectory() as scratch:
+        settings = _settings({"trainer.validations": 1, **values, "out": scratch})
+        context = Context(settings, Ranks(), Compute.choose(device, settings.trainer.precision))
+        stage = ClassifierStage(context, Inputs(settings.data, ClassifierStage.roles), find_pretrained(settings))
+        run, watch = RunFolder(settings, {}), StopWatch(context.ranks, None)
+        try:
+            fit(stage.module(watch), run.checkpoints, watch, Tracker(settings, run))
+        except Stopped as stopped:
+            raise KeyboardInterrupt if stopped.reason is Stop.INTERRUPT else SystemExit(stopped.reason.exit_code) from None
+        stage.settle()
+        stage.save(folder)
+
+
+def _settings(values: dict[str, Any]) -> Settings:
+    # Labels and columns are any text, which Hydra's grammar cannot always spell.
+    weights, text = values.pop("task.class_weights", None), values.pop("data.text")
+    plain = compose_settings([f"{key}={_spelled(value)}" for key, value in values.items()]).model_dump()
+    plain["data"]["text"] = text
+    if weights is not None:
+        plain["task"]["class_weights"] = weights
+    try:
+        return Settings.model_validate(plain)
+    except ValidationError as error:
+        raise BranchFitError(first_problem(error)) from None
+
+
+def _spelled(value: object) -> str:
+    if isinstance(value, list | tuple | np.ndarray):
+        return f"[{','.join(map(_spelled, value))}]"
+    return json.dumps(value) if value is None or isinstance(value, bool) else str(value)

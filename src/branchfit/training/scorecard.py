@@ -1,0 +1,71 @@
+"""A classifier run's `metrics.json`: each head's scores beside its baselines, and their means."""
+
+from collections import defaultdict
+from statistics import fmean
+
+from torch import Tensor
+
+from branchfit.tasks.base import Metrics
+from branchfit.tasks.intervals import MOST_HEADS, with_intervals
+from branchfit.training.head_plan import HeadPlan, HeadPlans
+
+
+
+class Scorecard:
+    def __init__(self, plans: HeadPlans) -> None:
+        # scikit-learn takes a second to import, which only this stage's end need spend.
+        from branchfit.training.baselines import Tfidf
+
+        self._plans, self._tfidf = plans, Tfidf()
+        self._scores: dict[tuple[str, str], dict[str, float]] = defaultdict(dict)
+        """By the key's two ends, such as `tfidf/test` and `accuracy`, then by head."""
+        self._useless: dict[str, str] = {}
+
+    def add(self, plan: HeadPlan, logits: dict[str, Tensor]) -> None:
+        task, found = plan.task, {split: {"rows": float(len(rows))} for split, rows in plan.rows.items()}
+        plain = task.unweighted()
+        tfidf_task, tfidf = self._tfidf.logits(plan, list(logits)) if logits else (task, {})
+        for split, own in logits.items():
+            targets = plan.targets[split]
+            few = len(self._plans.heads) <= MOST_HEADS
+            found[split] |= with_intervals(task, own, targets) if few else task.metrics(own, targets)
+            found[split]["loss"] = plain.loss(own, targets).item()
+            constant = task.constant_logits(plan.targets["train"]).expand(len(targets), -1)
+            found[f"majority/{split}"] = plain.untuned().metrics(constant, targets)
+            if split in tfidf:
+                found[f"tfidf/{split}"] = tfidf_task.metrics(tfidf[split], targets)
+        for prefix, scores in found.items():
+            for name, score in scores.items():
+                self._scores[prefix, name][plan.name] = int(score) if name == "rows" else score
+        for split in list(logits)[-1:]:
+            majority = found[f"majority/{split}"]
+            lost = [name for name in task.contested if name in majority and found[split][name] <= majority[name]]
+            if lost:
+                self._useless[plan.name] = f"{split} {' or '.join(lost)}"
+
+    def metrics(self) -> Metrics:
+        metrics: Metrics = {}
+        for (prefix, name), by_head in self._scores.items():
+            if not self._plans.named:
+                (metrics[f"{prefix}/{name}"],) = by_head.values()
+            elif not name.endswith(("_low", "_high")):
+                metrics[f"{prefix}/{name}"] = (sum if name == "rows" else fmean)(by_head.values())
+        if self._plans.named:
+            metrics |= {"heads/trained": len(self._plans.heads), "heads/skipped": len(self._plans.skipped)}
+            for (prefix, name), by_head in self._scores.items():
+                metrics |= {f"{prefix}/{head}/{name}": score for head, score in by_head.items()}
+        if folds := len(self._plans.heads[0].folds):
+            metrics["validation/folds"] = folds
+        return metrics
+
+    def warnings(self) -> list[str]:
+        if not self._useless:
+            return []
+        names, scores = list(self._useless), next(iter(self._useless.values()))
+        who = "the model"
+        if self._plans.named:
+            who = f"the head {names[0]!r}" + (f", like {len(names) - 1:,} more," if names[1:] else "")
+        return [
+            f"{who} does not beat the majority class on {scores}: check the labels, label more rows, "
+            "or try task.class_weights=balanced or another encoder"
+        ]
