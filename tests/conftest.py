@@ -8,6 +8,7 @@ from hypothesis import settings
 from support import SHORT_LM, TINY_ENCODER, train
 
 from branchfit.cli.app import main
+from branchfit.nn.encoders.awd_lstm import AwdLstm
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
@@ -52,3 +53,16 @@ def branchfit_cli(monkeypatch, capfd):
         return ended.value.code or 0, *capfd.readouterr()
 
     return run
+
+
+@pytest.fixture
+def encoded(monkeypatch):
+    """The length of each text that the encoder is given."""
+    lengths, forward = [], AwdLstm.forward
+
+    def counting(self, ids, mask, *arguments):
+        lengths.extend(mask.sum(1).tolist())
+        return forward(self, ids, mask, *arguments)
+
+    monkeypatch.setattr(AwdLstm, "forward", counting)
+    return lengths

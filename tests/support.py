@@ -89,6 +89,10 @@ def metrics(run):
     return json.loads((run / "metrics.json").read_text())
 
 
+def warnings_of(run):
+    return " ".join(json.loads((run / "run.json").read_text(encoding="utf-8"))["warnings"])
+
+
 def final_weights(run):
     """Unrounded, from the last checkpoint."""
     tensors, _ = read_tensors(max((run / "checkpoints").glob("step-*")))

@@ -1,5 +1,3 @@
-from collections import Counter
-
 import numpy as np
 import pytest
 import torch
@@ -8,7 +6,6 @@ from hypothesis import strategies as st
 
 from branchfit.data.batches import RowSampler, in_input_order, pieces
 from branchfit.data.corpus import Corpus
-from branchfit.data.labelled import Labelled
 from branchfit.data.state_cache import StateCache
 from branchfit.data.streams import Streams
 from branchfit.nn.decoder_loss import IGNORED
@@ -58,28 +55,6 @@ def test_streams_are_contiguous_across_windows_and_shared_by_rank():
     assert inputs.tolist() == [[[5, 6, 7, 8, 9], [55, 56, 57, 58, 59]]]
     assert torch.equal(targets, inputs + 1)
     assert torch.equal(streams.batch(1, range(1, 2))[0], inputs[:, 1:])
-
-
-def labelled(counts):
-    cells = [label for label, count in counts.items() for _ in range(count)]
-    return Labelled([(f"text {index}",) for index in range(len(cells))], cells)
-
-
-def test_a_sample_is_stratified_keeps_rare_classes_and_follows_the_seed():
-    rows = labelled({"a": 700, "b": 299, "rare": 1})
-    sample = rows.sample(100, seed=0)
-    assert Counter(sample.cells) == pytest.approx({"a": 70, "b": 30, "rare": 1}, abs=1)
-    assert len(sample) == 100 and "rare" in sample.cells
-    assert sample == rows.sample(100, seed=0) != rows.sample(100, seed=1)
-
-
-def test_a_holdout_keeps_repeats_together_and_every_class_in_train():
-    rows = labelled({"a": 60, "b": 39, "rare": 1})
-    rows = Labelled([*rows.documents, *((text.upper(),) for (text,) in rows.documents)], rows.cells * 2)
-    train, held = rows.hold_out(0.2, seed=0)
-    assert (len(train), len(held)) == (160, 40)
-    assert not {text.lower() for (text,) in train.documents} & {text.lower() for (text,) in held.documents}
-    assert set(train.cells) == {"a", "b", "rare"}
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])

@@ -1,30 +1,9 @@
-import json
-
 import pytest
 import torch
 from sklearn.metrics import average_precision_score, f1_score
-from support import TEST, TINY_ENCODER, TRAIN, final_weights, metrics, sample_rows, train, write_csv
+from support import TEST, TINY_ENCODER, TRAIN, final_weights, metrics, sample_rows, train, warnings_of, write_csv
 
 import branchfit
-from branchfit.nn.encoders.awd_lstm import AwdLstm
-from branchfit.tasks.single_label import SingleLabel
-
-
-@pytest.fixture
-def encoded(monkeypatch):
-    """The length of each text that the encoder is given."""
-    lengths, forward = [], AwdLstm.forward
-
-    def counting(self, ids, mask, *arguments):
-        lengths.extend(mask.sum(1).tolist())
-        return forward(self, ids, mask, *arguments)
-
-    monkeypatch.setattr(AwdLstm, "forward", counting)
-    return lengths
-
-
-def warnings_of(run):
-    return " ".join(json.loads((run / "run.json").read_text(encoding="utf-8"))["warnings"])
 
 
 def test_head_only_encodes_each_text_once_and_later_runs_reuse_it(tmp_path, tiny_lm, encoded):
@@ -79,7 +58,7 @@ def test_metrics_are_those_of_the_saved_model(tmp_path, tiny_lm, start):
 def test_the_sample_size_includes_validation(tmp_path, tiny_lm):
     files = [f"data.train={TRAIN}", f"data.validation={TEST}"]
     for name, data in {"held": [], "given": files}.items():
-        scores = metrics(train(tmp_path / name, f"pretrained={tiny_lm}", "data.sample=50", *data))
+        scores = metrics(train(tmp_path / name, f"pretrained={tiny_lm}", "data.sample=50", "data.folds=null", *data))
         assert (scores["train/rows"], scores["validation/rows"]) == (45, 5)
 
 
@@ -88,21 +67,6 @@ def test_a_model_no_better_than_the_majority_class_is_warned_about(tmp_path, tin
     run = train(tmp_path / "run", f"pretrained={tiny_lm}", f"data.train={data}", f"data.test={data}")
     assert "does not beat the majority class" in warnings_of(run)
     assert "also stand in train" in warnings_of(run)
-
-
-def test_the_positive_label_is_the_rarer_and_balanced_weights_even_the_classes():
-    cells = ["spam"] + ["ok"] * 3
-    task = SingleLabel(class_weights="balanced").fitted(cells)
-    assert task.positive_label == "spam"
-    logits = torch.zeros(2, requires_grad=True)
-    task.loss(logits.expand(4, 2), task.targets(cells)).backward()
-    assert logits.grad.tolist() == pytest.approx([0, 0], abs=1e-7)
-
-
-def test_a_label_that_training_never_saw_counts_as_wrong():
-    task = SingleLabel().fitted(["a", "b"])
-    scores = task.metrics(torch.tensor([[1.0, 0], [0, 1], [0, 1]]), task.targets(["a", "b", "c"]))
-    assert (scores["accuracy"], scores["macro_f1"]) == pytest.approx((2 / 3, (1 + 2 / 3 + 0) / 3))
 
 
 def test_the_mixs_weights_are_logged(tmp_path, tiny_lm):

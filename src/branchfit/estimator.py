@@ -86,7 +86,9 @@ class BranchFitClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             if self._indicators:
                 flags = np.asarray(y.toarray() if hasattr(y, "toarray") else y)
                 if not np.isin(flags, (0, 1)).all():
-                    raise BranchFitError("a matrix of labels holds only 0 and 1: or give a list of labels for each text")
+                    raise BranchFitError(
+                        "a matrix of labels holds only 0 and 1: or give a list of labels for each text"
+                    )
                 classes = np.asarray(getattr(y, "columns", range(flags.shape[1])))
                 return classes, [_names(classes[row != 0]) for row in flags]
             if any(isinstance(row, str) for row in y):

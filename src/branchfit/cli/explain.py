@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Argument, Option, Typer
 
 from branchfit.cli import options
-from branchfit.cli.predict import json_line, output
+from branchfit.cli.output import json_line, opened
 from branchfit.errors import BranchFitError
 
 commands = Typer()
@@ -52,7 +52,7 @@ def explain(
         sys.stdout.buffer.write(json_line(explanation.to_dict()))
     elif html:
         page = explanation.to_html(label)
-        with output(html) as stream:
+        with opened(html) as stream:
             stream.write(page.encode())
     else:
         # A console with a legacy code page gets escapes for what it cannot show.

@@ -27,7 +27,9 @@ def one_line_errors() -> Iterator[None]:
         sys.exit(1)
     except (MemoryError, RuntimeError) as error:
         # Torch reports it as a RuntimeError, in each device's own words.
-        if isinstance(error, RuntimeError) and not re.search("out of memory|allocate memory|not enough memory", str(error)):
+        if isinstance(error, RuntimeError) and not re.search(
+            "out of memory|allocate memory|not enough memory", str(error)
+        ):
             raise
         log.error(
             "out of memory: raise trainer.accumulate_grad_batches, or lower trainer.token_budget or "

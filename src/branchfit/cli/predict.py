@@ -1,19 +1,14 @@
 """`branchfit predict` and `branchfit evaluate`."""
 
-import json
-import re
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Literal
 
 from typer import Option, Typer
 
 from branchfit.cli import options
-from branchfit.cli.output import json_line, opened, write_csv, write_jsonl
+from branchfit.cli.output import json_line
 from branchfit.errors import BranchFitError
-from branchfit.files import atomic
 
 commands = Typer()
 
@@ -51,9 +46,12 @@ def predict(
     if kind in _NOT_WRITTEN:
         raise BranchFitError(f"predictions cannot be written as .{kind}: name a .csv, .tsv or .jsonl file")
     loaded = options.open_model(model, device, precision, threads)
-    with output(out) as stream:
-        for _, prediction in predict_rows(loaded, loaded.load_heads(heads or ()), source, text):
-            stream.write(json_line(prediction))
+    predicted = predict_rows(loaded, loaded.load_heads(heads or ()), source, text)
+    with opened(out) as stream:
+        if separator := _SEPARATORS.get(kind):
+            write_csv(stream, predicted, separator)
+        else:
+            write_jsonl(stream, predicted, with_input)
 
 
 @commands.command()

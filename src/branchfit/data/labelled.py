@@ -52,7 +52,9 @@ def read_table(
     lacking = "label or no group" if group else "label"
     if not table:
         raise BranchFitError(f"every row of {source.name} has no {lacking}: fill in the column {label[0]!r}")
-    return table, [f"rows with no {lacking} are skipped: {len(skipped):,}, the first at {skipped[0]}"] if skipped else []
+    return table, [
+        f"rows with no {lacking} are skipped: {len(skipped):,}, the first at {skipped[0]}"
+    ] if skipped else []
 
 
 def labelled(rows: Iterable[LabelledRow], column: int = 0) -> Labelled:

@@ -26,7 +26,9 @@ class Row(NamedTuple):
 class Rows:
     """Streams a source's rows in order. Wholly empty ones are skipped, and counted in `blank`."""
 
-    def __init__(self, source: Source, text: Sequence[str], label: Sequence[str] = (), group: str | None = None) -> None:
+    def __init__(
+        self, source: Source, text: Sequence[str], label: Sequence[str] = (), group: str | None = None
+    ) -> None:
         self.source, self.text = source, tuple(text)
         self._others = [*((column, "label") for column in label), *([(group, "group")] if group else [])]
         self.blank = 0
@@ -42,10 +44,12 @@ class Rows:
                 continue
             found += 1
             cells = [find_cell(record, column) for column, _ in columns]
+            if all(cell is None for cell in cells[: len(self.text)]):
+                _refuse_missing({columns[0]: record})
             if unseen:
                 lacking = {column for column, cell in zip(columns, cells, strict=True) if cell is None}
                 unseen = {column: first or record for column, first in unseen.items() if column in lacking}
-                if found > _ROWS_TO_FIND_A_COLUMN or all(cell is None for cell in cells[: len(self.text)]):
+                if found > _ROWS_TO_FIND_A_COLUMN:
                     _refuse_missing(unseen)
             values = ["" if cell is None else cell for cell in cells]
             document = tuple(_text(record, column, cell) for column, cell in zip(self.text, values, strict=False))
@@ -106,5 +110,6 @@ def _refuse_missing(unseen: dict[tuple[str, str], Record | None]) -> None:
         present = ", ".join(repr(name[:40]) for name in list(record.cells)[:12])
         raise BranchFitError(
             f"{record.place} has no column {column!r}, only {present}: "
-            f"name the right one with data.{role}=NAME (--{role} NAME outside training)"
+            f"name the right one with data.{role}=NAME"
+            + ("" if role == "group" else f" (--{role} NAME outside training)")
         )

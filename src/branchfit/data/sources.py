@@ -58,7 +58,9 @@ def _walk(folder: Path) -> list[tuple[Path, str | None]]:
     # Unlike Path.rglob, this follows links to folders.
     found = sorted(folder / name for name in glob.glob("**", root_dir=folder, recursive=True))
     relative = [path.relative_to(folder) for path in found if path.is_file()]
-    visible = [path for path in relative if not any(p.startswith((".", "~$")) or p in _SYSTEM_FILES for p in path.parts)]
+    visible = [
+        path for path in relative if not any(p.startswith((".", "~$")) or p in _SYSTEM_FILES for p in path.parts)
+    ]
     known = [path for path in visible if extension(path) in READERS]
     # Mail and news archives name their documents by number, with or without an extension.
     documents = [path for path in visible if len(path.parts) > 1 and not is_table(path)]

@@ -19,7 +19,9 @@ def read_workbook(path: Path, wanted: Sequence[str], sheet: str | None) -> Itera
         rows = enumerate(_rows(workbook, sheet), 1)
         top = list(islice(rows, LINES_ABOVE_HEADER))
     except CalamineError as error:
-        raise BranchFitError(f"{path} cannot be read as a workbook ({error}): save it again, with no password") from None
+        raise BranchFitError(
+            f"{path} cannot be read as a workbook ({error}): save it again, with no password"
+        ) from None
     filled = [(number, cells) for number, cells in top if any(map(str.strip, cells))]
     if not filled:
         return

@@ -30,7 +30,11 @@ def predict_rows(
 
 
 def evaluate_rows(
-    model: Model, heads: Mapping[str, SavedHead], source: Source, text: Sequence[str] | None, label: Sequence[str] | None
+    model: Model,
+    heads: Mapping[str, SavedHead],
+    source: Source,
+    text: Sequence[str] | None,
+    label: Sequence[str] | None,
 ) -> Metrics:
     """Keyed as in a run's `metrics.json`. Among several heads, a group's head is scored on that group's rows."""
     fields, rows = text_columns(heads, text), {}

@@ -4,16 +4,16 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from itertools import compress
-from typing import Annotated, Any, Literal, Self
+from typing import Any, Literal, Self
 
 import torch
-from pydantic import Field, PositiveFloat
+from pydantic import Field
 from torch import Tensor
 from torch.nn import functional
 
 from branchfit.data.records import Cell
 from branchfit.errors import BranchFitError
-from branchfit.tasks.base import Affine, Metrics, Classes, check_labels, rounded
+from branchfit.tasks.base import Affine, Classes, Metrics, check_labels, rounded
 from branchfit.tasks.calibration import best_threshold, most_likely
 
 _FLAGS = dict.fromkeys(("1", "1.0", "true", "yes", "x"), True) | dict.fromkeys(("0", "0.0", "false", "no", ""), False)
@@ -86,7 +86,9 @@ class MultiLabel(Classes):
         """One scale and one shift for all labels, since most have too few rows for their own."""
         unweighted, truth = (logits - self.weights.log()).double(), targets[:, : len(self.labels)].double()
         log_scale, shift = most_likely(
-            lambda s: functional.binary_cross_entropy_with_logits(unweighted * s[0].exp() + s[1], truth, reduction="sum"),
+            lambda s: functional.binary_cross_entropy_with_logits(
+                unweighted * s[0].exp() + s[1], truth, reduction="sum"
+            ),
             2,
         )
         return log_scale.exp(), shift - log_scale.exp() * self.weights.log()

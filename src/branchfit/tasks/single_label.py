@@ -2,16 +2,15 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import Annotated, Any, Literal, Self
+from typing import Any, Literal, Self
 
 import torch
-from pydantic import Field, PositiveFloat
 from torch import Tensor
 from torch.nn import functional
 
 from branchfit.data.records import Cell
 from branchfit.errors import BranchFitError
-from branchfit.tasks.base import Affine, Metrics, Classes, check_labels, rounded
+from branchfit.tasks.base import Affine, Classes, Metrics, check_labels, rounded
 from branchfit.tasks.calibration import best_threshold, most_likely
 
 # Between classes more even than this, a tuned threshold is only noise around one half.
@@ -51,7 +50,9 @@ class SingleLabel(Classes):
         check_labels(labels, class_weights=list(weights or ()), positive_label=[self.positive_label or labels[0]])
         rarer = min(reversed(labels), key=counts.__getitem__) if len(labels) == 2 else None
         if isinstance(threshold, float) and rarer is None:
-            raise BranchFitError(f"task.threshold chooses between two classes, not {len(labels)}: use task.class_weights")
+            raise BranchFitError(
+                f"task.threshold chooses between two classes, not {len(labels)}: use task.class_weights"
+            )
         if threshold == "auto" and (weights or rarer is None or counts[rarer] >= _EVEN_SHARE * len(cells)):
             threshold = None
         chosen = {"class_weights": weights, "positive_label": self.positive_label or rarer, "threshold": threshold}
@@ -73,7 +74,9 @@ class SingleLabel(Classes):
         """A temperature. The shift takes the class weights out of the probabilities, and `_chosen` puts them back."""
         known, shift = targets < len(self.labels), -self.weights.log()
         logits, targets = logits[known].double(), targets[known]
-        log_scale = most_likely(lambda s: functional.cross_entropy(logits * s.exp() + shift, targets, reduction="sum"), 1)
+        log_scale = most_likely(
+            lambda s: functional.cross_entropy(logits * s.exp() + shift, targets, reduction="sum"), 1
+        )
         return log_scale.exp(), shift
 
     def tuned(self, logits: Tensor, targets: Tensor) -> Self:

@@ -41,7 +41,9 @@ class Tfidf:
         """The task with the baseline's own threshold, and calibrated logits. None if the texts are all alike."""
         train, targets = plan.rows["train"], plan.targets["train"]
         tuning = np.random.default_rng(0).permutation(len(train))[: None if plan.folds else _TUNING_ROWS]
-        parts = folds([train.documents[row] for row in tuning], plan.task.strata([train.cells[row] for row in tuning]), 3, 0)
+        parts = folds(
+            [train.documents[row] for row in tuning], plan.task.strata([train.cells[row] for row in tuning]), 3, 0
+        )
         task, fit = plan.task.untuned(), _MODELS[plan.task.kind]
         # These small sparse problems run slower on several threads.
         with warnings.catch_warnings(action="ignore"), threadpool_limits(1):

@@ -51,7 +51,9 @@ class ClassifierModule(StageModule):
         self.to(self.context.compute.device).eval()
         first, *others = (readout for own in self.readouts.values() for readout in own)
         with torch.no_grad(), self.context.compute.autocast():
-            first.standardise_on(self.states([documents[at] for at in piece]) for piece in self.states.pieces(documents))
+            first.standardise_on(
+                self.states([documents[at] for at in piece]) for piece in self.states.pieces(documents)
+            )
         # All start with one layer mix, so they all see the same features.
         for readout in others:
             readout.mean.copy_(first.mean)
@@ -107,7 +109,9 @@ class ClassifierModule(StageModule):
                 if split == "validation" and plan.folds:
                     parts = zip(of_folds, plan.folds, strict=True)
                 for readout, rows in parts:
-                    readers[tuple(documents[at] for at in rows)].append((readout, logits[plan.name], torch.tensor(rows)))
+                    readers[tuple(documents[at] for at in rows)].append(
+                        (readout, logits[plan.name], torch.tensor(rows))
+                    )
         work = [(shared, piece) for shared in readers for piece in self.states.pieces(shared)]
         for shared, piece in work[self.ranks.rank :: self.ranks.size]:
             layers, mask = self.states([shared[at] for at in piece])

@@ -61,7 +61,12 @@ def _trainer(module: StageModule, supervisor: Supervisor) -> Trainer:
     devices: list[int] | int = [compute.device.index or 0] if compute.device.type == "cuda" else 1
     if ranks.size > 1:
         # Batch norm sees the whole step on every rank, so its buffers agree with no broadcast.
-        strategy = _OwnDeviceDDP(compute.device, broadcast_buffers=False, gradient_as_bucket_view=True)
+        strategy = _OwnDeviceDDP(
+            compute.device,
+            broadcast_buffers=False,
+            gradient_as_bucket_view=True,
+            find_unused_parameters=module.skips_parameters,
+        )
     trainer = Trainer(
         accelerator=compute.device.type,
         devices=devices,

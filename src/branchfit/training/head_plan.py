@@ -114,7 +114,9 @@ class HeadPlans:
             raise BranchFitError("no training row has a label: fill some in, or leave the column out of data.label")
         train, group = rows["train"], self._settings.data.group
         task = self._settings.task.fitted(train.cells)
-        folds = self._folds and splits.folds(train.documents, task.strata(train.cells), self._folds, self._settings.seed)
+        folds = self._folds and splits.folds(
+            train.documents, task.strata(train.cells), self._folds, self._settings.seed
+        )
         if folds:
             rows = {"train": train, "validation": train} | rows
         return HeadPlan(

@@ -11,10 +11,10 @@ from pydantic import ValidationError
 
 from branchfit.data.inputs import Inputs
 from branchfit.errors import BranchFitError
-from branchfit.spec import first_problem
 from branchfit.hardware import Compute
 from branchfit.settings.compose import compose_settings
 from branchfit.settings.run import Settings
+from branchfit.spec import first_problem
 from branchfit.training.classifier_stage import ClassifierStage
 from branchfit.training.fit import fit
 from branchfit.training.module import Context
@@ -35,7 +35,9 @@ def train_model(values: Mapping[str, Any], device: str, folder: Path) -> None:
         try:
             fit(stage.module(watch), run.checkpoints, watch, Tracker(settings, run))
         except Stopped as stopped:
-            raise KeyboardInterrupt if stopped.reason is Stop.INTERRUPT else SystemExit(stopped.reason.exit_code) from None
+            raise (
+                KeyboardInterrupt if stopped.reason is Stop.INTERRUPT else SystemExit(stopped.reason.exit_code)
+            ) from None
         stage.settle()
         stage.save(folder)
 

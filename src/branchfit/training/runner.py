@@ -55,6 +55,7 @@ class Run:
                 tracker = stack.enter_context(closing(TRACKERS[settings.logger.kind](settings, folder)))
             ranks.wait()
             history = fit(stage.module(watch), folder.checkpoints, watch, tracker)
+            stage.settle()
             if ranks.leads:
                 with atomic(folder.model) as scratch:
                     stage.save(scratch)

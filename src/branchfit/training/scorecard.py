@@ -10,7 +10,6 @@ from branchfit.tasks.intervals import MOST_HEADS, with_intervals
 from branchfit.training.head_plan import HeadPlan, HeadPlans
 
 
-
 class Scorecard:
     def __init__(self, plans: HeadPlans) -> None:
         # scikit-learn takes a second to import, which only this stage's end need spend.

@@ -32,7 +32,9 @@ class Teams:
         teams: list[list[Learner]] = []
         for learner in sorted(learners, key=lambda learner: (-len(learner.documents), learner.documents)):
             team = teams[-1] if teams else []
-            if 0 < len(team) < _MOST_MEMBERS and len(learner.documents) >= _LEAST_SHARE_OF_ROWS * len(team[0].documents):
+            if 0 < len(team) < _MOST_MEMBERS and len(learner.documents) >= _LEAST_SHARE_OF_ROWS * len(
+                team[0].documents
+            ):
                 team.append(learner)
             else:
                 teams.append([learner])

@@ -1,0 +1,64 @@
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.base import clone, is_classifier, is_regressor
+from sklearn.exceptions import NotFittedError
+from sklearn.model_selection import GridSearchCV, cross_val_score
+
+import branchfit
+
+TEXTS = [f"{n} {('good', 'never')[n % 2]} {('film', 'the')[n // 2 % 2]}" for n in range(48)]
+LABELS = [(2, 10)[n % 2] for n in range(48)]
+
+
+@pytest.fixture
+def estimator(tiny_lm):
+    settings = {"layers.index": 1, "schedule.drop_mult": 0}
+    return branchfit.BranchFitClassifier(tiny_lm, epochs=20, holdout=0, precision="fp32", settings=settings)
+
+
+def test_it_learns_saves_and_pickles(tmp_path, estimator):
+    with pytest.raises(NotFittedError):
+        estimator.predict(TEXTS)
+    estimator.fit(pd.Series(TEXTS, index=range(48, 0, -1)), pd.Series(LABELS)).save(tmp_path / "model")
+    probabilities = estimator.predict_proba(np.array(TEXTS))
+    assert estimator.predict(TEXTS).tolist() == LABELS == estimator.classes_[probabilities.argmax(1)].tolist()
+    assert branchfit.load(tmp_path / "model").predict(TEXTS) == list(map(str, LABELS))
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(estimator)).predict_proba(TEXTS), probabilities)
+    np.testing.assert_allclose(
+        clone(estimator).fit(np.array(TEXTS)[:, None], LABELS).predict_proba(TEXTS), probabilities
+    )
+    with pytest.raises(branchfit.BranchFitError, match="not empty"):
+        estimator.save(tmp_path / "model")
+
+
+def test_it_works_in_model_selection(estimator):
+    assert is_classifier(estimator)
+    assert cross_val_score(estimator, TEXTS, LABELS, cv=2, scoring="roc_auc").min() > 0.9
+    search = GridSearchCV(estimator, {"lr": [1e-9, 0.02]}, cv=2, scoring="neg_log_loss").fit(TEXTS, LABELS)
+    assert search.best_params_ == {"lr": 0.02}
+
+
+def test_other_tasks_answer_in_the_form_they_were_given(estimator):
+    lists = [text.split()[1:] for text in TEXTS]
+    assert estimator.set_params(task="multi_label").fit(TEXTS, lists).score(TEXTS, lists) > 0.9
+    flags = np.array([["good" in text, "film" in text, False] for text in TEXTS], int)
+    assert estimator.fit(TEXTS, flags).predict(TEXTS[:2]).tolist() == [[1, 1, 0], [0, 1, 0]]
+    fields = pd.DataFrame([text.split(" ", 1) for text in TEXTS], columns=["n, 'id'", "body"])
+    assert is_regressor(estimator.set_params(task="regression"))
+    assert estimator.fit(fields, LABELS).score(fields, LABELS) > 0.8
+
+
+@pytest.mark.parametrize(
+    ("texts", "labels", "message"),
+    [
+        (["a", np.nan], [0, 1], "text 1 is 'nan'"),
+        (["a", "b"], ["x", None], "text 1 has no"),
+        (["a"], [0, 1], "1 texts"),
+    ],
+)
+def test_bad_input_is_named(estimator, texts, labels, message):
+    with pytest.raises(branchfit.BranchFitError, match=message):
+        estimator.fit(texts, labels)
