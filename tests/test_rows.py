@@ -11,11 +11,12 @@ from pyarrow import parquet
 
 from branchfit.data.formats import ReadOptions
 from branchfit.data.inputs import Inputs
-from branchfit.data.labelled import read_splits
+from branchfit.data.labelled import labelled, read_table
 from branchfit.data.rows import MAX_TEXT_CHARACTERS, Rows
 from branchfit.data.sources import Files
 from branchfit.errors import BranchFitError
 from branchfit.settings.compose import compose_settings
+from branchfit.tasks.single_label import SingleLabel
 
 # Cells that a guessing reader turns into numbers or missing values.
 ROWS = [
@@ -83,7 +84,22 @@ def test_whatever_a_spreadsheet_writes_is_read_back(tmp_path_factory, rows, sepa
     path = tmp_path_factory.getbasetemp() / "written.csv"
     order = slice(None, None, -1 if text_last else 1)
     path.write_bytes(delimited([row[order] for row in rows], ("text", "label")[order], delimiter=separator).encode())
-    assert read(path) == rows
+    try:
+        assert read(path) == rows
+    except BranchFitError as error:
+        assert separator == "\t" and "may be one row with a quoted cell" in str(error)
+        assert any("\t" in text and "\n" in text for text, _ in rows)
+
+
+def test_a_tsv_that_reads_two_ways_is_refused(tmp_path):
+    (tmp_path / "a.tsv").write_text('text\tlabel\n"Great\tpos\nfine"\tneg\n')
+    with pytest.raises(BranchFitError, match="lines 2 to 3 may be one row"):
+        read(tmp_path / "a.tsv")
+
+
+def test_a_json_row_may_leave_its_label_out(tmp_path):
+    (tmp_path / "a.jsonl").write_text('{"text": "a"}\n{"text": "b", "label": "x"}\n')
+    assert read(tmp_path / "a.jsonl") == [("a", ""), ("b", "x")]
 
 
 def test_stray_quotes_in_a_tsv_merge_no_rows(tmp_path):
@@ -170,10 +186,10 @@ def test_a_named_set_loads_through_datasets(tmp_path, monkeypatch):
 
     data = compose_settings(["data=imdb", f"data.source.path={tmp_path / 'imdb'}"]).data
     inputs = Inputs(data, ["train", "test", "unlabelled"])
-    assert {split: rows.cells for split, rows in read_splits(inputs, 0).items()} == {
-        "train": ["neg", "pos"],
-        "test": ["pos"],
-    }
+    tables = [
+        read_table(inputs.sources[split], SingleLabel(), ["text"], ["label"], None)[0] for split in ("train", "test")
+    ]
+    assert [labelled(table).cells for table in tables] == [["neg", "pos"], ["pos"]]
     assert list(inputs.documents("train", "unlabelled")) == [("train 0",), ("train 1",), ("unsupervised -1",)]
     assert [record.cells["label"] for record in inputs.sources["unlabelled"].records(["text"])] == [""]
     assert len(set(inputs.fingerprints.values())) == 3

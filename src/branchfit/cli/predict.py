@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 from typer import Option, Typer
 
 from branchfit.cli import options
-from branchfit.cli.output import json_line
+from branchfit.cli.output import json_line, opened, write_csv, write_jsonl
 from branchfit.errors import BranchFitError
 
 commands = Typer()

@@ -2,6 +2,7 @@
 
 import csv
 import re
+from collections import deque
 from collections.abc import Iterator, Sequence
 from itertools import chain, islice
 from typing import NamedTuple
@@ -11,7 +12,6 @@ from branchfit.errors import BranchFitError
 
 _SEPARATORS = ",;\t|"
 LINES_ABOVE_HEADER = 20
-_QUOTED_CELL = re.compile(r'"(?:[^"]|"")*"')
 
 csv.field_size_limit(2**31 - 1)
 
@@ -80,40 +80,40 @@ def _find_header(top: list[str], wanted: Sequence[str], usual: str) -> _Header |
 
 def _split_rows(name: str, lines: Iterator[str], header: _Header) -> Iterator[tuple[int, list[str]]]:
     """Each row's first line number, and its cells."""
-    number = header.line
+    number = header.line + 1
+    put_back: deque[str] = deque()
+    taken: list[str] = []
 
-    def counted() -> Iterator[str]:
-        nonlocal number
-        for line in lines:
-            number += 1
-            yield line
+    def next_line() -> str | None:
+        if (line := put_back.popleft() if put_back else next(lines, None)) is not None:
+            taken.append(line)
+        return line
 
-    rest = counted()
-    for line in rest:
-        first = number
-        if (cells := _unquoted_tab_row(line, header)) is None:
-            reader = csv.reader(
-                chain([line], rest), delimiter=header.separator, skipinitialspace=header.spaced, strict=True
-            )
-            try:
-                cells = next(reader)
-            except csv.Error:
+    reader = csv.reader(iter(next_line, None), delimiter=header.separator, skipinitialspace=header.spaced, strict=True)
+    while True:
+        taken.clear()
+        try:
+            cells = next(reader, [])
+        except csv.Error:
+            cells = None
+        if not taken:
+            return
+        # Many TSV files quote nothing, so a quote in a line that is a whole row must not swallow the next rows.
+        if header.separator == "\t" and taken[0].count("\t") == len(header.names) - 1:
+            if cells is None or len(cells) != len(header.names):
+                cells = taken[0].removesuffix("\n").split("\t")
+                put_back.extendleft(reversed(taken[1:]))
+                del taken[1:]
+                reader = csv.reader(iter(next_line, None), reader.dialect)
+            elif taken[1:] and header.names[1:] and all(line.count("\t") == len(cells) - 1 for line in taken):
                 raise BranchFitError(
-                    f"{name} line {first} opens a quote that does not close at the end of its cell: "
-                    'put the whole cell in double quotes, and write each quote inside it as ""'
-                ) from None
-        yield first, cells
-
-
-def _unquoted_tab_row(line: str, header: _Header) -> list[str] | None:
-    """Many TSV files quote nothing, so a quote in a line that is a whole row must not swallow the next rows."""
-    if header.separator != "\t":
-        return None
-    cells = line.removesuffix("\n").split("\t")
-    if len(cells) != len(header.names):
-        return None
-    stray = [index for index, cell in enumerate(cells) if cell.startswith('"') and not _QUOTED_CELL.fullmatch(cell)]
-    # In the last cell, a quote that stays open may as well begin a text with line breaks.
-    if not stray or (stray == [len(cells) - 1] and _QUOTED_CELL.fullmatch(cells[-1] + '"')):
-        return None
-    return cells
+                    f"{name} lines {number} to {number + len(taken) - 1} may be one row with a quoted cell, or several "
+                    "with stray quotes: take those quotes or tabs out, or save the file as CSV"
+                )
+        if cells is None:
+            raise BranchFitError(
+                f"{name} line {number} opens a quote that does not close at the end of its cell: "
+                'put the whole cell in double quotes, and write each quote inside it as ""'
+            )
+        yield number, cells
+        number += len(taken)
