@@ -13,3 +13,9 @@ CPUS_PER_RANK=${CPUS_PER_RANK:-4}
 
 # Every node must see the cache. The default is under your home folder.
 # export BRANCHFIT_CACHE=/scratch/$USER/branchfit HF_HOME=/scratch/$USER/huggingface
+
+# Where nodes have no network, run `branchfit prepare` first, and keep jobs from trying the hub.
+# export HF_HUB_OFFLINE=1
+
+# Where nodes have several networks, name the one that joins them.
+# export GLOO_SOCKET_IFNAME=ib0 NCCL_SOCKET_IFNAME=ib0
