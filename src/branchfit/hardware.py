@@ -22,8 +22,8 @@ class Compute:
             precision = _fastest_precision(chosen)
         if precision not in DTYPES:
             raise BranchFitError(f"precision {precision!r} is unknown: use auto, {', '.join(DTYPES)}")
-        if chosen.type == "cpu" and precision not in ("fp32", _fastest_precision(chosen)):
-            raise BranchFitError(f"this CPU has no {precision} LSTM kernels: use the precision auto or fp32")
+        if chosen.type == "cpu" and precision == "fp16":
+            raise BranchFitError("fp16 needs a GPU: on a CPU, use the precision auto, fp32 or bf16")
         return cls(chosen, precision)
 
     @property

@@ -14,6 +14,15 @@ def _precision(value: object) -> str:
     return _PRECISIONS.get(str(value), str(value))
 
 
+def _devices(value: object) -> object:
+    if value in (-1, "auto"):
+        return "auto"
+    listed = isinstance(value, list | tuple) and 0 < len(value) == len(set(map(str, value)))
+    if not (listed or (isinstance(value, int) and value > 0)):
+        raise ValueError(f"trainer.devices={value} cannot be used: give a count, auto, or different GPUs as [0,2]")
+    return value
+
+
 def _seconds(value: object) -> object:
     """Lightning's DD:HH:MM:SS or its mapping, any tail of the first, or plain seconds."""
     units = {"seconds": 1, "minutes": 60, "hours": 3600, "days": 86400}
@@ -28,9 +37,7 @@ def _seconds(value: object) -> object:
 
 class TrainerSettings(Spec):
     accelerator: Literal["auto", "cpu", "gpu", "cuda", "mps"] = "auto"
-    devices: Annotated[
-        PositiveInt | Literal["auto"] | tuple[NonNegativeInt, ...], BeforeValidator(lambda v: "auto" if v == -1 else v)
-    ] = "auto"
+    devices: Annotated[PositiveInt | Literal["auto"] | tuple[NonNegativeInt, ...], BeforeValidator(_devices)] = "auto"
     num_nodes: PositiveInt | Literal["auto"] = "auto"
     precision: Annotated[Literal["auto", "fp32", "bf16", "fp16"], BeforeValidator(_precision)] = "auto"
     max_steps: Annotated[PositiveInt | None, BeforeValidator(lambda v: None if v == -1 else v)] = None

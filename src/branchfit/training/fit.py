@@ -12,6 +12,7 @@ from pytorch_lightning import Trainer
 from pytorch_lightning.strategies import DDPStrategy
 
 from branchfit.console import log, progress
+from branchfit.errors import BranchFitError
 from branchfit.training.checkpoints import History, load_checkpoint
 from branchfit.training.module import StageModule
 from branchfit.training.ranks import Ranks
@@ -30,6 +31,8 @@ def fit(module: StageModule, checkpoints: Path, watch: StopWatch, tracker: Track
     phases = plan_phases(settings.schedule, module.steps_per_epoch, groups, settings.trainer.max_steps)
     total = phases[-1].steps.stop
     resumed = load_checkpoint(checkpoints)
+    if len(set(module.ranks.collect(resumed.step))) > 1:
+        raise BranchFitError(f"the ranks see different files in {checkpoints}: set out= to a folder on a shared disk")
     if resumed.step:
         log.info(f"Resuming at step {resumed.step:,} of {total:,}")
         module.load_state_dict(resumed.weights)
@@ -60,12 +63,8 @@ def _trainer(module: StageModule, supervisor: Supervisor) -> Trainer:
     strategy: DDPStrategy | str = "auto"
     devices: list[int] | int = [compute.device.index or 0] if compute.device.type == "cuda" else 1
     if ranks.size > 1:
-        # Batch norm sees the whole step on every rank, so its buffers agree with no broadcast.
         strategy = _OwnDeviceDDP(
-            compute.device,
-            broadcast_buffers=False,
-            gradient_as_bucket_view=True,
-            find_unused_parameters=module.skips_parameters,
+            compute.device, gradient_as_bucket_view=True, find_unused_parameters=module.skips_parameters
         )
     trainer = Trainer(
         accelerator=compute.device.type,

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 import torch
 
+from branchfit.console import log
 from branchfit.errors import BranchFitError
 from branchfit.hardware import Compute
 from branchfit.settings.run import Settings
@@ -18,8 +19,7 @@ def launched_ranks(trainer: TrainerSettings, environment: Mapping[str, str] = os
         size, launcher = int(environment["WORLD_SIZE"]), "the launcher"
         per_node = int(environment.get("LOCAL_WORLD_SIZE", size))
         ranks = Ranks(int(environment["RANK"]), size, int(environment.get("LOCAL_RANK", 0)), per_node)
-    # A shell opened by srun or salloc is a step too, but its user starts the processes.
-    elif "SLURM_STEP_NUM_TASKS" in environment and "SLURM_PTY_PORT" not in environment:
+    elif "SLURM_STEP_NUM_TASKS" in environment and not _in_slurm_shell(environment):
         size, launcher = int(environment["SLURM_STEP_NUM_TASKS"]), "Slurm"
         per_node = -(-size // int(environment["SLURM_STEP_NUM_NODES"]))
         ranks = Ranks(int(environment["SLURM_PROCID"]), size, int(environment["SLURM_LOCALID"]), per_node)
@@ -30,7 +30,7 @@ def launched_ranks(trainer: TrainerSettings, environment: Mapping[str, str] = os
             )
         return None
     asked = {"devices": _devices_asked(trainer), "num_nodes": trainer.num_nodes}
-    for key, found, unit in (("devices", per_node, "tasks a node"), ("num_nodes", -(-size // per_node), "nodes")):
+    for key, found, unit in (("devices", per_node, "task(s) a node"), ("num_nodes", -(-size // per_node), "node(s)")):
         if asked[key] not in ("auto", found):
             raise BranchFitError(
                 f"trainer.{key} is {asked[key]}, but {launcher} started {found} {unit}: "
@@ -68,7 +68,54 @@ def rank_compute(trainer: TrainerSettings, ranks: Ranks) -> Compute:
         # With --gpus-per-task, Slurm shows each task only its own GPU.
         bound = torch.cuda.device_count() == 1 and "SLURM_STEP_NUM_TASKS" in os.environ
         index = 0 if bound else ranks.local_rank
+    if index >= torch.cuda.device_count():
+        raise BranchFitError(
+            f"rank {ranks.rank} needs GPU {index}, counted from 0, and this node has {torch.cuda.device_count()}: "
+            "lower trainer.devices, or the tasks a node"
+        )
     return Compute.choose(f"cuda:{index}", trainer.precision)
+
+
+def rank_threads(trainer: TrainerSettings, ranks: Ranks, environment: Mapping[str, str] = os.environ) -> int | None:
+    """None leaves PyTorch's own choice."""
+    if trainer.threads or "OMP_NUM_THREADS" in environment:
+        return trainer.threads
+    cpus = int(environment.get("SLURM_CPUS_PER_TASK", 0))
+    if cpus and "RANK" not in environment:
+        return cpus
+    # These ranks share one task's CPUs.
+    return max(1, (cpus or torch.get_num_threads()) // ranks.per_node) if ranks.per_node > 1 else None
+
+
+def check_own_gpus(ranks: Ranks, device: torch.device) -> None:
+    """Under Slurm every rank may call its GPU number 0, so only the GPUs' own ids tell."""
+    if device.type == "cuda" and ranks.size > 1:
+        gpus = set(ranks.collect(str(torch.cuda.get_device_properties(device).uuid)))
+        if len(gpus) < ranks.size:
+            raise BranchFitError(f"{ranks.size} ranks share {len(gpus)} GPU(s): start one task for each GPU")
+
+
+def warn_if_idle(settings: Settings, ranks: Ranks, device: torch.device) -> None:
+    """Name the part of a Slurm job's allocation that the run does not use."""
+    nodes, gpus = int(os.environ.get("SLURM_JOB_NUM_NODES", 1)), torch.cuda.device_count()
+    in_step = "SLURM_STEP_NUM_TASKS" in os.environ
+    if not in_step and nodes > 1 and ranks.size == ranks.per_node:
+        log.warning(f"the job has {nodes} nodes, and the run uses one: put srun before the command")
+    could_use_all = device.type == "cuda" and settings.trains_language_model and settings.trainer.devices == "auto"
+    if in_step and could_use_all and gpus > ranks.per_node:
+        log.warning(f"a node has {gpus} GPUs, and the run uses {ranks.per_node}: start one task for each GPU")
+
+
+def _in_slurm_shell(environment: Mapping[str, str]) -> bool:
+    """A shell that srun opens is a step too, but its user starts the processes."""
+    if "SLURM_PTY_PORT" not in environment:
+        return False
+    # Jobs and steps started from that shell inherit its variables, but not its terminal.
+    try:
+        with open("/dev/tty", "rb"):
+            return True
+    except OSError:
+        return False
 
 
 def _devices_asked(trainer: TrainerSettings) -> int | str:

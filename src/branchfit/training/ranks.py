@@ -1,12 +1,20 @@
 """This process's place among the ranks, and the few collectives that the stages need."""
 
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, distributed
 
+from branchfit.errors import BranchFitError
+
 T = TypeVar("T")
+# NFS may hide a new file from other nodes for a minute.
+_SECONDS_TO_APPEAR = 90
 
 
 @dataclass(frozen=True)
@@ -32,6 +40,24 @@ class Ranks:
 
     def wait(self) -> None:
         self.sum(torch.zeros(1))
+
+    def wait_to_see(self, path: Path) -> None:
+        """Wait for every rank, and then until each sees what rank 0 has written at `path`."""
+        self.wait()
+        deadline = time.monotonic() + _SECONDS_TO_APPEAR
+        while not path.exists() and time.monotonic() < deadline:
+            time.sleep(0.5)
+        if not all(seen := self.collect(path.exists())):
+            raise BranchFitError(f"rank {seen.index(False)} does not see {path}: set out= to a folder on a shared disk")
+
+    @contextmanager
+    def leader_first(self) -> Iterator[None]:
+        """Rank 0 fills the caches, and meets any bad input, before the others start."""
+        if not self.leads:
+            self.wait()
+        yield
+        if self.leads:
+            self.wait()
 
     def collect(self, value: T) -> list[T]:
         """Every rank's value, in rank order."""

@@ -47,19 +47,20 @@ class Run:
         settings, ranks, folder = self._context.settings, self._context.ranks, self.folder
         if ranks.collect(folder.finished)[0]:
             return
-        stage = self.prepare()
+        with ranks.leader_first():
+            stage = self.prepare()
         with ExitStack() as stack:
             tracker = Tracker(settings, folder)
             if ranks.leads:
                 stack.enter_context(folder.claimed())
                 tracker = stack.enter_context(closing(TRACKERS[settings.logger.kind](settings, folder)))
-            ranks.wait()
+            ranks.wait_to_see(folder.path / "config.yaml")
             history = fit(stage.module(watch), folder.checkpoints, watch, tracker)
             stage.settle()
             if ranks.leads:
                 with atomic(folder.model) as scratch:
                     stage.save(scratch)
-            ranks.wait()
+            ranks.wait_to_see(folder.model)
             outcome = stage.score(folder.model, history)
             if ranks.leads:
                 tracker.finish(outcome)

@@ -3,8 +3,8 @@
 import signal
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from enum import IntEnum
 from types import FrameType
 
@@ -42,23 +42,28 @@ _REASONS = {"SIGUSR1": Stop.REQUEUE, "SIGUSR2": Stop.PRUNED, "SIGINT": Stop.INTE
 SIGNALS = {getattr(signal, name): reason for name, reason in _REASONS.items() if hasattr(signal, name)}
 
 
+@contextmanager
+def handling(numbers: Iterable[int], handler: Callable[[int, FrameType | None], None]) -> Iterator[None]:
+    """Take over these signals, and give them back afterwards. Only the main thread may."""
+    in_main_thread = threading.current_thread() is threading.main_thread()
+    previous = {number: signal.signal(number, handler) for number in numbers if in_main_thread}
+    try:
+        yield
+    finally:
+        for number, former in previous.items():
+            signal.signal(number, former)
+
+
 class StopWatch:
-    def __init__(self, ranks: Ranks, max_time: float | None) -> None:
-        self._ranks = ranks
+    def __init__(self, ranks: Ranks, max_time: float | None, device: torch.device | None = None) -> None:
+        """The ranks vote on `device`, since gloo's ring takes two hops for every rank, and NCCL's tree far fewer."""
+        self._ranks, self._device = ranks, device
         self._deadline = time.monotonic() + (max_time or float("inf"))
         self._asked: set[Stop] = set()
 
-    @contextmanager
-    def listening(self, *reasons: Stop) -> Iterator[None]:
-        """Take over the signals for these reasons, or for all, and give them back afterwards."""
-        numbers = [number for number, reason in SIGNALS.items() if reason in (reasons or Stop)]
-        in_main_thread = threading.current_thread() is threading.main_thread()
-        previous = {number: signal.signal(number, self._note) for number in numbers if in_main_thread}
-        try:
-            yield
-        finally:
-            for number, handler in previous.items():
-                signal.signal(number, handler)
+    def listening(self, *reasons: Stop) -> AbstractContextManager[None]:
+        """Note the signals for these reasons, or for all."""
+        return handling([number for number, reason in SIGNALS.items() if reason in (reasons or Stop)], self._note)
 
     def ask(self, reason: Stop) -> None:
         """Stop at the end of the next step. One rank's asking is enough."""
@@ -75,5 +80,5 @@ class StopWatch:
             self._asked.add(Stop.TIME_LIMIT)
         votes: list[int] = [wants_checkpoint, *(reason in self._asked for reason in Stop)]
         if self._ranks.size > 1:
-            votes = self._ranks.sum(torch.tensor(votes, dtype=torch.int32)).tolist()
+            votes = self._ranks.sum(torch.tensor(votes, dtype=torch.int32, device=self._device)).tolist()
         return max((reason for reason in Stop if votes[reason]), default=None), any(votes)
