@@ -1,22 +1,204 @@
+"""Several ranks compute what one does, and stop and resume together."""
+
+import os
+import pickle
+import signal
+import sys
+from unittest.mock import patch
+
 import pytest
-from support import SHORT_LM, TINY_ENCODER, assert_equal_weights, metrics, weights_by_rank
+import torch
+from support import (
+    SHORT_LM,
+    TINY_ENCODER,
+    assert_equal_weights,
+    exit_codes,
+    final_weights,
+    metrics,
+    overrides,
+    start_ranks,
+    train,
+    weights_by_rank,
+)
+
+from branchfit.data.rows import chunks
+from branchfit.data.state_cache import StateCache
+from branchfit.errors import BranchFitError
+from branchfit.settings.compose import compose_settings
+from branchfit.text.sentencepiece import SentencePieceTokenizer
+from branchfit.training import launch
+from branchfit.training.checkpoints import load_checkpoint
+from branchfit.training.module import StageModule
+from branchfit.training.stopping import Stopped
+
+PRETRAIN = ["stage=pretrain", *TINY_ENCODER, *SHORT_LM]
+FINETUNE = ["stage=finetune", *SHORT_LM, "schedule.epochs=1"]
+FEW_ROWS = ["data.sample=40", "data.test_sample=11", "schedule.batch_size=8"]
+GRADUAL = ["schedule=gradual", "schedule.epochs=1", *FEW_ROWS]
+
+posix_only = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
+
+
+def starting_from(model, arguments):
+    return arguments if "stage=pretrain" in arguments else [f"pretrained={model}", *arguments]
+
+
+def saved_step(run):
+    return load_checkpoint(run / "checkpoints").step
+
+
+def train_as_rank(out, arguments):
+    """Exits as the command would, and leaves a mistake's message in a file beside `out`."""
+    try:
+        with patch("branchfit.training.process_group._SECONDS_FOR_RANK_0_TO_REPORT", 0):
+            launch.train(compose_settings(overrides(f"out={out}", *arguments)))
+    except Stopped as stopped:
+        sys.exit(stopped.reason.exit_code)
+    except BranchFitError as error:
+        out.with_name(f"error-{os.environ.get('RANK', 0)}").write_text(str(error))
+        sys.exit(1)
 
 
 @pytest.mark.parametrize(
-    ("arguments", "phases"),
-    [
-        (["stage=pretrain", *TINY_ENCODER, *SHORT_LM], 1),
-        (["stage=finetune", *SHORT_LM, "schedule.epochs=1"], 2),
-        (["head=branching"], 1),
-        (["head=branching", "schedule=gradual", "schedule.epochs=1"], 4),
-        (["head=concat", "schedule=gradual", "schedule.epochs=1"], 4),
-    ],
-    ids=["pretrain", "finetune", "head_only", "gradual", "gradual_concat"],
+    ("arguments", "phases"), [(PRETRAIN, 1), (FINETUNE, 2), (GRADUAL, 4)], ids=["pretrain", "finetune", "gradual"]
 )
-def test_two_ranks_hold_equal_weights_after_every_phase(tmp_path, tiny_lm, arguments, phases):
-    start = [] if "stage=pretrain" in arguments else [f"pretrained={tiny_lm}"]
-    first, second = weights_by_rank(tmp_path / "run", *start, *arguments)
+def test_with_dropout_two_ranks_hold_equal_weights_after_every_phase(tmp_path, tiny_lm, arguments, phases):
+    first, second = weights_by_rank(tmp_path / "run", *starting_from(tiny_lm, arguments))
     assert len(first) == phases
     for mine, theirs in zip(first, second, strict=True):
         assert_equal_weights(mine, theirs)
-    assert metrics(tmp_path / "run")["validation/loss"] > 0
+
+
+def record_steps(out, arguments):
+    """Train, and keep this rank's gradients before clipping, and batch norm's statistics, at every step."""
+    steps, clip = [], StageModule.on_before_optimizer_step
+
+    def record(module, optimizer):
+        steps.append({name: p.grad.clone() for name, p in module.named_parameters() if p.grad is not None})
+        steps[-1] |= {f"buffer/{name}": buffer.clone() for name, buffer in module.named_buffers()}
+        clip(module, optimizer)
+
+    with patch.object(StageModule, "on_before_optimizer_step", record):
+        train_as_rank(out, arguments)
+    torch.save(steps, out.with_name(f"{out.name}-{os.environ.get('RANK', 0)}.pt"))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "only_on_two"),
+    [
+        ([*PRETRAIN, "schedule.gist_weight=1"], []),
+        ([*PRETRAIN, "direction=both"], ["trainer.accumulate_grad_batches=2"]),
+        (FINETUNE, []),
+        (FEW_ROWS, []),
+        ([*GRADUAL, "head=concat"], ["trainer.accumulate_grad_batches=2"]),
+        ([*GRADUAL, "head=self_attention"], []),
+    ],
+    ids=["pretrain_gist", "pretrain_accumulated", "finetune", "head_only", "gradual_accumulated", "self_attention"],
+)
+def test_a_step_on_two_ranks_equals_the_step_on_one(tmp_path, tiny_lm, arguments, only_on_two):
+    # 23 does not divide between the ranks. At this rate the weights stay put, so that every step of every
+    # phase compares, where Adam would blow rounding errors up.
+    arguments = [*starting_from(tiny_lm, arguments), "schedule.batch_size=23", "schedule.drop_mult=0"]
+    arguments += ["schedule.lr=1e-10", "trainer.max_steps=4"]
+    processes = start_ranks(2, record_steps, tmp_path / "two", [*arguments, *only_on_two])
+    record_steps(tmp_path / "one", arguments)
+    assert exit_codes(processes) == [0, 0]
+    alone, first, second = (torch.load(tmp_path / f"{name}.pt") for name in ("one-0", "two-0", "two-1"))
+    assert len(alone) == 4
+    for expected, mine, theirs in zip(alone, first, second, strict=True):
+        assert max(tensor.abs().max() for name, tensor in expected.items() if "buffer/" not in name) > 1e-3
+        torch.testing.assert_close(mine, expected, atol=1e-5, rtol=0)
+        assert_equal_weights(mine, theirs)
+    assert metrics(tmp_path / "two") == pytest.approx(metrics(tmp_path / "one"), rel=1e-4)
+
+
+def signal_rank_1(out, arguments, number, step):
+    start = StageModule.on_train_batch_start
+
+    def hook(module, batch, index):
+        if module.ranks.rank == 1 and batch.step == step:
+            signal.raise_signal(number)
+        start(module, batch, index)
+
+    StageModule.on_train_batch_start = hook
+    train_as_rank(out, arguments)
+
+
+@posix_only
+def test_a_signal_to_one_rank_saves_all_and_the_run_resumes_on_other_numbers_of_ranks(tmp_path):
+    run, arguments = tmp_path / "broken", [*PRETRAIN, "schedule.drop_mult=0"]
+    assert exit_codes(start_ranks(2, signal_rank_1, run, arguments, signal.SIGTERM, 2)) == [143] * 2
+    assert (saved_step(run), (run / "model").exists()) == (3, False)
+    assert exit_codes(start_ranks(3, signal_rank_1, run, arguments, signal.SIGUSR1, 5)) == [138] * 3
+    assert saved_step(run) == 6
+    unbroken = final_weights(train(tmp_path / "unbroken", *arguments))
+    torch.testing.assert_close(final_weights(train(run, *arguments)), unbroken, atol=1e-4, rtol=0)
+
+
+@posix_only
+def test_a_killed_rank_ends_the_other_and_the_run_resumes_from_its_checkpoint(tmp_path, tiny_lm):
+    run, arguments = tmp_path / "broken", starting_from(tiny_lm, GRADUAL)
+    assert exit_codes(start_ranks(2, signal_rank_1, run, arguments, signal.SIGKILL, 5)) == [1, -signal.SIGKILL]
+    assert "rank 0 lost another rank" in (tmp_path / "error-0").read_text()
+    assert saved_step(run) == 4
+    assert exit_codes(start_ranks(2, train_in_turn, [run, tmp_path / "unbroken"], arguments)) == [0, 0]
+    assert_equal_weights(final_weights(run), final_weights(tmp_path / "unbroken"))
+
+
+def train_in_turn(outs, arguments):
+    for out in outs:
+        train_as_rank(out, arguments)
+
+
+def test_two_ranks_train_in_mixed_precision(tmp_path):
+    arguments = [*PRETRAIN, "trainer.accumulate_grad_batches=2", "schedule.drop_mult=0", "trainer.max_steps=2"]
+    processes = start_ranks(2, record_steps, tmp_path / "mixed", [*arguments, "trainer.precision=bf16-mixed"])
+    record_steps(tmp_path / "exact", arguments)
+    assert exit_codes(processes) == [0, 0]
+    mixed, exact = (torch.load(tmp_path / f"{name}-0.pt")[0] for name in ("mixed", "exact"))
+    for name, gradient in exact.items():
+        assert 0 < (mixed[name] - gradient).norm() < 0.05 * gradient.norm(), name
+
+
+def count_work(out, arguments):
+    with (
+        patch.object(SentencePieceTokenizer, "train", wraps=SentencePieceTokenizer.train) as tokenizers,
+        patch("branchfit.data.corpus.chunks", wraps=chunks) as corpora,
+        patch.object(StateCache, "add", autospec=True, side_effect=StateCache.add) as shards,
+    ):
+        train_as_rank(out, arguments)
+    encoded = [key for call in shards.call_args_list for key in call.args[1]]
+    work = {"tokenizers": tokenizers.call_count, "corpora": corpora.call_count, "encoded": encoded}
+    out.with_name(f"work-{out.name}-{os.environ['RANK']}").write_bytes(pickle.dumps(work))
+
+
+def work_done(folder):
+    return [pickle.loads(path.read_bytes()) for path in folder.glob("work-*")]
+
+
+def test_ranks_share_the_encoding_of_cached_states(tmp_path, tiny_lm):
+    arguments = [f"pretrained={tiny_lm}", *FEW_ROWS, f"cache={tmp_path / 'cache'}", "trainer.token_budget=300"]
+    assert exit_codes(start_ranks(2, count_work, tmp_path / "run", arguments)) == [0, 0]
+    first, second = work_done(tmp_path)
+    assert first["corpora"] + second["corpora"] == 1
+    assert first["encoded"] and second["encoded"]
+    assert len(first["encoded"] + second["encoded"]) == len({*first["encoded"], *second["encoded"]}) == 51
+
+
+def test_runs_that_start_together_build_a_tokenizer_and_a_corpus_once(tmp_path):
+    arguments = [*PRETRAIN, f"cache={tmp_path / 'cache'}", "trainer.max_steps=1"]
+    processes = [process for name in "ab" for process in start_ranks(1, count_work, tmp_path / name, arguments)]
+    assert exit_codes(processes) == [0, 0]
+    assert [sum(work[kind] for work in work_done(tmp_path)) for kind in ("tokenizers", "corpora")] == [1, 1]
+
+
+def train_apart(out, arguments, on_rank_1):
+    with patch("branchfit.training.ranks._SECONDS_TO_APPEAR", 0):
+        train_as_rank(out, [*arguments, *(on_rank_1 if os.environ["RANK"] == "1" else [])])
+
+
+@pytest.mark.parametrize(("setting", "message"), [("out={}/own", "on a shared disk"), ("seed=1", "different settings")])
+def test_ranks_that_see_different_things_are_refused_before_training(tmp_path, setting, message):
+    assert exit_codes(start_ranks(2, train_apart, tmp_path / "run", PRETRAIN, [setting.format(tmp_path)])) == [1, 1]
+    assert message in (tmp_path / "error-0").read_text()
+    assert not list(tmp_path.rglob("step-*"))
