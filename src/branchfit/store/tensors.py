@@ -35,9 +35,10 @@ def write_tensors(path: Path, tensors: Mapping[str, Tensor], description: Mappin
 
 def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
     try:
-        with safe_open(path, "pt") as file:
+        # With a memory map, overwriting the file in mid-read would end the process with SIGBUS.
+        with safe_open(path, "pt", backend="pread") as file:
             description = json.loads((file.metadata() or {})["branchfit"])
-            # Copied out of the memory map, so that replacing the file cannot reach a loaded model.
+            # Copied into torch's own memory, which is aligned for its kernels.
             tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
     except (SafetensorError, json.JSONDecodeError):
         raise DamagedFileError(path) from None
