@@ -69,12 +69,12 @@ class Model:
         encoded = self.tokenizer.encode(documents) if documents else []
         for piece in pieces([len(ids) for ids in encoded], _TOKEN_BUDGET):
             ids, mask = padded([encoded[position] for position in piece], self.compute.device)
-            states = self._states(ids, mask, {head.readout.reading for head in heads.values()})
+            states = self.states(ids, mask, {head.readout.reading for head in heads.values()})
             for name, head in heads.items():
                 layers, cells = head.readout.reading
                 yield piece, name, head.readout.pool([states[layer, cells] for layer in layers], mask), mask
 
-    def _states(self, ids: Tensor, mask: Tensor, readings: set[Reading]) -> dict[tuple[int, bool], Tensor]:
+    def states(self, ids: Tensor, mask: Tensor, readings: set[Reading]) -> dict[tuple[int, bool], Tensor]:
         states: dict[tuple[int, bool], Tensor] = {}
         for cells in {reading.cells for reading in readings}:
             layers = sorted({layer for reading in readings if reading.cells == cells for layer in reading.layers})

@@ -1,0 +1,31 @@
+"""`branchfit export`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option, Typer
+
+from branchfit.cli import options
+from branchfit.console import log
+from branchfit.errors import BranchFitError
+from branchfit.extras import require
+
+commands = Typer()
+
+
+@commands.command()
+def export(
+    model: options.ModelFolder,
+    out: Annotated[Path, Argument(metavar="OUT.onnx", help="The file to write.")],
+    head: Annotated[str | None, Option(metavar="NAME", help="The head, if there are several.")] = None,
+) -> None:
+    """Write an AWD-LSTM classifier as one ONNX file, for any batch size and length."""
+    if out.suffix.lower() != ".onnx" or out.is_dir():
+        raise BranchFitError(f"{out} is not the name of an ONNX file: give one such as model.onnx")
+    for library in ("onnx", "onnxruntime", "onnxscript"):
+        require(library, "export")
+    from branchfit.inference.export import export_onnx
+
+    loaded = options.open_model(model, "cpu", "fp32", None)
+    difference = export_onnx(loaded, head, out.expanduser())
+    log.info(f"Wrote {out}. ONNX Runtime's logits were within {difference:.0e} of the model's.")

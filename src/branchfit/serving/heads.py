@@ -1,0 +1,101 @@
+"""The heads in a model's folder, kept in step with their files.
+
+The folder is polled, since network and container volumes send no notice of changes.
+"""
+
+import os
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from branchfit.console import log
+from branchfit.errors import BranchFitError
+from branchfit.inference.model import Model
+from branchfit.store.head import SavedHead, head_files
+
+POLL_SECONDS = 0.5
+
+Stamp = tuple[int, ...]
+
+
+class Heads(NamedTuple):
+    """Replaced whole and never changed, so that a request sees one version of each head."""
+
+    loaded: Mapping[str, SavedHead]
+    refused: Mapping[str, str]
+    """Why a file was not loaded. The head's last good version, if there was one, stays in `loaded`."""
+
+
+class HeadFolder:
+    def __init__(self, model: Model) -> None:
+        self._model = model
+        self.heads = Heads({}, {})
+        self._read: dict[str, Stamp] = {}
+        self._seen = self._stamps()
+        self.refresh(announce=False)
+
+    @contextmanager
+    def watched(self) -> Iterator[None]:
+        stop = threading.Event()
+
+        def watch() -> None:
+            while not stop.wait(POLL_SECONDS):
+                try:
+                    self.refresh()
+                except OSError as error:
+                    log.warning(f"the heads' folder cannot be read, so the loaded heads stay: {error}")
+                    stop.wait(30)
+
+        threading.Thread(target=watch, daemon=True).start()
+        try:
+            yield
+        finally:
+            stop.set()
+
+    def refresh(self, announce: bool = True) -> None:
+        """Read the files that have changed, but stood still since the last look: one being copied has not."""
+        before, now = self._seen, self._stamps()
+        self._seen = now
+        due = {file: stamp for file, stamp in now.items() if self._read.get(file) != stamp == before.get(file)}
+        if not due and self._read.keys() <= now.keys():
+            return
+        paths = {name: path for name, path in head_files(self._model.folder).items() if path.name in now}
+        loaded = {name: head for name, head in self.heads.loaded.items() if name in paths}
+        refused = {name: reason for name, reason in self.heads.refused.items() if name in paths}
+        for name in self.heads.loaded.keys() - paths:
+            log.info(f"Removed the head {name!r}")
+        for name, path in paths.items():
+            if path.name not in due:
+                continue
+            try:
+                loaded[name] = self._model.load_head(path)
+            except Exception as error:  # Whatever one file holds, the others keep serving.
+                refused[name] = _reason(error, path)
+                kept = ", and kept its last good version" if name in loaded else ""
+                log.warning(f"refused the head {name!r}{kept}: {refused[name]}")
+            else:
+                refused.pop(name, None)
+                if announce:
+                    log.info(f"Loaded the head {name!r}")
+        self._read = {file: stamp for file, stamp in self._read.items() if file in now} | due
+        self.heads = Heads(dict(sorted(loaded.items())), refused)
+
+    def _stamps(self) -> dict[str, Stamp]:
+        stamps: dict[str, Stamp] = {}
+        with suppress(FileNotFoundError), os.scandir(self._model.folder / "heads") as entries:
+            for entry in entries:
+                with suppress(FileNotFoundError):
+                    if entry.is_file():
+                        status = entry.stat()
+                        # `cp -p` and rsync keep the time of modification, but not that of change.
+                        stamps[entry.name] = (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+        return stamps
+
+
+def _reason(error: Exception, path: Path) -> str:
+    """Clients see this, so it names the file but not its folder."""
+    if isinstance(error, BranchFitError):
+        return str(error).replace(str(path), path.name)
+    return f"{path.name} cannot be loaded ({type(error).__name__}): check its permissions, or copy it again"
