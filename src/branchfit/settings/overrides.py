@@ -1,24 +1,18 @@
 """Quote ordinary values, such as `zgłoszenia (1).csv`, that Hydra's grammar would reject or reinterpret."""
 
+import ast
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
+from hydra._internal.grammar.utils import escape_special_characters
 from hydra.core.override_parser.types import Quote, QuotedString
 
 from branchfit.errors import BranchFitError
 
 _TEXT_KEYS = {
     *(f"data.{key}" for key in ("train", "validation", "test", "unlabelled", "exclude", "sheet", "language")),
-    *(
-        "data.source.path",
-        "data.source.name",
-        "tokenizer.path",
-        "tokenizer.prefix",
-        "task.positive_label",
-        "save.name",
-        "out",
-        "cache",
-    ),
+    *("data.source.path", "data.source.name", "tokenizer.path", "tokenizer.prefix", "task.positive_label"),
+    *("logger.project", "logger.entity", "logger.name", "save.name", "out", "cache"),
 }
 _TEXT_OR_LIST_KEYS = {"data.text", "data.label", "data.group", "pretrained"}
 _QUOTED = re.compile(r"""(['"]).*\1""", re.DOTALL)
@@ -27,7 +21,7 @@ _ITEM = re.compile(r"""\s*("[^"]*"|'[^']*'|[^,]+?)\s*(?:,|$)""")
 
 def quote_overrides(arguments: Sequence[str]) -> list[str]:
     sweeping = bool({"-m", "--multirun"} & set(arguments))
-    quoted = [_quote_override(argument, sweeping) for argument in arguments]
+    quoted = [_quote_override(part, sweeping) for argument in arguments for part in _from_python(argument)]
     keys = {argument.partition("=")[0] for argument in quoted}
     if "pretrained=null" in quoted and "encoder" not in keys and "experiment" not in keys:
         quoted.append("encoder=awd_lstm_small")
@@ -35,6 +29,30 @@ def quote_overrides(arguments: Sequence[str]) -> list[str]:
     if from_hub and "stage=finetune" in quoted and not keys & {"schedule", "experiment"}:
         quoted.append("schedule=finetune_hub")
     return quoted
+
+
+def _from_python(argument: str) -> Iterator[str]:
+    """A W&B agent spells a mapping as Python does, and passes a group's nested parameters as one."""
+    key, _, value = argument.partition("=")
+    try:
+        parsed = ast.literal_eval(value) if re.match(r"\[?\{['\"]", value) else None
+    except (ValueError, SyntaxError, TypeError):
+        parsed = None
+    if parsed is None or key.lstrip("+") in _TEXT_KEYS | _TEXT_OR_LIST_KEYS:
+        yield argument
+    elif isinstance(parsed, dict) and "." not in key:
+        yield from (f"{key}.{inner}={_in_hydra(item)}" for inner, item in parsed.items())
+    else:
+        yield f"{key}={_in_hydra(parsed)}"
+
+
+def _in_hydra(value: object) -> str:
+    if isinstance(value, dict):
+        pairs = (f"{escape_special_characters(str(key))}:{_in_hydra(item)}" for key, item in value.items())
+        return f"{{{','.join(pairs)}}}"
+    if isinstance(value, list | tuple):
+        return f"[{','.join(map(_in_hydra, value))}]"
+    return "null" if value is None else _quote(value) if isinstance(value, str) else str(value)
 
 
 def _quote_override(argument: str, sweeping: bool) -> str:

@@ -1,0 +1,174 @@
+"""The W&B tracker. Once a run has begun, nothing that happens to W&B ends it."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import wandb
+from wandb.errors import AuthenticationError, CommError, UsageError
+
+from branchfit.console import log
+from branchfit.errors import BranchFitError
+from branchfit.settings.logger import LoggerSettings
+from branchfit.store.encoder import SavedEncoder
+from branchfit.tasks.base import Metrics
+from branchfit.training.checkpoints import History
+from branchfit.training.stage import Outcome
+from branchfit.training.stopping import Stop, Stopped
+from branchfit.training.tracking import Tracked, Tracker
+from branchfit.training.wandb_charts import charts
+from branchfit.training.wandb_privacy import MetricNames, shared_settings
+
+# Under the three minutes' warning that the Slurm scripts ask for. W&B's own default is to wait for ever.
+_SECONDS_TO_FINISH = 120
+
+# The console, the command line, the working folder and the git remote may all name or hold users' text.
+_PRIVATE: dict[str, Any] = {
+    "console": "off",
+    "disable_git": True,
+    "save_code": False,
+    "x_disable_meta": True,
+    "x_disable_machine_info": True,
+    "x_save_requirements": False,
+    "label_disable": True,
+    "host": "private",
+    "program": "branchfit",
+}
+
+
+def check_login(logger: LoggerSettings) -> None:
+    if logger.offline:
+        return
+    with _named_refusals():
+        if wandb.setup().settings.mode in ("offline", "dryrun", "disabled") or wandb.login(prompt=False, verify=False):
+            return
+    raise BranchFitError("W&B has no login: run `wandb login`, set WANDB_API_KEY, or add logger.offline=true")
+
+
+@contextmanager
+def _named_refusals() -> Iterator[None]:
+    try:
+        yield
+    except (AuthenticationError, UsageError) as error:
+        raise BranchFitError(
+            f"W&B refused this run ({_first_line(error)}): check `wandb login`, logger.entity and logger.project, "
+            "or add logger.offline=true"
+        ) from None
+
+
+class WandbTracker(Tracker):
+    def __init__(self, tracked: Tracked) -> None:
+        self._tracked, self._logger = tracked, tracked.settings.logger
+        self._names = MetricNames(self._logger.private)
+        self._failed: set[str] = set()
+        self._next_step = 0
+        with _named_refusals():
+            try:
+                self._run = self._open(self._logger.offline)
+            except AuthenticationError:
+                raise
+            except CommError as error:
+                log.warning(f"W&B did not open the run ({_first_line(error)}), so it is logged offline")
+                self._run = self._open(offline=True)
+        if tracked.pretrained and self._logger.artifacts and not self._run.offline and not self._logger.private:
+            # Only an encoder that an earlier run logged to this project is found.
+            with suppress(Exception):
+                self._run.use_artifact(f"{_model_name(tracked.pretrained)}:latest")
+
+    def _open(self, offline: bool) -> wandb.Run:
+        settings, folder, pretrained = self._tracked.settings, self._tracked.folder, self._tracked.pretrained
+        own = wandb.setup().settings
+        options: dict[str, Any] = {"finish_timeout": own.finish_timeout or _SECONDS_TO_FINISH, "quiet": True}
+        if offline:
+            options["mode"] = "offline"
+        elif own.mode == "online":
+            options["resume"] = "allow"
+        if settings.trial:
+            options["stop_fn"] = lambda: self._tracked.watch.ask(Stop.PRUNED)
+        if not (settings.trial and settings.trial.under_agent):
+            project = self._logger.project or own.project or "branchfit"
+            options |= {"run_id": folder.record()["id"], "project": project, "entity": self._logger.entity}
+            if settings.trial and not self._logger.private:
+                options["run_group"] = own.run_group or settings.trial.sweep
+        config = shared_settings(settings)
+        if pretrained:
+            config["pretrained_artifact"] = _model_name(pretrained)
+        return wandb.init(
+            dir=folder.path,
+            name=self._logger.name or own.run_name or (folder.name if self._logger.private else folder.path.name),
+            job_type=settings.stage,
+            config=config,
+            reinit="create_new",
+            settings=wandb.Settings(**options, **(_PRIVATE if self._logger.private else {})),
+        )
+
+    def start(self, history: History) -> None:
+        # A run that was killed repeats steps that W&B has, and a run that was offline has steps that W&B lacks.
+        with self._tolerating("the curves"):
+            self._next_step = self._run.step
+        for row in history:
+            self.log(row)
+
+    def log(self, row: Metrics) -> None:
+        named = self._names.shared(row)
+        if (step := int(named.pop("step"))) >= self._next_step:
+            with self._tolerating("the curves"):
+                self._run.log(named, step=step, commit=True)
+
+    def finish(self, outcome: Outcome) -> None:
+        # In the summary alone, since hyperband counts the values in the history.
+        with self._tolerating("the scores"):
+            self._run.summary.update(self._names.shared(outcome.metrics))
+        with self._tolerating("the charts"):
+            drawn, report = charts(outcome, self._names), self._tracked.folder.report
+            if outcome.scored and report.is_file() and not self._logger.private:
+                drawn["report"] = wandb.Html(report.read_text(encoding="utf-8"), inject=False, data_is_not_path=True)
+            if drawn:
+                self._run.log(drawn)
+        if self._logger.artifacts and not self._logger.private and not self._tracked.settings.trial:
+            with self._tolerating("the model"):
+                self._log_model(outcome)
+
+    def _log_model(self, outcome: Outcome) -> None:
+        """A model with an encoder of its own is named by that one's content, so a later stage can find it."""
+        settings, folder, pretrained = self._tracked.settings, self._tracked.folder, self._tracked.pretrained
+        encoder = SavedEncoder(folder.model / "encoder") if settings.save.encoder else None
+        if encoder and not (pretrained and pretrained.fingerprint == encoder.fingerprint):
+            name = _model_name(encoder)
+        else:
+            name = f"heads-{self._run.id}"
+        metadata = {"stage": settings.stage, "parent": _model_name(pretrained) if pretrained else None}
+        artifact = wandb.Artifact(name, "model", outcome.encoder, metadata)
+        # By default W&B would copy the model twice into the home folder.
+        artifact.add_dir(str(folder.model), skip_cache=True, policy="immutable")
+        self._run.log_artifact(artifact)
+
+    def close(self, error: BaseException | None) -> None:
+        code = 0 if error is None else 1
+        with self._tolerating("the run's end"):
+            if isinstance(error, Stopped):
+                code = 0 if error.reason is Stop.PRUNED else error.reason.exit_code
+                if code:
+                    # W&B then shows no failure, and a sweep hands this trial out again.
+                    self._run.mark_preempting()
+            self._run.finish(exit_code=code)
+
+    @contextmanager
+    def _tolerating(self, what: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            log.log(
+                logging.DEBUG if what in self._failed else logging.WARNING,
+                f"W&B did not take {what} ({_first_line(error)}): the run goes on, and its folder holds everything",
+            )
+            self._failed.add(what)
+
+
+def _model_name(encoder: SavedEncoder) -> str:
+    return f"model-{encoder.fingerprint[:16]}"
+
+
+def _first_line(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__
