@@ -6,13 +6,17 @@ service would accept.
 
 import gzip
 import json
+import os
 import re
 import threading
 from base64 import b64encode
 from collections import defaultdict
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote
+
+import pytest
 
 KEY = "k" * 40
 _PROJECT = {"id": "project", "name": "branchfit", "entity": {"id": "team", "name": "team"}}
@@ -141,6 +145,22 @@ class StandIn(ThreadingHTTPServer):
         self.artifacts[int(given["artifactID"])]["committed"] = True
         return {"commitArtifact": {"artifact": {"id": given["artifactID"], "digest": "digest"}}}
 
+    def _ArtifactMembershipByName(self, given):
+        names = [artifact["artifactCollectionName"] for artifact in self.artifacts]
+        if (name := given["name"].removesuffix(":latest")) not in names:
+            return {"project": {"artifactCollectionMembership": None}}
+        collection = {"__typename": "ArtifactSequence", "name": name, "project": _PROJECT | {"internalId": "project"}}
+        shared = {"id": name, "versionIndex": 0, "createdAt": "2026-01-01T00:00:00", "aliases": []}
+        artifact = shared | dict.fromkeys(("description", "metadata", "historyStep", "commitHash", "updatedAt"))
+        artifact |= {"artifactSequence": collection, "artifactType": {"name": "model"}, "state": "COMMITTED"}
+        artifact |= {"ttlDurationSeconds": 0, "ttlIsInherited": False, "tags": [], "size": 1, "fileCount": 1}
+        membership = shared | {"artifactCollection": collection, "artifact": artifact | {"digest": "digest"}}
+        return {"project": {"artifactCollectionMembership": membership}}
+
+    def _UseArtifact(self, given):
+        self.runs[given["runName"]].used.append(given["artifactID"])
+        return {"useArtifact": {"artifact": {"id": given["artifactID"]}}}
+
     def _UpsertSweep(self, given):
         self.sweep = given["config"]
         return {"upsertSweep": {"sweep": {"name": "sweep1", "project": _PROJECT}, "configValidationWarnings": []}}
@@ -163,6 +183,26 @@ class StandIn(ThreadingHTTPServer):
     def _UpsertView2(self, given):
         self.views.append(given)
         return {"upsertView": {"view": {"id": "view", "name": given["name"]}, "inserted": True}}
+
+
+@contextmanager
+def serving(home):
+    """A stand-in that this process, and those that it starts, take for W&B."""
+    import wandb
+
+    with StandIn() as server, pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith("WANDB_")]:
+            patch.delenv(name)
+        for name, value in server.environment(home).items():
+            patch.setenv(name, value)
+        try:
+            yield server
+        finally:
+            # The client reads its variables once, and writes some of its own.
+            wandb.teardown()
+            for name in [name for name in os.environ if name.startswith("WANDB_")]:
+                del os.environ[name]
+            server.shutdown()
 
 
 class _Handler(BaseHTTPRequestHandler):
