@@ -8,13 +8,16 @@ import gzip
 import json
 import os
 import re
+import sys
 import threading
 from base64 import b64encode
 from collections import defaultdict
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 from urllib.parse import unquote
+from uuid import uuid4
 
 import pytest
 
@@ -30,6 +33,7 @@ class Run:
     endings: list = field(default_factory=list)
     """In order: each "preempting", and each exit code."""
     used: list = field(default_factory=list)
+    rows_at_last_end: int = 0
 
     @property
     def config(self):
@@ -42,16 +46,15 @@ class Run:
 class StandIn(ThreadingHTTPServer):
     daemon_threads = True
 
-    def __init__(self, port=0):
-        super().__init__(("127.0.0.1", port), _Handler)
+    def __init__(self, trials=()):
+        super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.received, self.files, self.artifacts, self.views = [], {}, [], []
         self.runs = defaultdict(Run)
         self.sweep = None
-        self.trials = []
-        """Each is a run's id and its parameters, for the next agent that asks."""
-        self.should_stop = lambda name: False
-        self._agents = {}
+        self.trials = dict(trials)
+        """By run id, the parameters to hand to agents. A run that is preempted is handed out again."""
+        self._waiting, self._served = list(self.trials), set()
         threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
 
     def environment(self, home):
@@ -81,8 +84,12 @@ class StandIn(ThreadingHTTPServer):
             run.history[history["offset"] :] = map(json.loads, history["content"])
         if summary := files.get("wandb-summary.json"):
             run.summary = json.loads(summary["content"][-1])
-        run.endings += ["preempting"] * bool(sent.get("preempting"))
-        run.endings += [sent["exitcode"]] if sent.get("complete") else []
+        if sent.get("preempting"):
+            run.endings.append("preempting")
+            self._waiting.append(name)
+        if sent.get("complete"):
+            run.endings.append(sent["exitcode"])
+            run.rows_at_last_end = len(run.history)
         return {"exitcode": None, "limits": {}}
 
     def graphql(self, operation, given):
@@ -169,16 +176,21 @@ class StandIn(ThreadingHTTPServer):
         return {"project": {"sweep": {"id": "1", "name": "sweep1", "config": self.sweep, "runs": {"edges": []}}}}
 
     def _CreateAgent(self, given):
-        self._agents[agent := str(len(self._agents))] = None
-        return {"createAgent": {"agent": {"id": agent}}}
+        return {"createAgent": {"agent": {"id": uuid4().hex}}}
 
     def _Heartbeat(self, given):
-        commands = [{"type": "stop", "run_id": name} for name in json.loads(given["runState"]) if self.should_stop(name)]
-        if self._agents[given["id"]] is None and self.trials:
-            name, parameters = self._agents[given["id"]] = self.trials.pop(0)
-            arguments = {key: {"value": value} for key, value in parameters.items()}
+        commands = [{"type": "stop", "run_id": name} for name in json.loads(given["runState"]) if self._prunes(name)]
+        if given["id"] not in self._served and self._waiting:
+            self._served.add(given["id"])
+            name = self._waiting.pop(0)
+            arguments = {key: {"value": value} for key, value in self.trials[name].items()}
             commands = [{"type": "run", "run_id": name, "program": "", "args": arguments}]
         return {"agentHeartbeat": {"agent": {"id": given["id"]}, "commands": json.dumps(commands)}}
+
+    def _prunes(self, name):
+        """The run called `resumed` is pruned as soon as it logs again after a preemption."""
+        run = self.runs.get(name)
+        return name == "resumed" and run and 0 < run.rows_at_last_end < len(run.history)
 
     def _UpsertView2(self, given):
         self.views.append(given)
@@ -239,3 +251,11 @@ class _Handler(BaseHTTPRequestHandler):
 
     def log_message(self, *_):
         pass
+
+
+if __name__ == "__main__":
+    # For a test cluster, whose loopback is its own. Takes a folder and the trials, and serves until its input ends.
+    server = StandIn(json.loads(sys.argv[2]))
+    print(json.dumps(server.environment(Path(sys.argv[1]))), flush=True)
+    sys.stdin.read()
+    print(json.dumps({name: vars(run) for name, run in server.runs.items()}))

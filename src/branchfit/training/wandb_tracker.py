@@ -11,7 +11,7 @@ from wandb.errors import AuthenticationError, CommError, UsageError
 from branchfit.console import log
 from branchfit.errors import BranchFitError
 from branchfit.settings.logger import LoggerSettings
-from branchfit.store.encoder import SavedEncoder
+from branchfit.store.encoder import SavedEncoder, find_encoder
 from branchfit.tasks.base import Metrics
 from branchfit.training.checkpoints import History
 from branchfit.training.stage import Outcome
@@ -71,10 +71,11 @@ class WandbTracker(Tracker):
             except CommError as error:
                 log.warning(f"W&B did not open the run ({_first_line(error)}), so it is logged offline")
                 self._run = self._open(offline=True)
-        if tracked.pretrained and self._logger.artifacts and not self._run.offline and not self._logger.private:
-            # Only an encoder that an earlier run logged to this project is found.
-            with suppress(Exception):
-                self._run.use_artifact(f"{_model_name(tracked.pretrained)}:latest")
+        if self._logger.artifacts and not self._run.offline and not self._logger.private:
+            for location in tracked.settings.pretrained_locations:
+                # Only a model that an earlier run logged to this project is found.
+                with suppress(Exception):
+                    self._run.use_artifact(f"{_model_name(find_encoder(location))}:latest")
 
     def _open(self, offline: bool) -> wandb.Run:
         settings, folder, pretrained = self._tracked.settings, self._tracked.folder, self._tracked.pretrained
