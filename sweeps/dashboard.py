@@ -16,7 +16,7 @@ def curve(title: str, *metrics: str, log: bool = False) -> panels.LinePlot:
 
 
 def curves(title: str, pattern: str) -> panels.LinePlot:
-    """For metrics whose number depends on the run: layer groups, layers and heads."""
+    """For metrics whose number depends on the run: layer groups and layers."""
     return panels.LinePlot(title=title, metric_regex=pattern)
 
 
@@ -53,7 +53,7 @@ def dashboard(entity: str, project: str) -> Workspace:
         panels.BarPlot(title="Before and after", metrics=["validation/perplexity_before", "validation/perplexity"]),
     ]
     classifier = [
-        *(curves(f"Validation {score}", f"^validation/(.+/)?{score}$") for score in SCORES),
+        *(curve(f"Validation {score}", f"validation/{score}") for score in SCORES),
         curves("Each layer's share of the mix", r"^mix/"),
     ]
     sweeps = [

@@ -195,7 +195,11 @@ def test_lists_strings_nulls_and_nested_keys_pass_through_an_agents_format():
     }
     settings = compose_settings(as_an_agent_spells(parameters))
     assert (settings.head.agg, settings.head.att, settings.head.last_token) == ((20, 5), None, True)
-    assert (settings.schedule.lr, settings.schedule.dropout.input, settings.schedule.dropout.weight) == (1e-5, 0.15, 0.5)
+    assert (settings.schedule.lr, settings.schedule.dropout.input, settings.schedule.dropout.weight) == (
+        1e-5,
+        0.15,
+        0.5,
+    )
     assert [(phase.groups, phase.epochs) for phase in settings.schedule.phases] == [(1, None), ("all", None)]
     assert settings.task.class_weights == {"not spam, really": 2}
     assert (settings.data.train, settings.data.text) == ("a=b, c (1).csv", ("subject", "the body"))
@@ -212,7 +216,9 @@ def agent(tmp_path, monkeypatch, common):
 
 
 @pytest.mark.skipif(os.name != "posix", reason="an agent on Windows stops its trial with Ctrl-C")
-def test_under_an_agent_a_trial_logs_to_wandb_and_its_pruning_is_no_failure(tmp_path, monkeypatch, branchfit_cli, agent):
+def test_under_an_agent_a_trial_logs_to_wandb_and_its_pruning_is_no_failure(
+    tmp_path, monkeypatch, branchfit_cli, agent
+):
     monkeypatch.setattr(CsvTracker, "log", lambda _, row: row["step"] == 4 and signal.raise_signal(signal.SIGTERM))
     assert branchfit_cli("train", "schedule.lr=0.01")[0] == 0
     run = agent.runs["run1"]

@@ -82,7 +82,10 @@ def test_the_charts_show_what_the_saved_model_does(chain):
     }
     for label in model.labels:
         last = [point for point in service.table(name, "test/pr_curves_table") if point["class"] == label][-1]
-        assert (last["recall"], last["precision"]) == (1, pytest.approx([row[1] for row in rows].count(label) / len(rows)))
+        assert (last["recall"], last["precision"]) == (
+            1,
+            pytest.approx([row[1] for row in rows].count(label) / len(rows)),
+        )
     confidence = model.predict_proba(texts).max(1)
     wrong = [index for index, (truth, decided) in enumerate(outcomes) if truth != decided]
     worst, shown = max(wrong, key=confidence.__getitem__), service.table(name, "test/mistakes")[0]
@@ -93,7 +96,9 @@ def test_the_charts_show_what_the_saved_model_does(chain):
 
 def test_each_stage_uses_the_artifact_of_the_one_before_even_from_a_moved_folder(chain):
     service, runs = chain
-    models = {artifact["runName"]: artifact for artifact in service.artifacts if artifact["artifactTypeName"] == "model"}
+    models = {
+        artifact["runName"]: artifact for artifact in service.artifacts if artifact["artifactTypeName"] == "model"
+    }
     made = [models[run_id(folder)] for folder in runs.values()]
     names = [artifact["artifactCollectionName"] for artifact in made]
     assert [service.runs[run_id(folder)].used for folder in runs.values()] == [[], names[:1], names[1:2]]
@@ -126,7 +131,12 @@ def test_every_metric_that_the_dashboard_names_is_logged(chain):
             assert any(re.search(pattern, key) for key in known), pattern
             continue
         tables = re.findall(r'"(?:value|val)": "(\w+/\w+)"', json.dumps(config))
-        named = [*config.get("metrics", ()), *config.get("mediaKeys", ()), *tables, *filter(None, [config.get("targetKey")])]
+        named = [
+            *config.get("metrics", ()),
+            *config.get("mediaKeys", ()),
+            *tables,
+            *filter(None, [config.get("targetKey")]),
+        ]
         assert named and set(named) <= known, panel
 
 
@@ -157,7 +167,9 @@ def test_an_offline_run_needs_no_login_and_syncs_later(tmp_path, service, monkey
     assert done.returncode == 0
     assert logged(service, run, "train/loss") == pytest.approx(local_history(run, "train/loss"))
     assert service.runs[run_id(run)].summary["test/accuracy"] == pytest.approx(metrics(run)["test/accuracy"])
-    assert [artifact["committed"] for artifact in service.artifacts if artifact["artifactTypeName"] == "model"] == [True]
+    assert [artifact["committed"] for artifact in service.artifacts if artifact["artifactTypeName"] == "model"] == [
+        True
+    ]
 
 
 @pytest.mark.parametrize("private", [True, False])
@@ -165,7 +177,11 @@ def test_one_switch_keeps_texts_labels_columns_and_paths_out(tmp_path, service, 
     rows = [(f"zqtext {text}", f"zqlabel{label}") for text, label in sample_rows()[:80]]
     (home := tmp_path / "zqhome").mkdir()
     data = write_csv(home / "zqfile.csv", rows, ("zqcolumn", "zqhead"))
-    arguments = [f"pretrained={shutil.copytree(tiny_lm, home / 'zqencoder')}", f"data.train={data}", f"data.test={data}"]
+    arguments = [
+        f"pretrained={shutil.copytree(tiny_lm, home / 'zqencoder')}",
+        f"data.train={data}",
+        f"data.test={data}",
+    ]
     arguments += ["data.text=zqcolumn", "data.label=zqhead", f"task.positive_label={rows[0][1]}", "save.name=zqname"]
     arguments += [f"task.class_weights={{{rows[0][1]}:2}}", "save.report=true", WANDB, f"logger.private={private}"]
     monkeypatch.chdir(home)
@@ -189,9 +205,19 @@ def test_private_settings_keep_numbers_and_the_schemas_own_words():
 
 
 def test_heads_are_numbered_in_private_and_bounded_in_number():
-    row = {"step": 1, "lr/group_0": 0.1, "tfidf/test/accuracy": 0.2, "test/a/b/accuracy": 0.3, "tfidf/test/ann/loss": 0.4}
+    row = {
+        "step": 1,
+        "lr/group_0": 0.1,
+        "tfidf/test/accuracy": 0.2,
+        "test/a/b/accuracy": 0.3,
+        "tfidf/test/ann/loss": 0.4,
+    }
     assert MetricNames(private=False).shared(row) == row
-    assert list(MetricNames(private=True).shared(row)) == [*list(row)[:3], "test/head_0/accuracy", "tfidf/test/head_1/loss"]
+    assert list(MetricNames(private=True).shared(row)) == [
+        *list(row)[:3],
+        "test/head_0/accuracy",
+        "tfidf/test/head_1/loss",
+    ]
     assert len(MetricNames(private=False).shared({f"test/user {n}/accuracy": 1 for n in range(2000)})) == MOST_HEADS
 
 

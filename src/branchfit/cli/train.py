@@ -17,7 +17,12 @@ from branchfit.settings.overrides import quote_overrides
 
 def main(arguments: Sequence[str] | None = None) -> None:
     with one_line_errors(), named_mistakes():
-        sys.argv = [sys.argv[0], *quote_overrides(sys.argv[1:] if arguments is None else arguments)]
+        arguments = sys.argv[1:] if arguments is None else arguments
+        if {"WANDB_SWEEP_ID", "WANDB_RUN_ID"} <= os.environ.keys():
+            from branchfit.experiments.agent import run_agents_trial
+
+            return run_agents_trial(arguments)
+        sys.argv = [sys.argv[0], *quote_overrides(arguments)]
         # Hydra then raises, rather than printing a trace of its own.
         os.environ["HYDRA_FULL_ERROR"] = "1"
         hydra.main(str(shipped("conf")), "config", version_base="1.3")(_train)()

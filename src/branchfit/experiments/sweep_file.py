@@ -172,7 +172,9 @@ def read_sweep(path: Path) -> SweepFile:
 def _dotted(parameters: dict[Any, Any], prefix: str = "") -> Iterator[tuple[str, Parameter]]:
     for key, entry in parameters.items():
         if not isinstance(entry, dict):
-            raise ValueError(f"parameter {prefix}{key}: write it as {{value: …}}, {{values: […]}} or {{min: …, max: …}}")
+            raise ValueError(
+                f"parameter {prefix}{key}: write it as {{value: …}}, {{values: […]}} or {{min: …, max: …}}"
+            )
         if isinstance(entry.get("parameters"), dict):
             yield from _dotted(entry["parameters"], f"{prefix}{key}.")
             continue

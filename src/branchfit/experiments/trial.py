@@ -14,7 +14,7 @@ from branchfit.settings.trial import TrialSettings
 from branchfit.training.launch import train
 from branchfit.training.placement import launched_ranks
 from branchfit.training.run_folder import RunFolder
-from branchfit.training.stopping import Stop, Stopped, handling
+from branchfit.training.stopping import Stop, Stopped
 
 
 def key_of(override: str) -> str:
@@ -27,8 +27,7 @@ def last_wins(overrides: Iterable[str]) -> list[str]:
 
 def as_trial(settings: Settings, trial: TrialSettings, out: Path) -> Settings:
     """Trials on one frozen encoder save only their heads."""
-    frozen = not settings.trains_language_model and settings.pretrained and settings.schedule.trains_top_group_only
-    save = settings.save.model_copy(update={"encoder": not frozen})
+    save = settings.save.model_copy(update={"encoder": not settings.freezes_encoder})
     trial = trial.model_copy(update={"pruned_by_sigterm": trial.under_agent and not _launcher(settings)})
     return settings.model_copy(update={"trial": trial, "save": save, "out": str(out), "subfolder": False})
 
@@ -54,7 +53,9 @@ def _run_on_ranks(launcher: list[str], settings: Settings, folder: RunFolder) ->
     """The folder tells how the ranks ended, since `srun` gives one status for a failure and for a signal."""
     under_agent = bool(settings.trial and settings.trial.under_agent)
     folder.note_stop(None)
-    ranks = subprocess.Popen([*launcher, sys.executable, "-P", "-m", "branchfit.cli._trial", settings.model_dump_json()])
+    ranks = subprocess.Popen(
+        [*launcher, sys.executable, "-P", "-m", "branchfit.cli._trial", settings.model_dump_json()]
+    )
     asked: list[Stop] = []
 
     def stop(number: int, frame: object) -> None:
@@ -63,8 +64,9 @@ def _run_on_ranks(launcher: list[str], settings: Settings, folder: RunFolder) ->
         if under_agent:
             ranks.send_signal(signal.SIGUSR2)
 
-    with handling([signal.SIGTERM], stop):
-        ranks.wait()
+    former = signal.signal(signal.SIGTERM, stop)
+    ranks.wait()
+    signal.signal(signal.SIGTERM, former)
     if folder.metrics.is_file():
         return
     if reason := folder.stopped or next(iter(asked), None):

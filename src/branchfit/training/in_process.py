@@ -33,7 +33,7 @@ def train_model(values: Mapping[str, Any], device: str, folder: Path) -> None:
         stage = ClassifierStage(context, Inputs(settings.data, ClassifierStage.roles), find_pretrained(settings))
         run, watch = RunFolder(settings, {}), StopWatch(context.ranks, None)
         try:
-            fit(stage.module(watch), run.checkpoints, watch, Tracker(settings, run))
+            fit(stage.module(watch), run.checkpoints, watch, Tracker())
         except Stopped as stopped:
             raise (
                 KeyboardInterrupt if stopped.reason is Stop.INTERRUPT else SystemExit(stopped.reason.exit_code)

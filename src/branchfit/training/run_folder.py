@@ -14,8 +14,9 @@ from branchfit.errors import BranchFitError
 from branchfit.files import PARTIAL, digest, remove, write_json, write_text
 from branchfit.settings.run import Settings
 from branchfit.store.tensors import FORMAT, DamagedFileError, without_format
+from branchfit.training.stopping import Stop
 
-_RECORD = "run.json"
+_RECORD, _STOPPED = "run.json", ".stopped"
 # In the order of removal: without its metrics, a half-cleared folder does not pass for finished.
 _OUTPUTS = ("metrics.json", "model", "checkpoints", "report.html", "history.csv", "config.yaml")
 
@@ -86,11 +87,23 @@ class RunFolder:
                 )
             for leftover in [*self.path.glob(f".*{PARTIAL}"), *self.checkpoints.glob(".*")]:
                 remove(leftover)
-            config = yaml.safe_dump(self._settings.model_dump(mode="json"), allow_unicode=True, sort_keys=False)
-            write_text(self.path / "config.yaml", config)
+            config = self._settings.model_dump(mode="json", exclude={"trial"})
+            write_text(self.path / "config.yaml", yaml.safe_dump(config, allow_unicode=True, sort_keys=False))
             yield
         finally:
             lock.release()
+
+    def note_stop(self, reason: Stop | None) -> None:
+        """Tell the process that started a trial's ranks why they stopped."""
+        if reason:
+            write_text(self.path / _STOPPED, reason.name)
+        else:
+            remove(self.path / _STOPPED)
+
+    @property
+    def stopped(self) -> Stop | None:
+        path = self.path / _STOPPED
+        return Stop[path.read_text(encoding="utf-8")] if path.is_file() else None
 
     def finish(self, metrics: dict[str, float], encoder: str, warnings: list[str]) -> None:
         write_json(self.path / _RECORD, {"format": FORMAT, **self.record(), "encoder": encoder, "warnings": warnings})

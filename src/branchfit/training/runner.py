@@ -1,6 +1,7 @@
 """Run one stage on this rank, from its settings to a finished folder."""
 
-from contextlib import ExitStack, closing
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 
 from branchfit.data.inputs import Inputs
 from branchfit.files import atomic
@@ -13,8 +14,8 @@ from branchfit.training.module import Context
 from branchfit.training.run_folder import RunFolder
 from branchfit.training.stage import Stage
 from branchfit.training.starting_point import find_pretrained
-from branchfit.training.stopping import StopWatch
-from branchfit.training.tracking import TRACKERS, Tracker
+from branchfit.training.stopping import Stop, Stopped, StopWatch
+from branchfit.training.tracking import Tracked, Tracker, check_trackers, tracking
 
 STAGES: dict[str, type[Stage]] = {"pretrain": LanguageStage, "finetune": LanguageStage, "classifier": ClassifierStage}
 
@@ -24,7 +25,9 @@ class Run:
         """Find the inputs and the folder, and refuse a folder that belongs to another run."""
         self._context = context
         settings = context.settings
-        self._inputs = Inputs(settings.data, STAGES[settings.stage].roles)
+        # What a sweep's trials never score, nobody can choose among them by.
+        roles = [role for role in STAGES[settings.stage].roles if not (settings.trial and role == "test")]
+        self._inputs = Inputs(settings.data, roles)
         self._pretrained = find_pretrained(settings)
         fingerprints = {f"data.{role}": value for role, value in self._inputs.fingerprints.items()}
         reading = []
@@ -48,12 +51,18 @@ class Run:
         if ranks.collect(folder.finished)[0]:
             return
         with ranks.leader_first():
+            if ranks.leads:
+                check_trackers(settings)
             stage = self.prepare()
         with ExitStack() as stack:
-            tracker = Tracker(settings, folder)
+            tracker, trial = Tracker(), settings.trial
+            if trial:
+                # Held until W&B's run is closed, which a late signal from its agent would cut short.
+                stack.enter_context(watch.listening(Stop.PRUNED, *[Stop.TERMINATE] * trial.pruned_by_sigterm))
             if ranks.leads:
                 stack.enter_context(folder.claimed())
-                tracker = stack.enter_context(closing(TRACKERS[settings.logger.kind](settings, folder)))
+                tracker = stack.enter_context(tracking(Tracked(settings, ranks.size, folder, self._pretrained, watch)))
+                stack.enter_context(self._noting_a_trials_stop())
             ranks.wait_to_see(folder.path / "config.yaml")
             history = fit(stage.module(watch), folder.checkpoints, watch, tracker)
             stage.settle()
@@ -67,3 +76,14 @@ class Run:
                 folder.finish(outcome.metrics, outcome.encoder, outcome.warnings)
                 keep_newest(folder.checkpoints, 1)
             ranks.wait()
+
+    @contextmanager
+    def _noting_a_trials_stop(self) -> Iterator[None]:
+        try:
+            yield
+        except Stopped as stopped:
+            if trial := self._context.settings.trial:
+                if trial.pruned_by_sigterm and stopped.reason is Stop.TERMINATE:
+                    stopped.reason = Stop.PRUNED
+                self.folder.note_stop(stopped.reason)
+            raise

@@ -21,6 +21,7 @@ class Tracked:
     """The run that is tracked."""
 
     settings: Settings
+    ranks: int
     folder: RunFolder
     pretrained: SavedEncoder | None
     watch: StopWatch

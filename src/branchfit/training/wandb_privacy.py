@@ -11,7 +11,7 @@ from pydantic import BaseModel
 from branchfit.settings.run import Settings
 from branchfit.tasks.base import Metrics
 
-MOST_HEADS = 100
+MOST_HEADS = 50
 """W&B's pages slow down with thousands of keys. The scores of further heads go only into a table."""
 HIDDEN = "(private)"
 

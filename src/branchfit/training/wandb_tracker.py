@@ -92,7 +92,7 @@ class WandbTracker(Tracker):
             options |= {"run_id": folder.record()["id"], "project": project, "entity": self._logger.entity}
             if settings.trial and not self._logger.private:
                 options["run_group"] = own.run_group or settings.trial.sweep
-        config = shared_settings(settings)
+        config = shared_settings(settings) | {"ranks": self._tracked.ranks}
         if pretrained:
             config["pretrained_artifact"] = _model_name(pretrained)
         return wandb.init(
