@@ -136,7 +136,7 @@ class StandIn(ThreadingHTTPServer):
 
     def _CreateArtifactManifest(self, given):
         manifest = {"id": "manifest", "file": {"id": "file"} | self._upload("manifest")}
-        return dict.fromkeys(("createArtifactManifest", "updateArtifactManifest"), {"artifactManifest": manifest})
+        return {f"{verb}ArtifactManifest": {"artifactManifest": manifest} for verb in ("create", "update")}
 
     _UpdateArtifactManifest = _CreateArtifactManifest
 

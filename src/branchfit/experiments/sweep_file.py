@@ -129,7 +129,7 @@ class SweepFile(Spec):
     parameters: dict[str, Parameter] = Field(min_length=1)
     early_terminate: Hyperband | None = None
     run_cap: PositiveInt | None = None
-    command: list[str] = []
+    command: tuple[str, ...] = ()
 
     # These matter to W&B alone.
     name: str | None = None
