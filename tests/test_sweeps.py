@@ -16,6 +16,7 @@ from branchfit.errors import BranchFitError
 from branchfit.experiments.search import Search
 from branchfit.experiments.sweep_file import read_sweep
 from branchfit.settings.compose import compose_settings
+from branchfit.training.baselines import Tfidf
 from branchfit.training.states import LiveStates
 from branchfit.training.tracking import CsvTracker
 
@@ -24,9 +25,17 @@ LOSS = {"name": "validation/loss"}
 RATES = {"schedule.lr": {"values": [0.00001, 0.02, 0.001]}}
 
 
+@pytest.fixture(autouse=True)
+def no_tfidf(monkeypatch):
+    """The baseline would take most of each trial's time."""
+    monkeypatch.setattr(Tfidf, "logits", lambda self, plan, splits: (plan.task, {}))
+
+
 @pytest.fixture
 def common(tmp_path, tiny_lm):
-    return overrides(f"pretrained={tiny_lm}", "data.sample=60", "data.holdout=0.3", f"out={tmp_path / 'out'}")
+    return overrides(
+        f"pretrained={tiny_lm}", "data.sample=60", "data.holdout=0.3", "data.folds=null", f"out={tmp_path / 'out'}"
+    )
 
 
 @pytest.fixture
@@ -53,7 +62,7 @@ def test_every_value_of_a_shipped_sweep_composes_and_a_trial_runs(tmp_path, tiny
     sweep = read_sweep(path)
     assert (sweep.method, sweep.early_terminate.type) == ("bayes", "hyperband")
     start = TINY_ENCODER if path.stem == "pretrain" else [f"pretrained={tiny_lm}"]
-    data = ["data.sample=40"] if "stage=classifier" in sweep.overrides else SHORT_LM[:1]
+    data = ["data.sample=40", "data.folds=null"] if "stage=classifier" in sweep.overrides else SHORT_LM[:1]
     search = Search(path, overrides(*start, *data, "trainer.max_steps=2", f"out={tmp_path}"))
     search.run(1)
     (trial,) = search.trials()
@@ -94,7 +103,7 @@ def test_trials_share_the_state_cache(tmp_path, monkeypatch, sweep_file, common)
 
 def test_a_trial_that_falls_behind_is_pruned_and_is_no_failure(branchfit_cli, tmp_path, tiny_lm, sweep_file):
     path = sweep_file(
-        parameters={"schedule.lr": {"values": [0.01, 0.0000001]}},
+        parameters={"schedule.lr": {"values": [0.0000001, 0.1]}},
         metric={"name": "validation/perplexity"},
         early_terminate={"type": "hyperband", "min_iter": 2, "eta": 2},
     )

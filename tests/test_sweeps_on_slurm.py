@@ -19,7 +19,7 @@ SHAPE = {"head.att": [], "head.agg": [50, 1], "head.agg_dropout": 0.1, "head.las
 @pytest.fixture
 def common(tmp_path, tiny_lm):
     data = shutil.copy(TRAIN, tmp_path / "Ann's zgłoszenia (1).csv")
-    return overrides(f"pretrained={tiny_lm}", f"data.train={data}", "data.sample=60", "out=out")
+    return overrides(f"pretrained={tiny_lm}", f"data.train={data}", "data.sample=60", "data.folds=null", "out=out")
 
 
 def ending(cluster, job):

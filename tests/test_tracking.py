@@ -22,7 +22,7 @@ from branchfit.training.stopping import Stopped
 from branchfit.training.tracking import CsvTracker
 from branchfit.training.wandb_privacy import MOST_HEADS, MetricNames, shared_settings
 
-WANDB, FEW_ROWS = "logger=wandb", ["data.sample=60", "data.test_sample=20"]
+WANDB, FEW_ROWS = "logger=wandb", ["data.sample=60", "data.test_sample=20", "data.folds=null"]
 
 
 @pytest.fixture

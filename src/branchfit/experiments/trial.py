@@ -14,7 +14,7 @@ from branchfit.settings.trial import TrialSettings
 from branchfit.training.launch import train
 from branchfit.training.placement import launched_ranks
 from branchfit.training.run_folder import RunFolder
-from branchfit.training.stopping import Stop, Stopped
+from branchfit.training.stopping import Stop, Stopped, handling
 
 
 def key_of(override: str) -> str:
@@ -64,9 +64,8 @@ def _run_on_ranks(launcher: list[str], settings: Settings, folder: RunFolder) ->
         if under_agent:
             ranks.send_signal(signal.SIGUSR2)
 
-    former = signal.signal(signal.SIGTERM, stop)
-    ranks.wait()
-    signal.signal(signal.SIGTERM, former)
+    with handling([signal.SIGTERM], stop):
+        ranks.wait()
     if folder.metrics.is_file():
         return
     if reason := folder.stopped or next(iter(asked), None):

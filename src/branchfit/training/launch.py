@@ -85,6 +85,9 @@ def _train_as_rank(context: Context) -> RunFolder | None:
 
 def _requeue_or_advise(folder: RunFolder, reason: Stop) -> None:
     job = os.environ.get("SLURM_JOB_ID")
+    if reason is Stop.PRUNED:
+        log.info(f"Pruned and saved in {folder.path}")
+        return
     if reason is not Stop.REQUEUE or job is None:
         log.info(f"Stopped and saved in {folder.path}. Run the same command again to resume")
         return
