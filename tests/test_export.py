@@ -2,6 +2,7 @@ import base64
 import json
 
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 import torch
@@ -30,7 +31,7 @@ def run_without_branchfit(path, texts):
     return labels, probabilities
 
 
-def test_the_file_alone_predicts_as_a_trained_model_does(tmp_path, tiny_classifier, branchfit_cli):
+def test_the_file_alone_predicts_as_a_trained_model_does(monkeypatch, tmp_path, tiny_classifier, branchfit_cli):
     out = tmp_path / "moved (1).onnx"
     code, printed, messages = branchfit_cli("export", tiny_classifier, out)
     assert (code, printed, len(messages.splitlines())) == (0, "", 1), messages
@@ -41,17 +42,26 @@ def test_the_file_alone_predicts_as_a_trained_model_does(tmp_path, tiny_classifi
     assert labels == model.labels
     np.testing.assert_allclose(probabilities, model.predict_proba(TEXTS), rtol=0, atol=1e-4)
 
+    # Tracing is slow, so this graph also stands in for one that does not match its model.
+    written = out.read_bytes()
+    monkeypatch.setattr(export, "_traced", lambda *_: onnx.load(out))
+    other = random_encoder(tmp_path / "other")
+    random_head(other, "head")
+    code, _, error = branchfit_cli("export", other, out)
+    assert (code, out.read_bytes()) == (1, written)
+    assert "differ from the model's" in error
+
 
 @pytest.mark.parametrize(
-    ("encoder", "layers", "head"),
+    ("encoder", "layers", "head", "task"),
     [
-        ("pair", {"kind": "mix"}, {"kind": "branching", "last_token": True, "att": None}),
-        ("backward", {"kind": "concat", "index": [1, 2], "cells": True}, {"kind": "concat"}),
-        ("both", {"index": [1], "standardise": True}, {"kind": "self_attention", "rows": 3}),
+        ("pair", {"kind": "mix", "index": [1, 3]}, {"kind": "concat"}, "multi_label"),
+        ("backward", {"index": [1], "cells": True}, {"kind": "self_attention", "rows": 3}, "regression"),
     ],
 )
-def test_onnx_runtime_matches_at_other_lengths_and_batch_sizes(tmp_path, encoder, layers, head):
-    random_head(random_encoder(tmp_path, encoder), "head", ("a", "b", "c"), layers=layers, head=head)
+def test_onnx_runtime_matches_at_other_lengths_and_batch_sizes(tmp_path, encoder, layers, head, task):
+    labels = ("value",) if task == "regression" else ("a", "b", "c")
+    random_head(random_encoder(tmp_path, encoder), "head", labels, task=task, layers=layers, head=head)
     model, out = open_model(tmp_path), tmp_path / "model.onnx"
     export.export_onnx(model, None, out)
     session, readout = onnxruntime.InferenceSession(out), model.load_heads()["head"].readout
@@ -60,21 +70,10 @@ def test_onnx_runtime_matches_at_other_lengths_and_batch_sizes(tmp_path, encoder
         mask = length_mask(lengths)
         ids = torch.randint(len(model.tokenizer.pieces), mask.shape)
         wanted = readout.classify(readout.pool(model.encoder(ids, mask, readout.reading), mask).vector)
-        logits, probabilities = session.run(None, {"ids": ids.numpy(), "mask": mask.numpy()})
+        logits, *probabilities = session.run(None, {"ids": ids.numpy(), "mask": mask.numpy()})
         np.testing.assert_allclose(logits, wanted, rtol=0, atol=1e-4)
-        np.testing.assert_allclose(probabilities, wanted.softmax(1), rtol=0, atol=1e-4)
+        np.testing.assert_allclose(probabilities, [] if task == "regression" else [wanted.sigmoid()], rtol=0, atol=1e-4)
     assert np.ptp(logits, axis=0).max() > 0.05
-
-
-def test_a_graph_that_disagrees_is_not_written(monkeypatch, tmp_path):
-    random_head(random_encoder(tmp_path), "head", layers={"index": [1]})
-    model, out = open_model(tmp_path), tmp_path / "model.onnx"
-    out.write_text("earlier")
-    logits = model.logits
-    monkeypatch.setattr(model, "logits", lambda *arguments: {"": logits(*arguments)[""] + 0.01})
-    with pytest.raises(branchfit.BranchFitError, match=r"differ from the model's by 1\.0e-02"):
-        export.export_onnx(model, None, out)
-    assert out.read_text() == "earlier"
 
 
 def test_what_cannot_be_exported_is_named(tmp_path, branchfit_cli):

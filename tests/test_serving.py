@@ -157,6 +157,20 @@ def test_a_small_request_overtakes_a_large_one(monkeypatch, client):
     assert [len(set(batch)) for batch in batches[:3]] == [1, 2, 1]
 
 
+@pytest.mark.parametrize(
+    ("task", "labels", "keys"),
+    [("multi_label", "abc", {"labels", "probabilities"}), ("regression", ["value"], {"value"})],
+)
+def test_a_prediction_has_its_task_s_shape(single, task, labels, keys):
+    random_head(single, task, tuple(labels), task=task)
+    with served(single) as client:
+        found = predictions(client, TEXTS[:3], task)
+        explained = ask(client, TEXTS[:3], task, path="/explain").json()["explanations"]
+    assert set(found[0]) == keys
+    assert [explanation["prediction"] for explanation in explained] == close(found)
+    assert found == close(expected(single, TEXTS[:3], task))
+
+
 def test_a_text_of_several_fields_is_an_object(single):
     random_head(single, "mail", text=["subject", "body"])
     random_head(single, "reversed", text=["body", "subject"])
