@@ -57,6 +57,7 @@ save:
   name: null
   half: false
   encoder: true
+  report: true
 
 # The run folder is BranchFiT's to make, so Hydra makes none.
 hydra:

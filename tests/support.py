@@ -24,6 +24,7 @@ TINY_ENCODER = ["encoder=awd_lstm_small", "encoder.embedding=16", "encoder.hidde
 TINY_ENCODER += ["tokenizer.vocab_size=500"]
 SHORT_LM = [f"data.train={TRAIN}", "schedule.batch_size=8", "schedule.window=20"]
 QUICK = ["trainer.accelerator=cpu", "trainer.precision=32-true", "trainer.validations=2", "trainer.max_steps=8"]
+QUICK += ["save.report=false"]
 
 
 def overrides(*arguments):

@@ -41,6 +41,7 @@ class SaveSettings(Spec):
     name: str | None = None
     half: bool = False
     encoder: bool = True
+    report: bool = True
 
 
 class Settings(Spec):
@@ -85,6 +86,7 @@ class Settings(Spec):
         ignored |= {
             "data": {*LOCATIONS, "source"},
             "tokenizer": {"path"},
+            "save": {"report"},
             "trainer": TrainerSettings.model_fields.keys() - {"precision", "max_steps"},
         }
         if self.trains_language_model:

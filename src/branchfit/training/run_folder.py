@@ -30,7 +30,7 @@ class RunFolder:
         if settings.subfolder or not settings.out:
             self.path /= self.name
         self.model, self.checkpoints = self.path / "model", self.path / "checkpoints"
-        self.metrics = self.path / "metrics.json"
+        self.metrics, self.report = self.path / "metrics.json", self.path / "report.html"
 
     def record(self) -> dict[str, Any]:
         path = self.path / _RECORD

@@ -5,6 +5,7 @@ from contextlib import ExitStack, contextmanager
 
 from branchfit.data.inputs import Inputs
 from branchfit.files import atomic
+from branchfit.reports.report import write_report
 from branchfit.store.encoder import find_encoder
 from branchfit.training.checkpoints import keep_newest
 from branchfit.training.classifier_stage import ClassifierStage
@@ -72,6 +73,9 @@ class Run:
             ranks.wait_to_see(folder.model)
             outcome = stage.score(folder.model, history)
             if ranks.leads:
+                if settings.save.report:
+                    encoder = folder.model if settings.save.encoder or not self._pretrained else self._pretrained.folder
+                    write_report(folder, settings, history, outcome, encoder, self._context.compute)
                 tracker.finish(outcome)
                 folder.finish(outcome.metrics, outcome.encoder, outcome.warnings)
                 keep_newest(folder.checkpoints, 1)

@@ -1,0 +1,163 @@
+"""Where a head goes wrong on the rows that it was scored on, as plain data."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from branchfit.reports.plots import Line, Plot
+from branchfit.training.stage import Scored
+
+MOST_CLASSES = 50
+_MOST_MISTAKES, _MOST_POINTS, _BINS = 50, 1000, 10
+_Array = NDArray[Any]
+
+
+class ClassScore(NamedTuple):
+    label: str
+    rows: int
+    precision: float | None
+    """None if the class is never predicted."""
+    recall: float
+    f1: float
+    average_precision: float
+    curve: Line
+    """Precision against recall."""
+
+
+class Confusion(NamedTuple):
+    labels: list[str]
+    counts: _Array
+    """[true, predicted]. One more row and column than labels hold the classes that are not shown, if any."""
+
+
+class Mistake(NamedTuple):
+    row: int
+    truth: str
+    decided: str
+    labels: list[str]
+    """Those whose explanations bear on it, the most telling first."""
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    plots: list[Plot]
+    mistakes: list[Mistake]
+    """The worst first."""
+    classes: list[ClassScore] = field(default_factory=list)
+    """The commonest, up to `MOST_CLASSES`."""
+    confusion: Confusion | None = None
+
+
+def diagnose(scored: Scored) -> Diagnosis:
+    return _DIAGNOSES[scored.task.model_dump()["kind"]](scored)
+
+
+def _single_label(scored: Scored) -> Diagnosis:
+    labels, targets = scored.task.labels, scored.targets.numpy()
+    probabilities = scored.task.probabilities(scored.logits.double()).numpy()
+    decided, confidence = probabilities.argmax(1), probabilities.max(1)
+    shown = _commonest(np.bincount(targets, minlength=len(labels))[: len(labels)])
+    classes = _classes(scored, probabilities, {index: (targets == index, decided == index) for index in shown})
+
+    # A label that training never saw has an index past the others.
+    place = np.full(len(labels) + 1, len(shown))
+    place[shown] = range(len(shown))
+    true, predicted = place[targets.clip(max=len(labels))], place[decided]
+    counts = np.zeros([max(len(shown) - 1, true.max(), predicted.max()) + 1] * 2, int)
+    np.add.at(counts, (true, predicted), 1)
+
+    mistakes = []
+    for row in _worst(confidence * (decided != targets)):
+        truth, guess = str(scored.rows.cells[row]), labels[decided[row]]
+        mistakes.append(Mistake(row, truth, guess, [guess, truth] if truth in labels else [guess]))
+    plots = [_precision_recall(classes), _calibration(confidence, decided == targets, "probability of the prediction")]
+    return Diagnosis(plots, mistakes, classes, Confusion([labels[index] for index in shown], counts))
+
+
+def _multi_label(scored: Scored) -> Diagnosis:
+    labels, targets = scored.task.labels, scored.targets.numpy()[:, : len(scored.task.labels)].astype(bool)
+    probabilities = scored.task.probabilities(scored.logits.double()).numpy()
+    decided = np.array(
+        [[label in chosen for label in labels] for chosen in map(set, scored.task.decide(scored.logits))]
+    )
+    shown = _commonest(targets.sum(0))
+    classes = _classes(scored, probabilities, {index: (targets[:, index], decided[:, index]) for index in shown})
+    errors = np.abs(probabilities - targets) * (decided != targets)
+
+    def named(chosen: _Array) -> str:
+        return ", ".join(labels[index] for index in np.flatnonzero(chosen)) or "no label"
+
+    mistakes = [
+        Mistake(row, named(targets[row]), named(decided[row]), [labels[index] for index in _worst(errors[row])[:3]])
+        for row in _worst(errors.max(1))
+    ]
+    calibration = _calibration(probabilities.ravel(), targets.ravel(), "probability of a label")
+    return Diagnosis([_precision_recall(classes), calibration], mistakes, classes)
+
+
+def _regression(scored: Scored) -> Diagnosis:
+    targets, values = scored.targets.numpy().ravel(), np.array(scored.task.decide(scored.logits))
+    drawn = np.random.default_rng(0).permutation(len(values))[:_MOST_POINTS]
+    points = Line(f"{len(drawn):,} of {len(values):,} rows", targets[drawn], values[drawn])
+    mistakes = [
+        Mistake(row, f"{targets[row]:.6g}", f"{values[row]:.6g}", list(scored.task.labels))
+        for row in _worst(np.abs(values - targets))
+    ]
+    return Diagnosis(
+        [Plot("Predictions", "true value", "predicted", [points], marks="points", diagonal=True)], mistakes
+    )
+
+
+_DIAGNOSES: dict[str, Callable[[Scored], Diagnosis]] = {
+    "single_label": _single_label,
+    "multi_label": _multi_label,
+    "regression": _regression,
+}
+
+
+def _commonest(counts: _Array) -> list[int]:
+    return sorted(np.argsort(-counts, kind="stable")[:MOST_CLASSES].tolist())
+
+
+def _worst(errors: _Array) -> list[int]:
+    return [index for index in np.argsort(-errors, kind="stable")[:_MOST_MISTAKES].tolist() if errors[index] > 0]
+
+
+def _classes(scored: Scored, probabilities: _Array, outcomes: dict[int, tuple[_Array, _Array]]) -> list[ClassScore]:
+    """`outcomes` has, by class, the rows that belong to it and those that were put in it."""
+    from sklearn.metrics import precision_recall_curve
+
+    classes = []
+    for index, (true, chosen) in outcomes.items():
+        if rows := int(true.sum()):
+            label, right, predicted = scored.task.labels[index], int((true & chosen).sum()), int(chosen.sum())
+            precision, recall, _ = precision_recall_curve(true, probabilities[:, index], drop_intermediate=True)
+            area = float(-np.diff(recall) @ precision[:-1])
+            kept = np.unique(np.linspace(0, len(recall) - 1, 300).round().astype(int))
+            curve = Line(f"{label} ({area:.1%})", recall[kept], precision[kept])
+            scores = right / predicted if predicted else None, right / rows, 2 * right / (rows + predicted)
+            classes.append(ClassScore(label, rows, *scores, area, curve))
+    return classes
+
+
+def _precision_recall(classes: list[ClassScore]) -> Plot:
+    curves = [score.curve for score in sorted(classes, key=lambda score: -score.rows)]
+    note = "Average precision is in brackets."
+    return Plot("Precision and recall", "recall", "precision", curves, note, marks="steps", rates=True)
+
+
+def _calibration(probabilities: _Array, right: _Array, name: str) -> Plot:
+    bins = np.unique((probabilities * _BINS).astype(int).clip(max=_BINS - 1), return_inverse=True)[1]
+    rows = np.bincount(bins)
+    claimed, found = np.bincount(bins, probabilities) / rows, np.bincount(bins, right) / rows
+    # Wilson's interval, which holds for a handful of rows too.
+    slack = 1.96**2 / rows
+    centre = (found + slack / 2) / (1 + slack)
+    reach = np.sqrt(slack * found * (1 - found) + slack**2 / 4) / (1 + slack)
+    errors = np.stack([found - centre + reach, centre + reach - found]).clip(min=0)
+    line = Line(f"{_BINS} bins, with 95% intervals", claimed, found, errors)
+    note = "Points under the diagonal are overconfident."
+    return Plot("Calibration", name, "share that is right", [line], note, rates=True, diagonal=True)

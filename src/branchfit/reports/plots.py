@@ -1,0 +1,104 @@
+"""Plots, as SVG. Lines are named by the page around them, so a user's label never meets matplotlib's fonts or maths."""
+
+import io
+from base64 import b64encode
+from dataclasses import dataclass
+from itertools import chain, repeat
+from typing import Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from branchfit.reports.colours import FAINT, LINES
+
+# Dashes tell lines apart where colour does not.
+_DASHES = ((), (4, 1.5), (1, 1), (5, 1, 1, 1), (2, 2), (8, 2))
+_STYLE = {
+    "svg.fonttype": "none",
+    "svg.hashsalt": "branchfit",
+    "font.size": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.grid": True,
+    "grid.color": "#eceef0",
+}
+
+
+class Line(NamedTuple):
+    name: str
+    x: ArrayLike
+    y: ArrayLike
+    errors: ArrayLike | None = None
+    """How far each point's bar reaches below and above it [2, points]."""
+
+
+@dataclass(frozen=True)
+class Plot:
+    title: str
+    x: str
+    y: str
+    lines: list[Line]
+    """The first few are coloured and named, and the rest are faint."""
+    note: str = ""
+    marks: Literal["line", "steps", "points"] = "line"
+    rates: bool = False
+    """Both axes run from 0 to 1."""
+    logarithmic: bool = False
+    diagonal: bool = False
+
+    @property
+    def legend(self) -> list[tuple[str, str, str]]:
+        """Each named line, with its colour and SVG dashes."""
+        return [
+            (line.name, colour, " ".join(str(2 * length) for length in dashes))
+            for line, colour, dashes in zip(self.lines, LINES, _DASHES, strict=False)
+        ]
+
+    @property
+    def data_uri(self) -> str:
+        return "data:image/svg+xml;base64," + b64encode(self._svg()).decode()
+
+    def _svg(self) -> bytes:
+        from matplotlib import style, ticker
+        from matplotlib.figure import Figure
+
+        # From the defaults, since a user's matplotlibrc may ask for LaTeX or a dark ground.
+        with style.context(["default", _STYLE]):
+            figure = Figure(figsize=(3.6, 2.7))
+            # Fixed margins: measuring the labels would double the time.
+            axes = figure.add_axes((0.19, 0.16, 0.77, 0.8), xlabel=self.x, ylabel=self.y)
+            looks = chain(zip(LINES, _DASHES, repeat(1.6), repeat(3)), repeat((FAINT, (), 0.7, 2)))
+            for line, (colour, dashes, width, height) in zip(self.lines, looks, strict=False):
+                look = {"color": colour, "linewidth": width, "zorder": height}
+                if line.errors is not None:
+                    axes.errorbar(line.x, line.y, line.errors, fmt="o", markersize=4, **look)
+                elif self.marks == "points":
+                    axes.plot(line.x, line.y, ".", alpha=0.5, markeredgewidth=0, **look)
+                else:
+                    drawn = "steps-post" if self.marks == "steps" else "default"
+                    # A line of one point would be invisible.
+                    marker = "o" if np.size(line.x) == 1 else ""
+                    axes.plot(line.x, line.y, dashes=dashes, drawstyle=drawn, marker=marker, markersize=4, **look)
+            if self.rates:
+                axes.set(xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
+            if self.diagonal:
+                middle = sum(axes.get_xlim()) / 2
+                axes.axline((middle, middle), slope=1, color=FAINT, linewidth=1, zorder=2)
+            axes.locator_params(nbins=5)
+            if self.logarithmic:
+                axes.set_yscale("log")
+                axes.minorticks_off()
+                axes.yaxis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5)))
+            for axis in (axes.xaxis, axes.yaxis):
+                axis.set_major_formatter(ticker.FuncFormatter(_tick))
+            svg = io.BytesIO()
+            figure.savefig(svg, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
+        return svg.getvalue()
+
+
+def _tick(value: float, position: int) -> str:
+    """Short enough for the fixed margin."""
+    for size, suffix in ((1e9, "G"), (1e6, "M"), (1e3, "k")):
+        if abs(value) >= 10 * size:
+            return f"{value / size:.4g}{suffix}"
+    return f"{round(value, 12):.5g}"
