@@ -16,6 +16,7 @@ from branchfit.hardware import Compute
 from branchfit.inference import explanation as explanation_module
 from branchfit.inference.explanation import Explanation, Token
 from branchfit.inference.model import Model
+from branchfit.reports.colours import hue
 from branchfit.reports.overlay import Overlay
 
 TEXTS = [*(text for text, _ in sample_rows(TEST)[:6]), "", " ", "映画 🎬", "  ﬁne\r\nfilm ", "so very long " * 200]
@@ -29,7 +30,9 @@ def six_classes(tmp_path_factory, tiny_lm):
     folder = tmp_path_factory.mktemp("six")
     rows = [(text[:20], text[20:80], LABELS[len(text) % 6]) for text, _ in sample_rows()[:120]]
     data = write_csv(folder / "rows.csv", rows, ("subject", "body", "label"))
-    return train(folder / "run", f"pretrained={tiny_lm}", f"data.train={data}", "data.text=[subject,body]")
+    return train(
+        folder / "run", f"pretrained={tiny_lm}", f"data.train={data}", "data.text=[subject,body]", "data.folds=null"
+    )
 
 
 @pytest.fixture(scope="module")
@@ -105,7 +108,7 @@ def test_tokens_point_into_their_own_fields(six_classes):
         assert "".join(token.text for token in own) == written
 
 
-@given(st.text(max_size=30))
+@given(st.text(" \n\r\t\0aﬁé\u0301\u200d\u3000🎬🏽㍿א<", max_size=20))
 @example("  ﬁ e\u0301\u0301 👩🏽\u200d💻 ㍿\r\n ")
 def test_the_overlay_holds_every_character_and_token_once(model, text):
     explanation = model.explain(text)
@@ -134,7 +137,9 @@ def test_opacity_follows_weight_and_hue_follows_direction():
 
 @pytest.mark.parametrize(("head", "rows"), [("head=self_attention head.rows=3", 3), ("head=concat", 0)])
 def test_a_head_that_cannot_be_split_shows_weights_and_says_so(tmp_path, tiny_lm, branchfit_cli, head, rows):
-    run = train(tmp_path, f"pretrained={tiny_lm}", "data.sample=40", "data.test_sample=5", *head.split())
+    run = train(
+        tmp_path, f"pretrained={tiny_lm}", "data.sample=40", "data.folds=null", "data.test_sample=5", *head.split()
+    )
     model, heads, documents = opened(run)
     for explanation in model.explain(documents, heads)["label"]:
         assert (explanation.exact, explanation.bias, explanation.tokens[0].contributions) == (False, None, None)
@@ -143,6 +148,27 @@ def test_a_head_that_cannot_be_split_shows_weights_and_says_so(tmp_path, tiny_lm
     for shown in (branchfit_cli("explain", run, "a film")[1], Page(explanation.to_html()).text):
         assert "cannot be split exactly" in " ".join(shown.split())
         assert len(re.findall(r"row \d", shown)) == rows
+
+
+@pytest.mark.parametrize(
+    ("task", "cells"), [("multi_label", ["a", "a,b", "", "c"]), ("regression", [100, 130, 150, 180])]
+)
+def test_other_tasks_add_up_without_centring(tmp_path, tiny_lm, branchfit_cli, task, cells):
+    data = write_csv(tmp_path / "rows.csv", [(text, cells[len(text) % 4]) for text, _ in sample_rows()[:60]])
+    run = train(tmp_path / "run", f"pretrained={tiny_lm}", f"data.train={data}", f"task={task}", "data.folds=null")
+    model, heads, documents = opened(run)
+    predicted = model.logits(documents, heads)["label"]
+    for explanation, logits in zip(model.explain(documents, heads)["label"], predicted, strict=True):
+        summed = contributions(explanation).sum(0) + list(explanation.bias.values())
+        np.testing.assert_allclose([summed, list(explanation.logits.values())], [logits, logits], atol=1e-4)
+    assert "raises or lowers" in branchfit_cli("explain", run, "a film")[1]
+
+
+def test_a_page_opens_on_the_predicted_label_though_another_has_a_higher_logit():
+    prediction = {"label": "rare", "probabilities": {"common": 0.7, "rare": 0.3}}
+    overlay = Overlay(Explanation({}, prediction, True, "", {"common": 0.4, "rare": -0.4}, None, []))
+    assert (overlay.decision, overlay.labels()) == ("rare (30.0%)", ["rare", "common"])
+    assert overlay.labels("common") == ["common", "rare"]
 
 
 def test_json_is_what_python_gives(tiny_classifier, model, branchfit_cli):
@@ -168,12 +194,15 @@ def test_control_characters_do_nothing_to_a_terminal(six_classes, branchfit_cli,
     assert {character for character in out if unicodedata.category(character) == "Cc"} == {"\n"}
 
 
-def test_a_terminal_gets_colours(monkeypatch, tiny_classifier, branchfit_cli):
+def test_a_terminal_gets_colours(monkeypatch, tiny_classifier, model, branchfit_cli):
     monkeypatch.delenv("NO_COLOR", raising=False)
     for name, value in {"FORCE_COLOR": "1", "COLORTERM": "truecolor", "TERM": "xterm"}.items():
         monkeypatch.setenv(name, value)
-    out = branchfit_cli("explain", tiny_classifier, "a dull and lovely film")[1]
-    assert len(set(re.findall(r"48;2;[\d;]+m", out))) > 4
+    out = branchfit_cli("explain", tiny_classifier, "a dull and lovely film", "--precision", "fp32")[1]
+    overlay = Overlay(model.explain("a dull and lovely film"))
+    [view] = overlay.views(overlay.labels()[:1])
+    heaviest = max(view.shades)
+    assert "48;2;{};{};{}m".format(*hue(heaviest.direction)) in out.splitlines()[2]
     assert "a dull and lovely film" in re.sub(r"\x1b\[[\d;]*m", "", out)
 
 

@@ -11,6 +11,7 @@ from support import SHORT_LM, TEST, TINY_ENCODER, metrics, sample_rows, train, w
 
 import branchfit
 from branchfit.data.labelled import Labelled
+from branchfit.reports import report as writer
 from branchfit.reports.diagnosis import diagnose
 from branchfit.tasks.single_label import SingleLabel
 from branchfit.training.stage import Scored
@@ -46,11 +47,12 @@ def test_a_classifier_shows_its_scores_and_its_most_confident_mistakes(tmp_path,
     run = train(tmp_path, f"pretrained={tiny_lm}", REPORT)
     html, plots = report(run)
     assert plots == ["Loss", "Validation", "Learning rates", "Precision and recall", "Calibration"]
-    cells = re.findall(r"<td[^>]*>([^<]*)", re.search(r'<td class="name">test<.*?</tr>', html, re.DOTALL)[0])
+    cells = re.findall(r"<td[^>]*>(?:<b>)?([^<]*)", re.search(r'<td class="name">test<.*?</tr>', html, re.DOTALL)[0])
     assert cells[2:5] == [f"{metrics(run)[f'{prefix}test/accuracy']:.3f}" for prefix in ("", "tfidf/", "majority/")]
 
     model, (texts, labels) = branchfit.load(run, precision="fp32"), zip(*sample_rows(TEST), strict=True)
-    wrong = model.predict_proba(texts).max(1) * (np.array(model.predict(texts)) != labels)
+    decided = np.array(model.predict(texts))
+    wrong = model.predict_proba(texts)[decided[:, None] == model.labels] * (decided != labels)
     shown = [words(text) for text in re.findall(r'<div class="text" dir="auto">(.*?)</div>', html, re.DOTALL)]
     assert shown == [texts[row] for row in np.argsort(-wrong)[:8]]
     assert html.count("data-views") == 8
@@ -59,14 +61,47 @@ def test_a_classifier_shows_its_scores_and_its_most_confident_mistakes(tmp_path,
 @pytest.mark.filterwarnings("error:Glyph")
 def test_many_classes_in_any_script_stay_text_in_a_run_that_saves_no_encoder(tmp_path, tiny_lm):
     labels = ["$a^$ <img src=x>", "</table><script>", "日本語", "العربية", *(f"class {index}" for index in range(56))]
-    rows = [(text[:40], labels[index % 60]) for index, (text, _) in enumerate(sample_rows()[:180])]
+    rows = [(text[:6], labels[index % 60]) for index, (text, _) in enumerate(sample_rows()[:120])]
     data = write_csv(tmp_path / "train.csv", rows)
     test = write_csv(tmp_path / "test.csv", [*rows[:4], *rows[:60], ("long " * 4000, "never seen")])
     arguments = f"pretrained={tiny_lm}", f"data.train={data}", f"data.test={test}", "save.encoder=false", REPORT
-    html, _ = report(train(tmp_path / "run", *arguments))
-    for expected in (*labels[:4], "50 commonest of 60 classes", "Commonest confusions", "Warning: test rows"):
+    html, _ = report(train(tmp_path / "run", *arguments, "data.holdout=0"))
+    for expected in (*labels[:4], "50 commonest of 60 classes", "Commonest confusions", "never saw"):
         assert expected in words(html)
     assert "data-views" in html and len(html) < 600_000
+
+
+def test_many_heads_are_all_listed_and_the_weakest_are_detailed(tmp_path, tiny_lm):
+    names = ["<i>&/", "A", "a", "d", "e", "f"]
+    rows = [(text[:30], label, names[index % 6]) for index, (text, label) in enumerate(sample_rows()[:240])]
+    data = write_csv(tmp_path / "train.csv", rows, ("text", "label", "user"))
+    arguments = f"pretrained={tiny_lm}", f"data.train={data}", "data.group=user", "data.holdout=0.25", REPORT
+    run = train(tmp_path / "run", *arguments, "data.folds=null")
+    html, _ = report(run)
+    for name in names:
+        assert re.search(rf"{name}validation\d+\s+{metrics(run)[f'validation/{name}/accuracy']:.3f}", words(html))
+    weakest = sorted(names, key=lambda name: -metrics(run)[f"validation/{name}/loss"])[:4]
+    assert list(map(unescape, re.findall("<h2><bdi>(.*?)</bdi>", html))) == weakest
+
+
+@pytest.mark.parametrize(
+    ("task", "cells", "drawn"),
+    [("multi_label", ["a", "a,b", "", "c"], "Calibration"), ("regression", [100, 130, 150, 180], "Predictions")],
+)
+def test_cross_validated_mistakes_are_explained_by_the_heads_that_made_them(
+    tmp_path, monkeypatch, tiny_lm, task, cells, drawn
+):
+    diagnoses = []
+    monkeypatch.setattr(writer, "diagnose", lambda scored: diagnoses.append(diagnose(scored)) or diagnoses[-1])
+    data = write_csv(tmp_path / "train.csv", [(text[:60], cells[len(text) % 4]) for text, _ in sample_rows()[:40]])
+    arguments = f"pretrained={tiny_lm}", f"data.train={data}", f"task={task}", "data.folds=2", REPORT
+    html, plots = report(train(tmp_path / "run", *arguments))
+    assert plots[-1] == drawn and "2-fold" in html
+    shown = [re.sub(r" \(.*?\)", "", text) for text in re.findall("Prediction: <b><bdi>(.*?)</bdi>", html)]
+    decided = [mistake.decided for mistake in diagnoses[0].mistakes[:8]]
+    if task == "regression":
+        shown, decided = list(map(float, shown)), pytest.approx(list(map(float, decided)), abs=2e-3)
+    assert len(shown) == 8 and shown == decided
 
 
 def test_a_language_model_shows_its_perplexity(tmp_path):

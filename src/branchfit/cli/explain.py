@@ -22,7 +22,7 @@ def explain(
     as_json: Annotated[bool, Option("--json", help="Print every number, as JSON.")] = False,
     html: Annotated[Path | None, Option(metavar="OUT", help="Write a page that needs no other file.")] = None,
     head: Annotated[str | None, Option(metavar="NAME", help="The head, if the model has several.")] = None,
-    label: Annotated[str | None, Option(metavar="NAME", help="The class to show; the likeliest by default.")] = None,
+    label: Annotated[str | None, Option(metavar="NAME", help="A class to show, not the predicted one.")] = None,
     device: options.Device = "auto",
     precision: options.Precision = "auto",
     threads: options.Threads = None,

@@ -38,8 +38,9 @@ def opened(path: Path | None) -> Iterator[BinaryIO]:
 
 
 def json_line(value: object) -> bytes:
-    """UTF-8, whatever the console's code page is."""
-    return json.dumps(value, ensure_ascii=False).encode(errors="backslashreplace") + b"\n"
+    """UTF-8, whatever the console's code page is. JSON lets the C1 controls through, and terminals obey them."""
+    line = re.sub("[\x7f-\x9f]", lambda found: f"\\u{ord(found[0]):04x}", json.dumps(value, ensure_ascii=False))
+    return line.encode(errors="backslashreplace") + b"\n"
 
 
 def write_jsonl(stream: BinaryIO, predicted: Predicted, with_input: bool) -> None:

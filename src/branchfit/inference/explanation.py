@@ -51,7 +51,7 @@ class Explanation:
         return vars(self) | {"tokens": [dict(vars(token)) for token in self.tokens]}
 
     def to_html(self, label: str | None = None) -> str:
-        """A page that needs no other file. It opens on `label`, or on the likeliest."""
+        """A page that needs no other file. It opens on `label`, or on the predicted one."""
         from branchfit.reports.explanation import page
 
         return page(self, label)

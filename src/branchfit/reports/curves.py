@@ -13,14 +13,14 @@ def curves(history: History, score: str) -> list[Plot]:
         for key, value in row.items():
             series.setdefault(key, []).append((row["step"], value))
     panels = (
-        ("Loss", "loss", r"(train|validation)/(.+/)?loss"),
-        ("Validation", metric_name(score), rf"validation/(.+/)?{score}"),
+        ("Loss", "loss", r"(train|validation)/loss"),
+        ("Validation", metric_name(score), rf"validation/{score}"),
         ("Learning rates", "rate", r"lr/.+"),
         ("Layer mix", "share", r"mix/.+"),
     )
     plots = []
     for title, unit, pattern in panels:
-        keys = sorted((key for key in series if re.fullmatch(pattern, key, re.DOTALL)), key=lambda key: key.count("/"))
+        keys = sorted(key for key in series if re.fullmatch(pattern, key))
         if lines := [Line(key, [step for step, _ in series[key]], [value for _, value in series[key]]) for key in keys]:
             plots.append(Plot(title, "step", unit, lines, logarithmic=unit == "perplexity"))
     return plots

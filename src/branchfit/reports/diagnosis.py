@@ -58,7 +58,9 @@ def diagnose(scored: Scored) -> Diagnosis:
 def _single_label(scored: Scored) -> Diagnosis:
     labels, targets = scored.task.labels, scored.targets.numpy()
     probabilities = scored.task.probabilities(scored.logits.double()).numpy()
-    decided, confidence = probabilities.argmax(1), probabilities.max(1)
+    index_of = {label: index for index, label in enumerate(labels)}
+    decided = np.array([index_of[label] for label in scored.task.decide(scored.logits)])
+    confidence = probabilities[range(len(decided)), decided]
     shown = _commonest(np.bincount(targets, minlength=len(labels))[: len(labels)])
     classes = _classes(scored, probabilities, {index: (targets == index, decided == index) for index in shown})
 

@@ -58,21 +58,23 @@ class Overlay:
 
     @property
     def decision(self) -> str:
-        prediction = dict(self.explanation.prediction)
-        probabilities = prediction.pop("probabilities", None)
-        decided = next(iter(prediction.values()))
-        if probabilities is None:
-            return f"{decided:.6g}"
-        labels = decided if isinstance(decided, list) else [decided]
-        return ", ".join(f"{label} ({probabilities[label]:.1%})" for label in labels) or "no label"
+        prediction = self.explanation.prediction
+        if "value" in prediction:
+            return f"{prediction['value']:.6g}"
+        return ", ".join(f"{label} ({prediction['probabilities'][label]:.1%})" for label in self._chosen) or "no label"
+
+    @property
+    def _chosen(self) -> list[str]:
+        prediction = self.explanation.prediction
+        return [prediction["label"]] if "label" in prediction else list(prediction.get("labels", ()))
 
     def labels(self, first: str | None = None) -> list[str]:
-        """From the highest logit to the lowest, after `first`."""
-        logits = self.explanation.logits
+        """`first`, then the predicted ones, which a threshold may set above a higher logit, then the rest."""
+        logits, chosen = self.explanation.logits, set(self._chosen)
         if first is not None and first not in logits:
             known = ", ".join(map(repr, list(logits)[:20]))
             raise BranchFitError(f"the model has no label {first!r}: choose from {known}")
-        return sorted(logits, key=lambda label: (label != first, -logits[label]))
+        return sorted(logits, key=lambda label: (label != first, label not in chosen, -logits[label]))
 
     def views(self, labels: Sequence[str]) -> list[View]:
         if self.explanation.exact:

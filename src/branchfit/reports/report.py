@@ -1,5 +1,7 @@
 """`report.html`: a finished run on one page, which needs no other file."""
 
+from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,13 +18,11 @@ from branchfit.reports.diagnosis import MOST_CLASSES, Confusion, Diagnosis, Mist
 from branchfit.reports.explanation import SCRIPT, STYLE, fragment
 from branchfit.reports.html import render
 from branchfit.settings.run import Settings
-from branchfit.store.head import head_path
-from branchfit.tasks.base import Metrics
+from branchfit.store.head import SavedHead, head_files
 from branchfit.training.checkpoints import History
 from branchfit.training.run_folder import RunFolder
 from branchfit.training.stage import Outcome, Scored
 
-_CONTENDERS = {"": "this model", "tfidf/": "TF-IDF", "majority/": "majority"}
 # These bound the time and the size, however many heads and classes a run has.
 _HEADS_IN_DETAIL, _MISTAKES, _LONGEST_TOKENS = 4, 8, 3000
 
@@ -45,24 +45,27 @@ def write_report(
     """`encoder` is where the saved heads' encoder is."""
     # Each head's last split: test, or else validation.
     final = {scored.head: scored for scored in sorted(outcome.scored, key=lambda scored: scored.split == "test")}
-    weakest = sorted(final.values(), key=lambda scored: -scored.task.loss(scored.logits, scored.targets).item())
+    weakest = sorted(
+        final.values(), key=lambda scored: -scored.task.unweighted().loss(scored.logits, scored.targets).item()
+    )
     chosen = weakest[:_HEADS_IN_DETAIL]
     details = []
     if chosen:
-        model = Model(encoder, compute)
+        model, files = Model(encoder, compute), head_files(folder.model)
         for scored in chosen:
             diagnosis = diagnose(scored)
             mistakes = diagnosis.mistakes[: _MISTAKES // len(chosen)]
-            details.append(_Detail(scored, diagnosis, _examples(model, folder, scored, mistakes)))
+            examples = _examples(model, model.load_head(files[scored.head]), scored, mistakes)
+            details.append(_Detail(scored, diagnosis, list(examples)))
     headline = ("perplexity",) if settings.trains_language_model else settings.task.headline
     page = render(
         "report.html",
         title=f"BranchFiT {settings.stage}: {folder.path.resolve().name}",
         outcome=outcome,
         heads=len(final),
-        headline=[metric_name(name) for name in headline],
-        contenders=list(_CONTENDERS.values()),
-        scores=[(scored, _scores(outcome.metrics, scored, len(final) > 1)) for scored in outcome.scored],
+        headline={name: metric_name(name) for name in headline},
+        baselines={"tfidf/": "TF-IDF", "majority/": "majority" if settings.task.rates else "mean"},
+        scores=_score_rows(outcome),
         curves=curves(history, headline[0]),
         details=details,
         config=(folder.path / "config.yaml").read_text(encoding="utf-8"),
@@ -75,26 +78,23 @@ def write_report(
     write_text(folder.report, page)
 
 
-def _scores(metrics: Metrics, scored: Scored, named: bool) -> list[float | None]:
-    """For each headline metric, each contender's score."""
-    place = f"{scored.split}/{scored.head}" if named else scored.split
-    return [metrics.get(f"{prefix}{place}/{name}") for name in scored.task.headline for prefix in _CONTENDERS]
+def _score_rows(outcome: Outcome) -> list[tuple[str, str, str]]:
+    """Each row's head, its split, and where its scores are among the metrics."""
+    if "heads/trained" not in outcome.metrics:
+        return [(scored.head, scored.split, scored.split) for scored in outcome.scored]
+    means = [("(mean)", split, split) for split in dict.fromkeys(scored.split for scored in outcome.scored)]
+    return means + [(scored.head, scored.split, f"{scored.split}/{scored.head}") for scored in outcome.scored]
 
 
-def _examples(model: Model, folder: RunFolder, scored: Scored, mistakes: list[Mistake]) -> list[_Example]:
-    documents = {mistake.row: scored.rows.documents[mistake.row] for mistake in mistakes}
+def _examples(model: Model, head: SavedHead, scored: Scored, mistakes: list[Mistake]) -> Iterator[_Example]:
     longest = min(_LONGEST_TOKENS, MAX_CONTRIBUTIONS // len(scored.task.labels))
-    short = {row: text for row, text in documents.items() if len(model.tokenizer.encode([text])[0]) <= longest}
-    head = model.load_head(head_path(folder.model, scored.head))
-    explained = dict(zip(short, model.explain(list(short.values()), {"": head})[""], strict=True))
-    return [
-        _Example(
-            mistake,
-            " | ".join(documents[mistake.row]),
-            fragment(explained[mistake.row], mistake.labels) if mistake.row in explained else None,
-        )
-        for mistake in mistakes
-    ]
+    for mistake in mistakes:
+        document, explanation = scored.rows.documents[mistake.row], None
+        if len(model.tokenizer.encode([document])[0]) <= longest:
+            # Under cross-validation the saved head has learned this row, and the mistake is another's.
+            erring = replace(head, readout=scored.fold_readouts.get(mistake.row, head.readout))
+            explanation = fragment(model.explain([document], {"": erring})[""][0], mistake.labels)
+        yield _Example(mistake, " | ".join(document), explanation)
 
 
 def _commonest_confusions(confusion: Confusion) -> list[tuple[str, str, int]]:

@@ -113,6 +113,10 @@ class ClassifierStage(Stage):
         for plan in self._plans.heads if self.context.ranks.leads else ():
             own = {split: by_head[plan.name] for split, by_head in logits.items() if plan.name in by_head}
             card.add(plan, own)
-            scored += [Scored(plan.name, at, plan.task, plan.rows[at], plan.targets[at], own[at]) for at in own]
+            folds = zip(plan.folds, self._module.readouts[plan.name][1:], strict=True)
+            by_row = {"validation": {row: readout for rows, readout in folds for row in rows}, "test": {}}
+            scored += [
+                Scored(plan.name, at, plan.task, plan.rows[at], plan.targets[at], own[at], by_row[at]) for at in own
+            ]
         warnings = [*self._start.warnings, *self._plans.warnings, *card.warnings()]
         return Outcome(encoder.manifest.name, card.metrics(), warnings, scored)

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from branchfit.data.inputs import Inputs
 from branchfit.data.labelled import Labelled
+from branchfit.nn.readout import Readout
 from branchfit.store.encoder import SavedEncoder
 from branchfit.tasks.base import Metrics, Task
 from branchfit.training.checkpoints import History
@@ -26,6 +27,8 @@ class Scored:
     rows: Labelled
     targets: Tensor
     logits: Tensor
+    fold_readouts: dict[int, Readout] = field(default_factory=dict)
+    """By row, what scored it in the saved head's place, under cross-validation."""
 
 
 @dataclass
