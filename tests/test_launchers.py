@@ -7,8 +7,9 @@ import threading
 
 import pytest
 import torch
+from rank_support import PRETRAIN, posix_only
 from slurm_cluster import wait_until
-from support import ROOT, SHORT_LM, TINY_ENCODER, exit_codes, metrics, overrides, start_ranks, train
+from support import ROOT, exit_codes, metrics, overrides, start_ranks, train
 
 from branchfit.errors import BranchFitError
 from branchfit.settings.compose import compose_settings
@@ -17,10 +18,7 @@ from branchfit.training.placement import launched_ranks, rank_compute, rank_thre
 from branchfit.training.ranks import Ranks
 from branchfit.training.stopping import Stopped
 
-PRETRAIN = ["stage=pretrain", *TINY_ENCODER, *SHORT_LM]
 SRUN = {"SLURM_STEP_NUM_TASKS": "8", "SLURM_STEP_NUM_NODES": "2", "SLURM_PROCID": "0", "SLURM_LOCALID": "0"}
-
-posix_only = pytest.mark.skipif(os.name != "posix", reason="needs fork, signals and a shell")
 
 
 def test_devices_starts_ranks_that_say_everything_once(tmp_path, branchfit_cli):

@@ -3,84 +3,50 @@
 import os
 import pickle
 import signal
-import sys
 from unittest.mock import patch
 
 import pytest
 import torch
+from rank_support import (
+    COMPARABLE,
+    FEW_ROWS,
+    FINETUNE,
+    GRADUAL,
+    PRETRAIN,
+    posix_only,
+    record_steps,
+    starting_from,
+    train_as_rank,
+)
 from support import (
-    SHORT_LM,
-    TINY_ENCODER,
     assert_equal_weights,
     exit_codes,
     final_weights,
     metrics,
-    overrides,
+    sample_rows,
     start_ranks,
     train,
     weights_by_rank,
+    write_csv,
 )
 
 from branchfit.data.rows import chunks
 from branchfit.data.state_cache import StateCache
-from branchfit.errors import BranchFitError
-from branchfit.settings.compose import compose_settings
 from branchfit.text.sentencepiece import SentencePieceTokenizer
-from branchfit.training import launch
 from branchfit.training.checkpoints import load_checkpoint
 from branchfit.training.module import StageModule
-from branchfit.training.stopping import Stopped
-
-PRETRAIN = ["stage=pretrain", *TINY_ENCODER, *SHORT_LM]
-FINETUNE = ["stage=finetune", *SHORT_LM, "schedule.epochs=1"]
-FEW_ROWS = ["data.sample=40", "data.test_sample=11", "schedule.batch_size=8"]
-GRADUAL = ["schedule=gradual", "schedule.epochs=1", *FEW_ROWS]
-
-posix_only = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
-
-
-def starting_from(model, arguments):
-    return arguments if "stage=pretrain" in arguments else [f"pretrained={model}", *arguments]
 
 
 def saved_step(run):
     return load_checkpoint(run / "checkpoints").step
 
 
-def train_as_rank(out, arguments):
-    """Exits as the command would, and leaves a mistake's message in a file beside `out`."""
-    try:
-        with patch("branchfit.training.process_group._SECONDS_FOR_RANK_0_TO_REPORT", 0):
-            launch.train(compose_settings(overrides(f"out={out}", *arguments)))
-    except Stopped as stopped:
-        sys.exit(stopped.reason.exit_code)
-    except BranchFitError as error:
-        out.with_name(f"error-{os.environ.get('RANK', 0)}").write_text(str(error))
-        sys.exit(1)
-
-
-@pytest.mark.parametrize(
-    ("arguments", "phases"), [(PRETRAIN, 1), (FINETUNE, 2), (GRADUAL, 4)], ids=["pretrain", "finetune", "gradual"]
-)
+@pytest.mark.parametrize(("arguments", "phases"), [(FINETUNE, 2), (GRADUAL, 4)], ids=["finetune", "gradual"])
 def test_with_dropout_two_ranks_hold_equal_weights_after_every_phase(tmp_path, tiny_lm, arguments, phases):
     first, second = weights_by_rank(tmp_path / "run", *starting_from(tiny_lm, arguments))
     assert len(first) == phases
     for mine, theirs in zip(first, second, strict=True):
         assert_equal_weights(mine, theirs)
-
-
-def record_steps(out, arguments):
-    """Train, and keep this rank's gradients before clipping, and batch norm's statistics, at every step."""
-    steps, clip = [], StageModule.on_before_optimizer_step
-
-    def record(module, optimizer):
-        steps.append({name: p.grad.clone() for name, p in module.named_parameters() if p.grad is not None})
-        steps[-1] |= {f"buffer/{name}": buffer.clone() for name, buffer in module.named_buffers()}
-        clip(module, optimizer)
-
-    with patch.object(StageModule, "on_before_optimizer_step", record):
-        train_as_rank(out, arguments)
-    torch.save(steps, out.with_name(f"{out.name}-{os.environ.get('RANK', 0)}.pt"))
 
 
 @pytest.mark.parametrize(
@@ -91,15 +57,16 @@ def record_steps(out, arguments):
         (FINETUNE, []),
         (FEW_ROWS, []),
         ([*GRADUAL, "head=concat"], ["trainer.accumulate_grad_batches=2"]),
-        ([*GRADUAL, "head=self_attention"], []),
+        (["data.group=desk", "data.folds=null", "schedule=full", "head=self_attention"], []),
     ],
-    ids=["pretrain_gist", "pretrain_accumulated", "finetune", "head_only", "gradual_accumulated", "self_attention"],
+    ids=["pretrain_gist", "pretrain_accumulated", "finetune", "head_only", "gradual_accumulated", "heads_in_turn"],
 )
 def test_a_step_on_two_ranks_equals_the_step_on_one(tmp_path, tiny_lm, arguments, only_on_two):
-    # 23 does not divide between the ranks. At this rate the weights stay put, so that every step of every
-    # phase compares, where Adam would blow rounding errors up.
-    arguments = [*starting_from(tiny_lm, arguments), "schedule.batch_size=23", "schedule.drop_mult=0"]
-    arguments += ["schedule.lr=1e-10", "trainer.max_steps=4"]
+    if "data.group=desk" in arguments:
+        rows = [(*row, "ab"[number % 3 == 0]) for number, row in enumerate(sample_rows()[::5])]
+        arguments = [*arguments, f"data.train={write_csv(tmp_path / 'rows.csv', rows, ('text', 'label', 'desk'))}"]
+    # 23 does not divide between the ranks.
+    arguments = [*starting_from(tiny_lm, arguments), *COMPARABLE, "schedule.batch_size=23", "trainer.max_steps=4"]
     processes = start_ranks(2, record_steps, tmp_path / "two", [*arguments, *only_on_two])
     record_steps(tmp_path / "one", arguments)
     assert exit_codes(processes) == [0, 0]

@@ -31,6 +31,9 @@ class Compute:
         return DTYPES[self.precision]
 
     def autocast(self) -> AbstractContextManager[object]:
+        if self.device.type == "cuda" and self.precision == "fp32":
+            # Left alone, cuDNN's LSTM multiplies in TF32, which has no more digits than fp16.
+            return torch.backends.cudnn.flags(enabled=True, allow_tf32=False)
         return torch.autocast(self.device.type, self.dtype, enabled=self.precision != "fp32")
 
 

@@ -1,0 +1,58 @@
+#!/bin/bash
+# All that needs a GPU: the CUDA tests, the full-size model's throughput, and the bundled encoder's recipes.
+# usage: benchmarks/gpu.sh DATA RESULTS [tests] [throughput] [recipes] [KEY=VALUE]...
+# DATA holds wiki_en/train.parquet and, for the recipes, imdb/{train,unsupervised,test}.parquet. With no part
+# named, all run. The settings go to every run. RESULTS gets a log for each part, and the trained encoder.
+set -uo pipefail
+if (($# < 2)); then
+  sed -n 's/^# usage/usage/p' "$0" >&2
+  exit 2
+fi
+mkdir -p "$2" && data=$(realpath "$1") && results=$(realpath "$2") && cd "$(dirname "$0")/.." || exit
+export PYTHONPATH=$PWD/src${PYTHONPATH:+:$PYTHONPATH} PYTHONUNBUFFERED=1
+python=${PYTHON:-python3}
+
+parts=() settings=(trainer.accelerator=gpu)
+for word in "${@:3}"; do
+  case $word in
+    tests | throughput | recipes) parts+=("$word") ;;
+    *=*) settings+=("$word") ;;
+    *) echo "error: '$word' is not tests, throughput, recipes or a KEY=VALUE" >&2 && exit 2 ;;
+  esac
+done
+((${#parts[@]})) || parts=(tests throughput recipes)
+
+tests() {
+  # With no GPU the tests would all skip, and so pass.
+  "$python" -c 'import torch; print(torch.__version__, torch.cuda.get_device_name())' &&
+    "$python" -m pytest -q --tb=short tests/test_cuda.py
+}
+
+# A GPU's share of a step is 128 streams under experiment=wikipedia, and 64 under experiment=wikipedia_64.
+throughput() {
+  for streams in 128 64; do
+    echo "The full-size AWD-LSTM, $streams streams"
+    "$python" benchmarks/scaling.py "$data" --ranks 1 --steps 200 encoder=awd_lstm schedule.drop_mult=0.1 \
+      "schedule.batch_size=$streams" "${settings[@]}" || return
+  done
+}
+
+# Running this again resumes it.
+recipes() {
+  local train=("$python" train.py trainer.devices=1 overwrite=true)
+  "${train[@]}" experiment=bundled_pretrain "data.train=$data/wiki_en/train.parquet" out=runs/gpu/pretrain \
+    "${settings[@]}" &&
+    "${train[@]}" experiment=bundled_finetune pretrained=runs/gpu/pretrain out=runs/gpu/finetune \
+      "data.train=$data/imdb/train.parquet" "data.unlabelled=$data/imdb/unsupervised.parquet" \
+      "data.exclude=$data/imdb/test.parquet" "${settings[@]}" &&
+    tar -czf "$results/encoder.tar.gz" -C runs/gpu/finetune model config.yaml metrics.json history.csv
+}
+
+status=0 summary=()
+for part in "${parts[@]}"; do
+  started=$SECONDS outcome=passed
+  "$part" 2>&1 | tee "$results/$part.log" || outcome=FAILED status=1
+  summary+=("$part: $outcome in $((SECONDS - started)) s")
+done
+printf '%s\n' "${summary[@]}"
+exit $status

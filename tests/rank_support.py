@@ -1,0 +1,54 @@
+"""Runs whose steps are compared across ranks and devices."""
+
+import os
+import sys
+from unittest.mock import patch
+
+import pytest
+import torch
+from support import SHORT_LM, TINY_ENCODER, overrides
+
+from branchfit.errors import BranchFitError
+from branchfit.settings.compose import compose_settings
+from branchfit.training import launch
+from branchfit.training.module import StageModule
+from branchfit.training.stopping import Stopped
+
+PRETRAIN = ["stage=pretrain", *TINY_ENCODER, *SHORT_LM]
+FINETUNE = ["stage=finetune", *SHORT_LM, "schedule.epochs=1"]
+FEW_ROWS = ["data.sample=40", "data.test_sample=11", "schedule.batch_size=8"]
+GRADUAL = ["schedule=gradual", "schedule.epochs=1", "data.folds=null", *FEW_ROWS]
+# At this rate the weights stay put, so that every step of every phase compares. Adam would blow rounding errors up.
+COMPARABLE = ["schedule.drop_mult=0", "schedule.lr=1e-10"]
+
+posix_only = pytest.mark.skipif(os.name != "posix", reason="needs fork, signals and a shell")
+
+
+def starting_from(model, arguments):
+    return arguments if "stage=pretrain" in arguments else [f"pretrained={model}", *arguments]
+
+
+def train_as_rank(out, arguments):
+    """Exits as the command would, and leaves a mistake's message in a file beside `out`."""
+    try:
+        with patch("branchfit.training.process_group._SECONDS_FOR_RANK_0_TO_REPORT", 0):
+            launch.train(compose_settings(overrides(f"out={out}", *arguments)))
+    except Stopped as stopped:
+        sys.exit(stopped.reason.exit_code)
+    except BranchFitError as error:
+        out.with_name(f"error-{os.environ.get('RANK', 0)}").write_text(str(error))
+        sys.exit(1)
+
+
+def record_steps(out, arguments):
+    """Train, and keep this rank's gradients before clipping, and batch norm's statistics, at every step."""
+    steps, clip = [], StageModule.on_before_optimizer_step
+
+    def record(module, optimizer):
+        steps.append({name: p.grad.to("cpu", copy=True) for name, p in module.named_parameters() if p.grad is not None})
+        steps[-1] |= {f"buffer/{name}": buffer.to("cpu", copy=True) for name, buffer in module.named_buffers()}
+        clip(module, optimizer)
+
+    with patch.object(StageModule, "on_before_optimizer_step", record):
+        train_as_rank(out, arguments)
+    torch.save(steps, out.with_name(f"{out.name}-{os.environ.get('RANK', 0)}.pt"))
