@@ -72,7 +72,7 @@ def version_2(root, reviews, awkward):
 def version_1(root, reviews, awkward):
     import spacy
 
-    # Version 1 is older than today's setuptools and spaCy. Neither change touches its rules or its model.
+    # Version 1 is older than today's setuptools, spaCy and SentencePiece. No patch touches its rules or its model.
     sys.path.insert(0, str(Path(sys.prefix) / "fastai1"))
     sys.modules["pkg_resources"] = types.SimpleNamespace(require=lambda _: None)
     spacy.blank = lambda language, disable, blank=spacy.blank: blank(language)
@@ -80,6 +80,7 @@ def version_1(root, reviews, awkward):
     from fastai.text.data import _join_texts, apply_rules, train_sentencepiece
     from sentencepiece import SentencePieceProcessor
 
+    sys.modules["fastai.text.data"].quotemark = ""
     for name in ("words_small", "pieces"):
         folder = root / name
         (folder / "models").mkdir(parents=True)
