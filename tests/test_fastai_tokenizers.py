@@ -120,6 +120,12 @@ def test_a_saved_tokenizer_is_the_same_and_unlike_the_other_version(tmp_path, ki
     assert loaded.fingerprint == split.fingerprint != tokenizer(kind, {"v1": "v2", "v2": "v1"}[version]).fingerprint
 
 
+@needs_spacy
+@pytest.mark.parametrize("version", ["v1", "v2"])
+def test_a_run_without_spaces_is_cut_before_spacy_sees_it(version):
+    assert [len(text) for _, text in placed(tokenizer("words", version), "ab" * 550)[1:]] == [500, 500, 100]
+
+
 def test_version_2_numbers_pieces_by_its_own_list():
     model, _ = sentencepiece("v2")
     split = FastaiSentencePiece(["xxunk", "映", "▁the", "▁xxbos"], "v2", model)

@@ -114,8 +114,11 @@ _V2: Rules = [
     _OPEN,
 ]
 
+# Not one of fastai's. spaCy's time grows with the square of a run of punctuation.
+_CUT_LONG_RUNS = Rule(r"\S{500}(?=\S)", lambda match: [kept(match), " "])
+
 # With words, version 1 marks case after spaCy has split the text.
-WORD_RULES: dict[Version, Rules] = {"v1": [_OPEN, *_V1], "v2": _V2}
+WORD_RULES: dict[Version, Rules] = {"v1": [_OPEN, *_V1, _CUT_LONG_RUNS], "v2": [*_V2, _CUT_LONG_RUNS]}
 SENTENCEPIECE_RULES: dict[Version, Rules] = {
     "v1": [
         _OPEN,
