@@ -9,6 +9,7 @@ from support import SHORT_LM, TINY_ENCODER, train
 
 from branchfit.cli.app import main
 from branchfit.nn.encoders.awd_lstm import AwdLstm
+from branchfit.tasks import intervals
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
@@ -21,6 +22,8 @@ def isolated(tmp_path_factory):
     os.environ["OMP_NUM_THREADS"] = "1"
     os.environ["WANDB_ERROR_REPORTING"] = "false"
     torch.set_num_threads(1)
+    # Otherwise the bootstrap is most of a tiny run's time.
+    intervals._RESAMPLES = 5
 
 
 @pytest.fixture(autouse=True)

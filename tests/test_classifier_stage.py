@@ -1,7 +1,7 @@
 import pytest
 import torch
 from sklearn.metrics import average_precision_score, f1_score
-from support import TEST, TINY_ENCODER, TRAIN, final_weights, metrics, sample_rows, train, warnings_of, write_csv
+from support import TEST, TINY_ENCODER, TRAIN, metrics, sample_rows, train, warnings_of, write_csv
 
 import branchfit
 
@@ -15,12 +15,14 @@ def test_head_only_encodes_each_text_once_and_later_runs_reuse_it(tmp_path, tiny
 
 
 def test_cached_states_train_as_the_encoder_itself_does(tmp_path, tiny_lm):
-    arguments = [f"pretrained={tiny_lm}", "schedule.drop_mult=0", "layers.standardise=false", "trainer.max_steps=2"]
-    cached = final_weights(train(tmp_path / "cached", *arguments))
-    live = final_weights(
-        train(tmp_path / "live", *arguments, "schedule.cache_states=false", "trainer.token_budget=200")
-    )
-    torch.testing.assert_close(cached, {name: live[name] for name in cached}, atol=1e-3, rtol=0)
+    def losses(name, *more):
+        lines = (train(tmp_path / name, *arguments, *more) / "history.csv").read_text().splitlines()
+        return [float(line.split(",")[2]) for line in lines if ",train/loss," in line]
+
+    arguments = [f"pretrained={tiny_lm}", "schedule.drop_mult=0", "data.sample=50", "data.folds=null"]
+    cached = losses("cached")
+    assert len(cached) == 8
+    assert losses("live", "schedule.cache_states=false", "trainer.token_budget=200") == pytest.approx(cached, abs=1e-3)
 
 
 def test_the_end_of_a_long_document_decides(tmp_path, tiny_lm):

@@ -39,12 +39,12 @@ def test_fine_tuning_moves_to_a_new_vocabulary(tmp_path, tiny_lm):
         find_encoder(tiny_lm),
         find_encoder(train(tmp_path / "run", "stage=finetune", f"pretrained={tiny_lm}", *still)),
     )
-    kept, added = new.tokenizer.pieces.index("▁film"), new.tokenizer.pieces.index("▁żółw")
+    kept, added = new.tokenizer.pieces.index("f"), new.tokenizer.pieces.index("ż")
     for before, after in [
         (old.load().embedding, new.load().embedding),
         (old.load_decoder()["bias"], new.load_decoder()["bias"]),
     ]:
-        torch.testing.assert_close(after[kept], before[old.tokenizer.pieces.index("▁film")])
+        torch.testing.assert_close(after[kept], before[old.tokenizer.pieces.index("f")])
         torch.testing.assert_close(after[added], before.mean(0))
 
 

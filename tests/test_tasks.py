@@ -70,7 +70,8 @@ def test_a_threshold_is_tuned_only_for_a_rare_class():
     assert SingleLabel().fitted(["0", "1"]).tuned(logits, targets).threshold is None
 
 
-def test_intervals_have_the_width_that_theory_gives():
+def test_intervals_have_the_width_that_theory_gives(monkeypatch):
+    monkeypatch.setattr("branchfit.tasks.intervals._RESAMPLES", 200)
     assert wilson(0.9, 100) == pytest.approx((0.8256, 0.9448), abs=1e-4)
     task, (logits, targets) = SingleLabel().fitted(["a", "b"]), drawn(400)
     scores = with_intervals(task, logits, targets)

@@ -12,9 +12,8 @@ schedule:
   weight_decay: 0.02
   drop_mult: 0.1
   sampled_pieces: 1200
-  gist_weight: 1
 trainer:
-  max_steps: 450
+  max_steps: 330
   validations: 1
 save:
   name: English AWD-LSTM (Wikipedia)
