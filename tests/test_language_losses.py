@@ -10,6 +10,7 @@ from branchfit.data.streams import Streams
 from branchfit.nn.decoder_loss import IGNORED
 from branchfit.nn.gist import GistLoss, Sequel
 from branchfit.nn.sampled_loss import draw_chances, sampled_loss
+from branchfit.training.topics import piece_topics
 
 
 def test_the_sampled_loss_is_exact_with_every_piece_and_near_with_a_fifth():
@@ -37,7 +38,7 @@ def test_a_sequel_is_the_rest_of_the_document_that_the_window_ends_in():
 
 def test_the_gist_counts_a_piece_once_and_reads_only_its_own_document():
     torch.manual_seed(0)
-    gist, states, embedding = GistLoss(4, torch.zeros(9)), torch.randn(1, 3, 4, requires_grad=True), torch.randn(9, 4)
+    gist, states, embedding = GistLoss(4, torch.randn(9, 2)), torch.randn(1, 3, 4, requires_grad=True), torch.randn(9, 4)
     own = torch.tensor([[False, True, True]])
     once, twice = (
         gist(states, embedding, Sequel(own, torch.tensor([[later]]))) for later in ([5, 0, IGNORED], [5, 0, 5])
@@ -45,3 +46,15 @@ def test_the_gist_counts_a_piece_once_and_reads_only_its_own_document():
     assert once == twice > 0
     once.backward()
     assert states.grad[0].any(1).tolist() == [False, True, True]
+
+
+def test_topics_tell_apart_pieces_that_never_meet():
+    draw = np.random.default_rng(0)
+    documents = [draw.choice(20, 8, replace=False) + 20 * (n % 3) for n in range(300)]
+    lengths = np.full(300, 8)
+    corpus = Corpus(np.concatenate(documents), lengths.cumsum() - lengths, lengths, np.arange(300, dtype=np.uint64))
+    topics = piece_topics(corpus, 60)
+    of_documents = torch.stack([topics[document].mean(0) for document in documents])
+    assert of_documents.mean(0).abs().max() < 1e-3 and (of_documents.std(0) - 1).abs().max() < 0.01
+    nearest = torch.cdist(topics[:, :2], topics[:, :2]).topk(10, largest=False).indices
+    assert (nearest // 20 == torch.arange(60)[:, None] // 20).all()

@@ -17,12 +17,12 @@ schedule:
   weight_decay: 0.02
   drop_mult: 0.1
   sampled_pieces: 1200
-  gist_weight: 1
+  gist_weight: 3
   phases:
     - {groups: 1, epochs: 0.01, lr_scale: 2}
     - {groups: all}
 trainer:
-  max_steps: 4500
+  max_steps: 3200
   validations: 4
 save:
   name: bundled English AWD-LSTM (Wikipedia, film reviews)

@@ -22,6 +22,7 @@ from branchfit.training.objectives import NextToken, Objective
 from branchfit.training.stage import Outcome, Stage
 from branchfit.training.starting_point import StartingPoint
 from branchfit.training.stopping import StopWatch
+from branchfit.training.topics import piece_topics
 from branchfit.training.vocabulary import log_frequencies
 
 Decoder = dict[str, torch.Tensor]
@@ -29,7 +30,8 @@ Decoder = dict[str, torch.Tensor]
 
 def _next_token(encoder: AwdLstm, decoder: Decoder | None, train: Corpus, schedule: ScheduleSettings) -> Objective:
     frequencies = log_frequencies(train, len(encoder.embedding))
-    return NextToken(encoder, decoder["bias"] if decoder else frequencies, frequencies, schedule)
+    topics = piece_topics(train, len(encoder.embedding)) if schedule.gist_weight else None
+    return NextToken(encoder, decoder["bias"] if decoder else frequencies, frequencies, schedule, topics)
 
 
 def _own_objective(encoder: HubEncoder, decoder: Decoder, train: Corpus, schedule: ScheduleSettings) -> Objective:
@@ -62,11 +64,11 @@ class LanguageStage(Stage):
 
     def module(self, watch: StopWatch) -> StageModule:
         torch.manual_seed(self.settings.seed)
-        self._module = self._language_model(self._start.encoder(), self._start.decoder())
+        self._module = self._language_model(self._start.encoder(), self._start.decoder(), self.settings.schedule)
         return self._module
 
-    def _language_model(self, encoder: Encoder, decoder: Decoder | None) -> LanguageModel:
-        objective = OBJECTIVES[encoder.spec.model_dump()["kind"]](encoder, decoder, self._train, self.settings.schedule)
+    def _language_model(self, encoder: Encoder, decoder: Decoder | None, schedule: ScheduleSettings) -> LanguageModel:
+        objective = OBJECTIVES[encoder.spec.model_dump()["kind"]](encoder, decoder, self._train, schedule)
         return LanguageModel(self.context, objective, self._train, self._validation)
 
     def save(self, folder: Path) -> None:
@@ -75,7 +77,8 @@ class LanguageStage(Stage):
 
     def score(self, folder: Path, history: History) -> Outcome:
         saved = SavedEncoder(folder / "encoder")
-        reloaded = self._language_model(saved.load(), saved.load_decoder())
+        plain = self.settings.schedule.model_copy(update={"gist_weight": 0})
+        reloaded = self._language_model(saved.load(), saved.load_decoder(), plain)
         metrics = reloaded.to(self.context.compute.device).validation_scores()
         warnings = list(self._start.warnings)
         if metrics:

@@ -53,13 +53,20 @@ class NextToken(Objective):
 
     encoder: AwdLstm
 
-    def __init__(self, encoder: AwdLstm, bias: Tensor, log_frequencies: Tensor, schedule: ScheduleSettings) -> None:
+    def __init__(
+        self,
+        encoder: AwdLstm,
+        bias: Tensor,
+        log_frequencies: Tensor,
+        schedule: ScheduleSettings,
+        topics: Tensor | None = None,
+    ) -> None:
         super().__init__()
         self.encoder, self.directions, self._schedule = encoder, encoder.directions, schedule
         self.bias = nn.Parameter(bias.float().clone())
         pieces = schedule.sampled_pieces
         self._chances = draw_chances(log_frequencies, pieces) if pieces and pieces < len(bias) else None
-        self.gist = GistLoss(encoder.embedding.shape[1], log_frequencies) if schedule.gist_weight else None
+        self.gist = None if topics is None else GistLoss(encoder.embedding.shape[1], topics)
 
     def layer_groups(self) -> list[list[nn.Parameter]]:
         # The embedding is the decoder, so it is the top group, and trains even when the rest is frozen.
