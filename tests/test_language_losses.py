@@ -38,7 +38,11 @@ def test_a_sequel_is_the_rest_of_the_document_that_the_window_ends_in():
 
 def test_the_gist_counts_a_piece_once_and_reads_only_its_own_document():
     torch.manual_seed(0)
-    gist, states, embedding = GistLoss(4, torch.randn(9, 2)), torch.randn(1, 3, 4, requires_grad=True), torch.randn(9, 4)
+    gist, states, embedding = (
+        GistLoss(4, torch.randn(9, 2)),
+        torch.randn(1, 3, 4, requires_grad=True),
+        torch.randn(9, 4),
+    )
     own = torch.tensor([[False, True, True]])
     once, twice = (
         gist(states, embedding, Sequel(own, torch.tensor([[later]]))) for later in ([5, 0, IGNORED], [5, 0, 5])

@@ -38,8 +38,9 @@ class Streams:
     def sequel(self, step: int, streams: range) -> Sequel:
         epoch, index = divmod(step, self.steps_per_epoch)
         self._shuffle(epoch)
-        positions = (self._positions(index, streams)[:, :1] + np.arange(self.window + _SEQUEL_TOKENS)) % self.tokens
-        places = np.searchsorted(self._ends, positions, side="right")
+        reached = self._positions(index, streams)[:, :1] + np.arange(self.window + _SEQUEL_TOKENS)
+        laps, positions = np.divmod(reached, self.tokens)
+        places = np.searchsorted(self._ends, positions, side="right") + laps * len(self._ends)
         own = torch.from_numpy(places == places[:, self.window - 1, None])
         later = np.stack([self._ids(positions[:, self.window :], direction) for direction in self._directions])
         return Sequel(own[:, : self.window], torch.from_numpy(later).masked_fill(~own[:, self.window :], IGNORED))
