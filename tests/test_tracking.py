@@ -65,7 +65,7 @@ def test_wandb_gets_each_stages_settings_curves_and_scores(chain):
         assert (run.variables["jobType"], run.variables["project"], run.endings) == (stage, "branchfit", [0])
         assert run.config["trainer"]["max_steps"] == 8
         for metric in ("train/loss", "validation/loss", "train/tokens_per_second"):
-            assert logged(service, folder, metric) == pytest.approx(local_history(folder, metric))
+            assert logged(service, folder, metric) == local_history(folder, metric)
         assert [step for step, _ in logged(service, folder, "validation/loss")] == [0, 4, 8]
         assert {key: run.summary[key] for key in metrics(folder)} == pytest.approx(metrics(folder))
 
@@ -150,7 +150,7 @@ def test_a_stopped_run_goes_on_as_the_same_run_with_each_step_once(tmp_path, ser
     run = train(tmp_path / "run", *arguments, WANDB)
     assert list(service.runs) == [run_id(run)]
     assert service.runs[run_id(run)].endings == ["preempting", 75, "preempting", 75, 0]
-    assert logged(service, run, "train/loss") == pytest.approx(local_history(run, "train/loss"))
+    assert logged(service, run, "train/loss") == local_history(run, "train/loss")
     assert [step for step, _ in logged(service, run, "train/loss")] == list(range(1, 9))
 
 
@@ -165,7 +165,7 @@ def test_an_offline_run_needs_no_login_and_syncs_later(tmp_path, service, monkey
     assert service.received == []
     done = subprocess.run([sys.executable, "-m", "wandb", "sync", run / "wandb/latest-run"], timeout=300, check=False)
     assert done.returncode == 0
-    assert logged(service, run, "train/loss") == pytest.approx(local_history(run, "train/loss"))
+    assert logged(service, run, "train/loss") == local_history(run, "train/loss")
     assert service.runs[run_id(run)].summary["test/accuracy"] == pytest.approx(metrics(run)["test/accuracy"])
     assert [artifact["committed"] for artifact in service.artifacts if artifact["artifactTypeName"] == "model"] == [
         True
@@ -221,12 +221,11 @@ def test_heads_are_numbered_in_private_and_bounded_in_number():
     assert len(MetricNames(private=False).shared({f"test/user {n}/accuracy": 1 for n in range(2000)})) == MOST_HEADS
 
 
-def test_training_goes_on_when_wandb_goes_away(tmp_path, service, monkeypatch, tiny_lm):
+def test_training_goes_on_when_wandb_goes_away(tmp_path, service, monkeypatch, caplog, tiny_lm):
     monkeypatch.setenv("WANDB_FINISH_TIMEOUT", "1")
-    monkeypatch.setenv("WANDB_HTTP_TIMEOUT", "1")
     monkeypatch.setattr(CsvTracker, "log", lambda _, row: row["step"] == 3 and service.go_away())
     run = train(tmp_path / "run", f"pretrained={tiny_lm}", *FEW_ROWS, WANDB)
-    assert service.runs[run_id(run)].endings == []
+    assert service.runs[run_id(run)].endings == [] and "send the rest with wandb sync" in caplog.text
     assert metrics(run) == metrics(train(tmp_path / "alone", f"pretrained={tiny_lm}", *FEW_ROWS))
 
 

@@ -101,6 +101,9 @@ class StandIn(ThreadingHTTPServer):
     def _Viewer(self, given):
         return {"viewer": {"id": "user", "entity": "team", "username": "user", "flags": "{}", "teams": {"edges": []}}}
 
+    def _ServerFeaturesQuery(self, given):
+        return {"serverInfo": {"features": []}}
+
     def _UpsertBucket(self, given):
         name = given.get("name") or given["id"]
         run = self.runs[name]

@@ -1,6 +1,7 @@
 """The W&B tracker. Once a run has begun, nothing that happens to W&B ends it."""
 
-import logging
+import shlex
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -62,7 +63,8 @@ class WandbTracker(Tracker):
         self._tracked, self._logger = tracked, tracked.settings.logger
         self._names = MetricNames(self._logger.private)
         self._failed: set[str] = set()
-        self._next_step = 0
+        self._next_step, self._abandoned = 0, False
+        self._outcome: Outcome | None = None
         with _named_refusals():
             try:
                 self._run = self._open(self._logger.offline)
@@ -80,7 +82,7 @@ class WandbTracker(Tracker):
     def _open(self, offline: bool) -> wandb.Run:
         settings, folder, pretrained = self._tracked.settings, self._tracked.folder, self._tracked.pretrained
         own = wandb.setup().settings
-        options: dict[str, Any] = {"finish_timeout": own.finish_timeout or _SECONDS_TO_FINISH, "quiet": True}
+        options: dict[str, Any] = {"quiet": True}
         if offline:
             options["mode"] = "offline"
         elif own.mode == "online":
@@ -118,6 +120,33 @@ class WandbTracker(Tracker):
                 self._run.log(named, step=step, commit=True)
 
     def finish(self, outcome: Outcome) -> None:
+        self._outcome = outcome
+
+    def close(self, error: BaseException | None) -> None:
+        """W&B's own `finish_timeout` does not fire while a request is being retried, so the deadline is ours."""
+        seconds = self._run.settings.finish_timeout or _SECONDS_TO_FINISH
+        ending = threading.Thread(target=self._end, args=(error,), daemon=True)
+        ending.start()
+        ending.join(None if self._run.offline else seconds)
+        if ending.is_alive():
+            self._abandoned = True
+            _abandon_uploads()
+            path = shlex.quote(str(self._tracked.folder.path / "wandb" / "latest-run"))
+            log.warning(f"W&B did not take everything within {seconds:g} s: send the rest with wandb sync {path}")
+
+    def _end(self, error: BaseException | None) -> None:
+        if self._outcome:
+            self._log_outcome(self._outcome)
+        code = 0 if error is None else 1
+        with self._tolerating("the run's end"):
+            if isinstance(error, Stopped):
+                code = 0 if error.reason is Stop.PRUNED else error.reason.exit_code
+                if code:
+                    # W&B then shows no failure, and a sweep hands this trial out again.
+                    self._run.mark_preempting()
+            self._run.finish(exit_code=code)
+
+    def _log_outcome(self, outcome: Outcome) -> None:
         # In the summary alone, since hyperband counts the values in the history.
         with self._tolerating("the scores"):
             self._run.summary.update(self._names.shared(outcome.metrics))
@@ -145,26 +174,22 @@ class WandbTracker(Tracker):
         artifact.add_dir(str(folder.model), skip_cache=True, policy="immutable")
         self._run.log_artifact(artifact)
 
-    def close(self, error: BaseException | None) -> None:
-        code = 0 if error is None else 1
-        with self._tolerating("the run's end"):
-            if isinstance(error, Stopped):
-                code = 0 if error.reason is Stop.PRUNED else error.reason.exit_code
-                if code:
-                    # W&B then shows no failure, and a sweep hands this trial out again.
-                    self._run.mark_preempting()
-            self._run.finish(exit_code=code)
-
     @contextmanager
     def _tolerating(self, what: str) -> Iterator[None]:
         try:
             yield
         except Exception as error:
-            log.log(
-                logging.DEBUG if what in self._failed else logging.WARNING,
-                f"W&B did not take {what} ({_first_line(error)}): the run goes on, and its folder holds everything",
-            )
+            if what not in self._failed and not self._abandoned:
+                log.warning(f"W&B did not take {what} ({_first_line(error)}): the run's folder holds everything")
             self._failed.add(what)
+
+
+def _abandon_uploads() -> None:
+    """The client would wait for its helper process when Python exits, and has no public way to give up."""
+    with suppress(AttributeError):
+        wandb.setup()._connection._proc._process.kill()  # type: ignore[union-attr]
+    with suppress(Exception, SystemExit):
+        wandb.teardown()
 
 
 def _model_name(encoder: SavedEncoder) -> str:
