@@ -17,12 +17,19 @@ import branchfit
 from branchfit.errors import BranchFitError
 from branchfit.experiments.sweep_file import read_sweep
 from branchfit.settings.compose import compose_settings
+from branchfit.training.baselines import Tfidf
 from branchfit.training.runner import Run
 from branchfit.training.stopping import Stopped
 from branchfit.training.tracking import CsvTracker
 from branchfit.training.wandb_privacy import MOST_HEADS, MetricNames, shared_settings
 
 WANDB, FEW_ROWS = "logger=wandb", ["data.sample=60", "data.test_sample=20", "data.folds=null"]
+
+
+@pytest.fixture(autouse=True)
+def no_tfidf(monkeypatch):
+    """The baseline would take most of each run's time."""
+    monkeypatch.setattr(Tfidf, "logits", lambda self, plan, splits: (plan.task, {}))
 
 
 @pytest.fixture
@@ -140,8 +147,8 @@ def test_every_metric_that_the_dashboard_names_is_logged(chain):
         assert named and set(named) <= known, panel
 
 
-def test_a_stopped_run_goes_on_as_the_same_run_with_each_step_once(tmp_path, service, tiny_lm):
-    arguments = [f"pretrained={tiny_lm}", *FEW_ROWS]
+def test_a_stopped_run_goes_on_as_the_same_run_with_each_step_once(tmp_path, service, capfd, tiny_lm):
+    arguments = [f"pretrained={tiny_lm}", *FEW_ROWS, "schedule.cache_states=false"]
     # Its first step is not logged to W&B, and its third is done twice, as after a kill.
     for extra in ([], [WANDB], [WANDB]):
         with pytest.raises(Stopped):
@@ -152,12 +159,13 @@ def test_a_stopped_run_goes_on_as_the_same_run_with_each_step_once(tmp_path, ser
     assert service.runs[run_id(run)].endings == ["preempting", 75, "preempting", 75, 0]
     assert logged(service, run, "train/loss") == local_history(run, "train/loss")
     assert [step for step, _ in logged(service, run, "train/loss")] == list(range(1, 9))
+    assert "WARNING" not in capfd.readouterr().err
 
 
 def test_an_offline_run_needs_no_login_and_syncs_later(tmp_path, service, monkeypatch, tiny_lm):
     with monkeypatch.context() as patch:
         patch.delenv("WANDB_API_KEY")
-        arguments = [f"pretrained={tiny_lm}", *FEW_ROWS, WANDB, "logger.offline=true"]
+        arguments = [f"pretrained={tiny_lm}", *FEW_ROWS, WANDB, "logger.offline=true", "schedule.cache_states=false"]
         with pytest.raises(Stopped):
             train(tmp_path / "run", *arguments, "trainer.max_time=0.001")
         run = train(tmp_path / "run", *arguments)
@@ -196,6 +204,25 @@ def test_one_switch_keeps_texts_labels_columns_and_paths_out(tmp_path, service, 
         assert b"zqscript" not in sent and "model" not in [item["artifactTypeName"] for item in service.artifacts]
         classes = {cell["Actual"] for cell in service.table(run_id(run), "test/confusion_matrix_table")}
         assert classes == {"class 0", "class 1"}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "charts"),
+    [
+        (["data.label=[zqa,zqb]"], ["heads", "test/head_0/confusion_matrix_table", "test/head_1/pr_curves_table"]),
+        (["task=multi_label", "data.label=[zqa,zqb]"], ["test/pr_curves_table"]),
+        (["task=regression", "data.label=zqa"], []),
+    ],
+    ids=["heads", "multi_label", "regression"],
+)
+def test_other_tasks_and_several_heads_are_logged_in_private(tmp_path, service, caplog, tiny_lm, arguments, charts):
+    rows = [(text, index % 2, index // 2 % 2) for index, (text, _) in enumerate(sample_rows()[:40])]
+    data = write_csv(tmp_path / "rows.csv", rows, ("text", "zqa", "zqb"))
+    arguments = [f"pretrained={tiny_lm}", f"data.train={data}", f"data.test={data}", "data.folds=null", *arguments]
+    run = train(tmp_path / "run", *arguments, WANDB, "logger.private=true")
+    assert not re.search(b"zq[ab]\\b", b"\n".join(service.received)) and "W&B did not" not in caplog.text
+    assert service.runs[run_id(run)].summary["test/loss"] == metrics(run)["test/loss"]
+    assert all(service.table(run_id(run), key) for key in charts)
 
 
 def test_private_settings_keep_numbers_and_the_schemas_own_words():

@@ -132,6 +132,9 @@ class StandIn(ThreadingHTTPServer):
         files = [{"name": name} | self._upload(f"{given['run']}/{name}") for name in given["files"]]
         return {"createRunFiles": {"runID": given["run"], "uploadHeaders": [], "files": files}}
 
+    def _ArtifactType(self, given):
+        return {"project": None}
+
     def _CreateArtifact(self, given):
         self.artifacts.append(given["input"] | {"files": [], "committed": False})
         artifact = {"id": str(len(self.artifacts) - 1), "state": "PENDING", "artifactSequence": {}}

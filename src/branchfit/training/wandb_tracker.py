@@ -1,5 +1,6 @@
 """The W&B tracker. Once a run has begun, nothing that happens to W&B ends it."""
 
+import re
 import shlex
 import threading
 from collections.abc import Iterator
@@ -23,6 +24,8 @@ from branchfit.training.wandb_privacy import MetricNames, shared_settings
 
 # Under the three minutes' warning that the Slurm scripts ask for. W&B's own default is to wait for ever.
 _SECONDS_TO_FINISH = 120
+# The client raises one kind of error both for a refusal and for an outage.
+_REFUSAL = re.compile(r"(error|status)\W+40[0-4]\b", re.IGNORECASE)
 
 # The console, the command line, the working folder and the git remote may all name or hold users' text.
 _PRIVATE: dict[str, Any] = {
@@ -68,10 +71,12 @@ class WandbTracker(Tracker):
         with _named_refusals():
             try:
                 self._run = self._open(self._logger.offline)
-            except AuthenticationError:
-                raise
             except CommError as error:
+                if isinstance(error, AuthenticationError) or _REFUSAL.search(str(error)):
+                    raise UsageError(str(error)) from None
                 log.warning(f"W&B did not open the run ({_first_line(error)}), so it is logged offline")
+                # The failed attempt still holds the run's id.
+                _abandon_client()
                 self._run = self._open(offline=True)
         if self._logger.artifacts and not self._run.offline and not self._logger.private:
             for location in tracked.settings.pretrained_locations:
@@ -108,8 +113,9 @@ class WandbTracker(Tracker):
 
     def start(self, history: History) -> None:
         # A run that was killed repeats steps that W&B has, and a run that was offline has steps that W&B lacks.
-        with self._tolerating("the curves"):
-            self._next_step = self._run.step
+        if self._run.resumed:
+            with self._tolerating("the curves"):
+                self._next_step = self._run.summary.get("_step", -1) + 1
         for row in history:
             self.log(row)
 
@@ -130,7 +136,7 @@ class WandbTracker(Tracker):
         ending.join(None if self._run.offline else seconds)
         if ending.is_alive():
             self._abandoned = True
-            _abandon_uploads()
+            _abandon_client(ending)
             path = shlex.quote(str(self._tracked.folder.path / "wandb" / "latest-run"))
             log.warning(f"W&B did not take everything within {seconds:g} s: send the rest with wandb sync {path}")
 
@@ -184,10 +190,12 @@ class WandbTracker(Tracker):
             self._failed.add(what)
 
 
-def _abandon_uploads() -> None:
+def _abandon_client(waiting: threading.Thread | None = None) -> None:
     """The client would wait for its helper process when Python exits, and has no public way to give up."""
     with suppress(AttributeError):
         wandb.setup()._connection._proc._process.kill()  # type: ignore[union-attr]
+    if waiting:
+        waiting.join(10)
     with suppress(Exception, SystemExit):
         wandb.teardown()
 
