@@ -27,4 +27,4 @@ def curves(history: History, score: str) -> list[Plot]:
 
 
 def metric_name(key: str) -> str:
-    return re.sub(r"\b(f1|r2|mae|rmse)\b", lambda found: found[0].upper(), key.replace("_", " "))
+    return {"r2": "R²", "mae": "MAE", "rmse": "RMSE"}.get(key, key.replace("_", " ").replace("f1", "F1"))

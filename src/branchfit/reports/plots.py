@@ -66,7 +66,8 @@ class Plot:
         with style.context(["default", _STYLE]):
             figure = Figure(figsize=(3.6, 2.7))
             # Fixed margins: measuring the labels would double the time.
-            axes = figure.add_axes((0.19, 0.16, 0.77, 0.8), xlabel=self.x, ylabel=self.y)
+            axes = figure.add_axes((0.21, 0.16, 0.75, 0.8), xlabel=self.x, ylabel=self.y)
+            axes.yaxis.set_label_coords(-0.22, 0.5)
             looks = chain(zip(LINES, _DASHES, repeat(1.6), repeat(3)), repeat((FAINT, (), 0.7, 2)))
             for line, (colour, dashes, width, height) in zip(self.lines, looks, strict=False):
                 look = {"color": colour, "linewidth": width, "zorder": height}
@@ -82,8 +83,10 @@ class Plot:
             if self.rates:
                 axes.set(xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
             if self.diagonal:
-                middle = sum(axes.get_xlim()) / 2
-                axes.axline((middle, middle), slope=1, color=FAINT, linewidth=1, zorder=2)
+                limits = (*axes.get_xlim(), *axes.get_ylim())
+                ends = min(limits), max(limits)
+                axes.plot(ends, ends, color=FAINT, linewidth=1, zorder=2)
+                axes.set(xlim=ends, ylim=ends)
             axes.locator_params(nbins=5)
             if self.logarithmic:
                 axes.set_yscale("log")
