@@ -1,0 +1,114 @@
+stage: pretrain
+data:
+  source: null
+  language: null
+  train: rows.csv
+  validation: null
+  test: null
+  unlabelled: null
+  exclude: null
+  text:
+  - text
+  label:
+  - label
+  group: null
+  sample: null
+  test_sample: null
+  holdout: 0.1
+  folds: null
+  encoding: utf-8
+  sheet: null
+  format: null
+pretrained: null
+encoder:
+  kind: awd_lstm
+  embedding: 8
+  hidden: 8
+  layers: 2
+  direction: forward
+tokenizer:
+  vocab_size: 330
+  path: null
+  sample_characters: 20000000
+  prefix: null
+direction: both
+task:
+  labels: []
+  class_weights: null
+  threshold: auto
+  kind: single_label
+  positive_label: null
+layers:
+  kind: last
+  index: null
+  cells: false
+  standardise: true
+head:
+  kind: branching
+  att:
+  - 50
+  agg:
+  - 50
+  - 10
+  last_token: false
+  att_dropout: 0.0
+  agg_dropout: 0.2
+  dropout: 0.1
+schedule:
+  name: pretrain
+  phases:
+  - groups: all
+    epochs: null
+    lr_scale: 1.0
+  lr: 0.007
+  epochs: 10.0
+  batch_size: 8
+  shape: one_cycle
+  lr_decay: 1.0
+  weight_decay: 0.1
+  clip: 1.0
+  drop_mult: 0.5
+  dropout:
+    embedding: 0.02
+    input: 0.25
+    weight: 0.2
+    hidden: 0.15
+    output: 0.1
+  window: 20
+  activation_penalty: 2.0
+  change_penalty: 1.0
+  gist_weight: 0.0
+  sampled_pieces: null
+  label_smoothing: 0.0
+  cache_states: true
+  grad_tokens: 1400
+trainer:
+  accelerator: cpu
+  devices: auto
+  num_nodes: auto
+  precision: fp32
+  max_steps: 8
+  max_time: 0.001
+  threads: null
+  accumulate_grad_batches: 1
+  token_budget: 16384
+  validations: 2
+  checkpoint_seconds: 120.0
+logger:
+  kind: csv
+  project: null
+  entity: null
+  name: null
+  offline: false
+  private: false
+  artifacts: true
+save:
+  name: null
+  half: false
+  encoder: true
+  report: false
+seed: 0
+out: unfinished-lm
+subfolder: false
+overwrite: false
+cache: null
