@@ -41,7 +41,7 @@ class HubCheckpoint(Checkpoint):
         self._failure: Exception | None = None
         try:
             # The download itself would wait for minutes on a network that swallows packets.
-            self._hub.model_info(self._repository, revision=self._revision, timeout=_PATIENCE_SECONDS)
+            self._hub.HfApi().model_info(self._repository, revision=self._revision, timeout=_PATIENCE_SECONDS)
         except Exception as error:
             self._failure = error
         self._fetch(_DESCRIPTIONS)
@@ -63,7 +63,7 @@ class HubCheckpoint(Checkpoint):
 
     def _explained(self, error: Exception) -> BranchFitError:
         status = getattr(getattr(error, "response", None), "status_code", None)
-        if status in (401, 403, 404) or isinstance(error, ValueError):
+        if status in (401, 403, 404) or isinstance(error, self._hub.errors.HFValidationError):
             return BranchFitError(
                 f"the hub does not serve hf:{self._location}: check the name and revision, or run `hf auth login` "
                 "if the model is private or gated"

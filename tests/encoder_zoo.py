@@ -1,9 +1,12 @@
-"""Tiny transformers with random weights, saved as the hub would hold them."""
+"""A tiny encoder of every kind. The transformers have random weights, and are saved as the hub would hold them."""
 
 import torch
 import transformers
-from support import sample_rows
+from support import SHORT_LM, TINY_ENCODER, overrides, sample_rows, train
 from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, processors, trainers
+
+from branchfit.settings.compose import compose_settings
+from branchfit.training.starting_point import find_pretrained
 
 WINDOW, DEPTH, WIDTH = 40, 4, 16
 _SIZES = {"hidden_size": WIDTH, "num_hidden_layers": DEPTH, "num_attention_heads": 2, "intermediate_size": 24}
@@ -13,7 +16,10 @@ _SIZES["initializer_range"] = 0.2
 
 def _tokenizer(backend, alphabet, markers):
     trainer = trainers.BpeTrainer(
-        vocab_size=400, special_tokens=list(dict.fromkeys(markers.values())), initial_alphabet=alphabet, show_progress=False
+        vocab_size=400,
+        special_tokens=list(dict.fromkeys(markers.values())),
+        initial_alphabet=alphabet,
+        show_progress=False,
     )
     backend.train_from_iterator([text for text, _ in sample_rows()], trainer)
     if "cls_token" in markers:
@@ -52,3 +58,24 @@ def hub_folder(tmp_path_factory, name):
         model(model.config_class(vocab_size=len(tokenizer), **_SIZES, **settings)).save_pretrained(folder)
         tokenizer.save_pretrained(folder)
     return folder
+
+
+def _run(tmp_path_factory, name, *arguments):
+    folder = tmp_path_factory.getbasetemp() / "encoders" / name
+    return folder if (folder / "metrics.json").exists() else train(folder, *arguments, "trainer.max_steps=2")
+
+
+def pretrained(tmp_path_factory, name):
+    """What `pretrained=` takes for this encoder."""
+    if name in _MODELS:
+        return f"hf:{hub_folder(tmp_path_factory, name)}"
+    if name == "pair":
+        return f"[{pretrained(tmp_path_factory, 'forward')},{pretrained(tmp_path_factory, 'backward')}]"
+    if name == "bilstm":
+        sizes = ["encoder.embedding=12", "encoder.hidden=10", "encoder.layers=3", "tokenizer.vocab_size=500"]
+        return _run(tmp_path_factory, name, "encoder=bilstm", *sizes, "data.sample=20", "data.test_sample=4")
+    return _run(tmp_path_factory, name, "stage=pretrain", *TINY_ENCODER, *SHORT_LM, f"direction={name}")
+
+
+def saved(location, *arguments):
+    return find_pretrained(compose_settings(overrides(f"pretrained={location}", *arguments)))
