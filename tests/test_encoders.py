@@ -7,7 +7,7 @@ import pytest
 import torch
 from encoder_zoo import pretrained, saved
 from lightning_fabric.plugins.environments.lightning import find_free_network_port
-from support import SHORT_LM, assert_equal_weights, exit_codes, sample_rows, start_ranks, train
+from support import SHORT_LM, assert_equal_weights, exit_codes, sample_rows, start_ranks, overrides
 
 import branchfit
 from branchfit.data.batches import padded
@@ -15,6 +15,8 @@ from branchfit.nn.dropout import Dropouts
 from branchfit.nn.encoders import ENCODERS
 from branchfit.nn.encoders.base import Reading
 from branchfit.store.encoder import find_encoder, save_encoder
+from branchfit.settings.compose import compose_settings
+from branchfit.training import launch
 from branchfit.training.module import StageModule
 
 NAMES = ["forward", "backward", "both", "bilstm", "pair", "masked", "causal"]
@@ -22,7 +24,7 @@ LANGUAGE_MODELS = ["backward", "both", "masked", "causal"]
 # From no text to several windows of every encoder.
 TEXTS = ["", "A fine film.", sample_rows()[0][0], " ".join(text for text, _ in sample_rows()[:25])]
 GRADUAL = ["schedule=gradual", "schedule.epochs=1", "schedule.batch_size=6", "trainer.max_steps=4"]
-GRADUAL += ["data.sample=20", "data.test_sample=4", "layers=mix"]
+GRADUAL += ["data.folds=null", "data.sample=20", "data.test_sample=4", "layers=mix"]
 
 
 @pytest.fixture(scope="module")
@@ -134,7 +136,7 @@ def _train_each(runs):
     StageModule.on_train_end = lambda module: phases.append(copy.deepcopy(module.state_dict()))
     for out, port, arguments in runs:
         os.environ["MASTER_PORT"] = str(port)
-        train(out, *arguments)
+        launch.train(compose_settings(overrides(f"out={out}", *arguments)))
         torch.save(phases, out.with_name(f"{out.name}-{os.environ['RANK']}.pt"))
         phases.clear()
 
@@ -150,7 +152,7 @@ def on_two_ranks(tmp_path_factory, zoo):
         for stage, names, arguments in plans
         for name in names
     ]
-    assert exit_codes(start_ranks(2, _train_each, runs), 900) == [0, 0]
+    assert exit_codes(start_ranks(2, _train_each, runs), 600) == [0, 0]
     return folder
 
 
