@@ -23,7 +23,6 @@ from typing import NamedTuple
 
 import torch
 
-import branchfit
 from branchfit.store.encoder import find_encoder
 
 MOST_PAIR_RATIO, MOST_GIGABYTES = 2.2, 2

@@ -73,7 +73,9 @@ def pretrained(tmp_path_factory, name):
         return f"[{pretrained(tmp_path_factory, 'forward')},{pretrained(tmp_path_factory, 'backward')}]"
     if name == "bilstm":
         sizes = ["encoder.embedding=12", "encoder.hidden=10", "encoder.layers=3", "tokenizer.vocab_size=500"]
-        return _run(tmp_path_factory, name, "encoder=bilstm", *sizes, "data.sample=20", "data.test_sample=4")
+        return _run(
+            tmp_path_factory, name, "encoder=bilstm", *sizes, "data.folds=null", "data.sample=20", "data.test_sample=4"
+        )
     return _run(tmp_path_factory, name, "stage=pretrain", *TINY_ENCODER, *SHORT_LM, f"direction={name}")
 
 

@@ -105,7 +105,7 @@ def test_joint_training_learns_what_each_side_tells_and_no_more(tmp_path):
     ]
     (tmp_path / "text.txt").write_text("\n".join(lines))
     sizes = ["encoder.layers=1", "encoder.embedding=32", "schedule.batch_size=16", "schedule.window=31"]
-    steps = ["trainer.max_steps=250", "schedule.lr=0.05", "schedule.drop_mult=0", "schedule.weight_decay=0"]
+    steps = ["trainer.max_steps=150", "schedule.lr=0.05", "schedule.drop_mult=0", "schedule.weight_decay=0"]
     steps += ["schedule.activation_penalty=0", "schedule.change_penalty=0"]
     text = f"data.train={tmp_path / 'text.txt'}"
     run = train(tmp_path / "run", "stage=pretrain", *TINY_ENCODER, text, *sizes, *steps, "direction=both")

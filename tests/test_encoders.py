@@ -7,15 +7,15 @@ import pytest
 import torch
 from encoder_zoo import pretrained, saved
 from lightning_fabric.plugins.environments.lightning import find_free_network_port
-from support import SHORT_LM, assert_equal_weights, exit_codes, sample_rows, start_ranks, overrides
+from support import SHORT_LM, assert_equal_weights, exit_codes, overrides, sample_rows, start_ranks
 
 import branchfit
 from branchfit.data.batches import padded
 from branchfit.nn.dropout import Dropouts
 from branchfit.nn.encoders import ENCODERS
 from branchfit.nn.encoders.base import Reading
-from branchfit.store.encoder import find_encoder, save_encoder
 from branchfit.settings.compose import compose_settings
+from branchfit.store.encoder import find_encoder, save_encoder
 from branchfit.training import launch
 from branchfit.training.module import StageModule
 

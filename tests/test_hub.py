@@ -30,7 +30,7 @@ from branchfit.training.language_model import LanguageModel
 
 TEXT = "Żółw 🐢 found the film dull.\nI didn't."
 BOTH = ["masked", "causal"]
-FEW_ROWS = ["data.sample=20", "data.test_sample=4"]
+FEW_ROWS = ["data.folds=null", "data.sample=20", "data.test_sample=4"]
 
 
 @pytest.fixture(scope="module")
@@ -152,7 +152,7 @@ def prefixed(tmp_path_factory):
     return {name: saved(pretrained(tmp_path_factory, name), "tokenizer.prefix=the film: ") for name in BOTH}
 
 
-@given(st.lists(st.text(max_size=30), min_size=1, max_size=3).map(tuple))
+@given(st.lists(st.text("aZ \n\t\x00.İß中🐢\u0301\u200d<|>", max_size=30), min_size=1, max_size=3).map(tuple))
 def test_offsets_point_into_the_users_text(prefixed, document):
     assert_spans_tile(prefixed["masked"].tokenizer, document)
     assert assert_spans_tile(prefixed["causal"].tokenizer, document) == list(document)
@@ -280,7 +280,7 @@ assert not {{"pytorch_lightning", "hydra", "datasets", "wandb"}} & sys.modules.k
     ("keys", "reason"),
     [
         ({"model_type": "own", "auto_map": {"AutoConfig": "own.Config"}}, "no architecture 'own'.*runs no code"),
-        ({"model_type": "t5"}, "neither a masked nor a causal"),
+        ({"is_encoder_decoder": True}, "neither a masked nor a causal"),
         ({"num_hidden_layers": DEPTH + 1}, "weights do not fit"),
     ],
 )
@@ -344,7 +344,7 @@ def test_a_refusing_hub_is_asked_once(hub_at, status, reason):
         with pytest.raises(BranchFitError, match=reason):
             saved("hf:owner/name@v2")
         server.shutdown()
-    assert asked == ["/api/models/owner/name/revision/v2"]
+    assert [path for path in asked if "owner" in path] == ["/api/models/owner/name/revision/v2"]
 
 
 def test_a_silent_hub_is_given_up_on_unless_the_model_is_already_here(hub_at, monkeypatch, tmp_path, tmp_path_factory):

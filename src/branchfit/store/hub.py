@@ -74,8 +74,8 @@ def _convert(checkpoint: Checkpoint, prefix: str | None, target: Path) -> None:
             opening=tokenizer.frame.opening,
             closing=tokenizer.frame.closing,
             mask=library.mask_token_id,
-            final=_final_parameters(model.base_model, probe),
         )
+        spec = spec.model_copy(update={"final": _final_parameters(model.base_model, probe)})
         encoder = HubEncoder(spec, len(library))
         encoder.model.load_state_dict(model.base_model.state_dict(), assign=True)
         _check(encoder.eval(), model.base_model, probe, len(library))
@@ -94,10 +94,14 @@ def _reading(checkpoint: Checkpoint) -> Iterator[None]:
     logging.disable_progress_bar()
     try:
         yield
+    except (BranchFitError, ValidationError) as error:
+        reason = first_problem(error) if isinstance(error, ValidationError) else error
+        raise BranchFitError(f"hf:{checkpoint.name} cannot be used, as {reason}") from None
     except Exception as error:
-        cause = first_problem(error) if isinstance(error, ValidationError) else " ".join(str(error).split())[:300]
-        mend = "" if isinstance(error, BranchFitError | ValidationError) else ": check its files, or choose another"
-        raise BranchFitError(f"hf:{checkpoint.name} cannot be used, as {cause}{mend}") from None
+        cause = " ".join(str(error).split())[:300]
+        raise BranchFitError(
+            f"hf:{checkpoint.name} does not load ({cause}): check its files, or choose another model"
+        ) from None
     finally:
         logging.set_verbosity(verbosity)
         if bars:
@@ -116,7 +120,7 @@ def _objective(config: Any) -> Any:
             return "masked"
         if type(config) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING:
             return "causal"
-    raise BranchFitError(f"a {config.model_type} is neither a masked nor a causal text model: choose one that is")
+    raise BranchFitError(f"{config.model_type} is neither a masked nor a causal text model: choose one that is")
 
 
 def _own_prefix(checkpoint: Checkpoint) -> str:

@@ -142,7 +142,9 @@ def find_blocks(model: Any) -> nn.ModuleList:
     for module in model.modules():
         if isinstance(module, nn.ModuleList) and len(module) == depth:
             return module
-    raise BranchFitError(f"a {model.config.model_type} model has no plain stack of layers: choose another model")
+    raise BranchFitError(
+        f"the {model.config.model_type} architecture has no plain stack of layers: choose another model"
+    )
 
 
 def safe_config(description: dict[str, Any]) -> Any:
