@@ -47,7 +47,10 @@ def text_lines(path: Path, options: ReadOptions) -> Iterator[str]:
         with _open(path, options.encoding) as stream:
             for number, line in enumerate(stream, 1):
                 if "\0" in line:
-                    raise UnicodeError
+                    raise BranchFitError(
+                        f"{path} line {number} holds a NUL, so the file is binary or not {options.encoding}: save it as "
+                        "UTF-8 text, or name its encoding, such as utf-16, with data.encoding (--encoding)"
+                    )
                 yield line.removeprefix("\ufeff") if number == 1 else line
     except UnicodeError:
         raise BranchFitError(
