@@ -109,6 +109,14 @@ def test_a_folder_with_both_directions(imported, source, options, backward):
     assert saved.tokenizer.pieces == forward_files["fwd/vocab.pkl"]
 
 
+@pytest.mark.parametrize(
+    ("folder", "options"), [("wiki_bwd/models/", ()), ("models/", ("--direction", "backward"))], ids=["named", "told"]
+)
+def test_a_backward_model_in_fastais_own_folder(imported, tmp_path, folder, options):
+    model, files = subword_files(folder)
+    assert_same_states(imported(files, *options, "--spm", tmp_path / "in/spm/spm.model"), model, backward=True)
+
+
 def test_version_1_needs_no_list_beside_its_sentencepiece_model(imported):
     spm, pieces = sentencepiece("v1")
     saved = imported({"models/lm.pth": LanguageModel(len(pieces)).weights(), "tmp/spm.model": spm})

@@ -28,7 +28,7 @@ def import_model(
         raise BranchFitError(f"{out} already exists: name a new folder as OUT")
     path = find_weights(source, direction)
     weights = read_weights(path)
-    direction = direction or direction_by_name(path)
+    direction = direction or direction_by_name(path) or "forward"
     encoder = to_encoder(weights, direction, path)
     sizes = "/".join(map(str, encoder.widths))
     log.info(f"Weights: {path}, a {direction} AWD-LSTM of {sizes}")

@@ -15,29 +15,31 @@ _DIRECTION_WORDS: dict[Direction, set[str]] = {
 }
 
 
-def direction_by_name(path: Path) -> Direction:
+def direction_by_name(path: Path) -> Direction | None:
     """The weights do not record it, but the name of a backward model's file or folder nearly always does."""
-    for part in (path, path.absolute().parent):
+    folder = path.parent.resolve()
+    # fastai saves into a folder of this name, which says nothing.
+    for part in (path, folder.parent if folder.name == "models" else folder):
         named = [direction for direction, words in _DIRECTION_WORDS.items() if words & _words(part)]
         if len(named) == 1:
             return named[0]
-    return "forward"
+    return None
 
 
 def find_weights(source: Path, direction: Direction | None) -> Path:
     if source.is_file():
         return source
     found = _only(
-        _matches(source, "*.pth", "*/*.pth"),
+        _matches(source, "*.pth", "*/*.pth", "*/models/*.pth"),
         "give one as SOURCE",
-        lambda path: direction_by_name(path) == (direction or "forward"),
+        lambda path: _is_backward(path) == (direction == "backward"),
         # The language model holds the same encoder, and its decoder too.
         lambda path: not _words(path) & {"enc", "encoder"},
     )
     if found is None:
         raise BranchFitError(f"no .pth file is at {str(source)!r}: give fastai's weights, or the folder that has them")
-    if direction == "backward" and direction_by_name(found) != direction and source != found.parent:
-        raise BranchFitError(f"no backward model is in {source}: if {found} is one, give it as SOURCE")
+    if direction and direction_by_name(found) not in (direction, None):
+        raise BranchFitError(f"no {direction} model is in {source}: if {found} is one, give it as SOURCE")
     return found
 
 
@@ -46,14 +48,18 @@ def find_vocabulary(weights: Path) -> Path | None:
         _matches(weights.parent, "*.pkl"),
         "name the vocabulary with --vocab",
         lambda path: bool(_words(path) & {"vocab", "itos"}),
-        lambda path: direction_by_name(path) == direction_by_name(weights),
+        lambda path: _is_backward(path) == _is_backward(weights),
     )
 
 
 def find_sentencepiece(weights: Path) -> Path | None:
     near = _matches(weights.parent, "*.model", "*/*.model")
-    beside = _matches(weights.absolute().parent.parent, "spm/*.model", "tmp/spm.model")
+    beside = _matches(weights.parent.resolve().parent, "spm/*.model", "tmp/spm.model")
     return _only(near or beside, "name the SentencePiece model with --spm")
+
+
+def _is_backward(path: Path) -> bool:
+    return direction_by_name(path) == "backward"
 
 
 def _words(path: Path) -> set[str]:

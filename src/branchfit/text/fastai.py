@@ -15,6 +15,7 @@ import numpy as np
 from sentencepiece import SentencePieceProcessor
 
 from branchfit.errors import BranchFitError
+from branchfit.extras import require
 from branchfit.files import digest
 from branchfit.text.fastai_rules import MARKERS, SENTENCEPIECE_RULES, WORD_RULES, Rules, Version, v1_case_markers
 from branchfit.text.refittable import Refittable
@@ -129,10 +130,7 @@ class FastaiWords(FastaiTokenizer, Refittable):
 
 
 def _spacy_tokenizer(language: str) -> Any:
-    try:
-        import spacy
-    except ImportError:
-        raise BranchFitError("fastai's word tokens need spaCy: run pip install '.[fastai]' in BranchFiT") from None
+    spacy = require("spacy", "fastai")
     unknown = BranchFitError(f"spaCy has no language {language!r}: give --language a code such as en, de or pl")
     # spaCy imports the module of this name, and a saved model must not choose one freely.
     if not (language.isalpha() and len(language) <= 3):
@@ -142,7 +140,7 @@ def _spacy_tokenizer(language: str) -> Any:
     except ImportError:
         raise unknown from None
     try:
-        tokenizer: Any = spacy.blank(language).tokenizer
+        tokenizer = spacy.blank(language).tokenizer
     except ImportError as error:
         raise BranchFitError(" ".join(str(error).split())) from None
     if not hasattr(tokenizer, "add_special_case"):
