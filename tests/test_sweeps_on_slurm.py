@@ -46,11 +46,11 @@ def test_an_agents_trials_finish_fail_requeue_and_are_pruned(slurm, tmp_path, co
     assert ending(slurm, f"{pairs}_1") == ("COMPLETED", 0), slurm.output()
     history = tmp_path / "out/trial-resumed/history.csv"
     wait_until(lambda: history.exists() and "train/loss" in history.read_text(), explain=slurm.output)
-    single = submit("--array=1")
-    assert ending(slurm, f"{single}_1") == ("FAILED", 0), slurm.output()
     slurm.run("scancel", "--signal=USR1", f"{pairs}_2")
     # Once for the signal, and not again for the pruning.
     assert ending(slurm, f"{pairs}_2") == ("COMPLETED", 1), slurm.output()
+    single = submit("--array=1")
+    assert ending(slurm, f"{single}_1") == ("FAILED", 0), slurm.output()
 
     runs = {name: Run(**run) for name, run in json.loads(service.communicate(timeout=60)[0]).items()}
     assert {name: run.endings for name, run in runs.items()} == {"paired": [0], "resumed": ["preempting", 138, 0]}

@@ -86,7 +86,7 @@ class StandIn(ThreadingHTTPServer):
             run.summary = json.loads(summary["content"][-1])
         if sent.get("preempting"):
             run.endings.append("preempting")
-            self._waiting.append(name)
+            self._waiting.insert(0, name)
         if sent.get("complete"):
             run.endings.append(sent["exitcode"])
             run.rows_at_last_end = len(run.history)
