@@ -10,6 +10,7 @@ from support import SHORT_LM, TINY_ENCODER, overrides
 
 from branchfit.errors import BranchFitError
 from branchfit.settings.compose import compose_settings
+from branchfit.store.encoder import find_encoder, save_encoder
 from branchfit.training import launch
 from branchfit.training.module import StageModule
 from branchfit.training.stopping import Stopped
@@ -52,3 +53,17 @@ def record_steps(out, arguments):
     with patch.object(StageModule, "on_before_optimizer_step", record):
         train_as_rank(out, arguments)
     torch.save(steps, out.with_name(f"{out.name}-{os.environ.get('RANK', 0)}.pt"))
+
+
+def with_lively_states(model, folder):
+    """A copy with larger weights, whose states vary with the text as a trained model's do.
+
+    A tiny model's hardly vary, and batch norm then magnifies rounding errors to 1e-4 even on one rank.
+    """
+    saved = find_encoder(str(model))
+    encoder = saved.load()
+    with torch.no_grad():
+        for name, weight in encoder.named_parameters():
+            weight *= 10 if name == "embedding" else 4 if "weight_ih" in name else 1
+    save_encoder(folder / "encoder", encoder, saved.tokenizer, "lively", None, saved.load_decoder(), False)
+    return folder

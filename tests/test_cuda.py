@@ -6,7 +6,16 @@ from unittest.mock import patch
 import numpy as np
 import pytest
 import torch
-from rank_support import COMPARABLE, FEW_ROWS, GRADUAL, PRETRAIN, record_steps, starting_from, train_as_rank
+from rank_support import (
+    COMPARABLE,
+    FEW_ROWS,
+    GRADUAL,
+    PRETRAIN,
+    record_steps,
+    starting_from,
+    train_as_rank,
+    with_lively_states,
+)
 from support import TEST, assert_equal_weights, exit_codes, final_weights, metrics, sample_rows, start_ranks, train
 
 import branchfit
@@ -22,7 +31,12 @@ pytestmark = [
 ON_GPU = "trainer.accelerator=gpu"
 STAGES = {"pretrain": [*PRETRAIN, "schedule.gist_weight=1"], "head_only": FEW_ROWS, "gradual": GRADUAL}
 # Shares of the gradient's norm. In training, cuDNN's fp32 multiplies in TF32, which has fp16's digits.
-TOLERANCES = {"32-true": 0.03, "16-mixed": 0.05, "bf16-mixed": 0.2}
+TOLERANCES = {"32-true": 0.02, "16-mixed": 0.03, "bf16-mixed": 0.1}
+
+
+@pytest.fixture
+def model(tmp_path, tiny_lm):
+    return with_lively_states(tiny_lm, tmp_path / "lm")
 
 
 def gradient_errors(steps, expected):
@@ -39,8 +53,8 @@ def gradient_errors(steps, expected):
 
 @pytest.mark.parametrize("precision", TOLERANCES)
 @pytest.mark.parametrize("stage", STAGES)
-def test_gradients_agree_with_the_cpu(tmp_path, tiny_lm, stage, precision):
-    arguments = [*starting_from(tiny_lm, STAGES[stage]), *COMPARABLE, "schedule.batch_size=23", "trainer.max_steps=16"]
+def test_gradients_agree_with_the_cpu(tmp_path, model, stage, precision):
+    arguments = [*starting_from(model, STAGES[stage]), *COMPARABLE, "schedule.batch_size=23", "trainer.max_steps=16"]
     record_steps(tmp_path / "cpu", arguments)
     record_steps(tmp_path / "gpu", [*arguments, ON_GPU, f"trainer.precision={precision}", "trainer.devices=1"])
     errors = gradient_errors(*(torch.load(tmp_path / f"{name}-0.pt") for name in ("gpu", "cpu")))
@@ -50,8 +64,9 @@ def test_gradients_agree_with_the_cpu(tmp_path, tiny_lm, stage, precision):
 
 @pytest.mark.parametrize("loss", ["schedule.sampled_pieces=null", "schedule.sampled_pieces=100"])
 def test_a_language_model_learns_at_the_default_precision(tmp_path, loss):
-    train(tmp_path, *PRETRAIN, ON_GPU, "trainer.precision=auto", "trainer.devices=1", "trainer.max_steps=300", loss)
-    assert metrics(tmp_path)["validation/perplexity"] < 0.95 * metrics(tmp_path)["validation/perplexity_before"]
+    quick = ["encoder.layers=1", "schedule.lr=0.03", "schedule.drop_mult=0", "trainer.max_steps=200"]
+    train(tmp_path, *PRETRAIN, *quick, ON_GPU, "trainer.precision=auto", "trainer.devices=1", loss)
+    assert metrics(tmp_path)["validation/perplexity"] < 0.75 * metrics(tmp_path)["validation/perplexity_before"]
 
 
 def test_a_run_resumes_with_its_loss_scale(tmp_path):
@@ -64,8 +79,8 @@ def test_a_run_resumes_with_its_loss_scale(tmp_path):
     torch.testing.assert_close(final_weights(broken), final_weights(unbroken), atol=2e-3, rtol=0)
 
 
-def test_a_classifier_trained_on_a_gpu_predicts_the_same_on_the_cpu(tmp_path, tiny_lm):
-    train(tmp_path, f"pretrained={tiny_lm}", *GRADUAL, ON_GPU, "trainer.precision=auto", "trainer.max_steps=30")
+def test_a_classifier_trained_on_a_gpu_predicts_the_same_on_the_cpu(tmp_path, model):
+    train(tmp_path, f"pretrained={model}", *GRADUAL, ON_GPU, "trainer.precision=auto", "trainer.max_steps=30")
     texts = [text for text, _ in sample_rows(TEST)]
     on_cpu, on_gpu = (
         branchfit.load(tmp_path, device=on, precision="fp32").predict_proba(texts) for on in ("cpu", "cuda")
@@ -87,10 +102,10 @@ def record_steps_on_one_gpu(out, arguments):
 
 @pytest.mark.parametrize("record", [record_steps_on_one_gpu, record_steps], ids=["gloo_on_one_gpu", "nccl"])
 @pytest.mark.parametrize("stage", STAGES)
-def test_a_step_on_two_ranks_equals_the_step_on_one(tmp_path, tiny_lm, stage, record):
+def test_a_step_on_two_ranks_equals_the_step_on_one(tmp_path, model, stage, record):
     if record is record_steps and torch.cuda.device_count() < 2:
         pytest.skip("NCCL needs two GPUs")
-    arguments = [*starting_from(tiny_lm, STAGES[stage]), *COMPARABLE, "schedule.batch_size=23", ON_GPU]
+    arguments = [*starting_from(model, STAGES[stage]), *COMPARABLE, "schedule.batch_size=23", ON_GPU]
     assert exit_codes(start_ranks(2, record, tmp_path / "two", arguments)) == [0, 0]
     record_steps(tmp_path / "one", [*arguments, "trainer.devices=1"])
     alone, first, second = (torch.load(tmp_path / f"{name}.pt") for name in ("one-0", "two-0", "two-1"))

@@ -17,6 +17,7 @@ from rank_support import (
     record_steps,
     starting_from,
     train_as_rank,
+    with_lively_states,
 )
 from support import (
     assert_equal_weights,
@@ -41,10 +42,9 @@ def saved_step(run):
     return load_checkpoint(run / "checkpoints").step
 
 
-@pytest.mark.parametrize(("arguments", "phases"), [(FINETUNE, 2), (GRADUAL, 4)], ids=["finetune", "gradual"])
-def test_with_dropout_two_ranks_hold_equal_weights_after_every_phase(tmp_path, tiny_lm, arguments, phases):
-    first, second = weights_by_rank(tmp_path / "run", *starting_from(tiny_lm, arguments))
-    assert len(first) == phases
+def test_with_dropout_two_ranks_hold_equal_weights_after_every_phase(tmp_path, tiny_lm):
+    first, second = weights_by_rank(tmp_path / "run", *starting_from(tiny_lm, GRADUAL))
+    assert len(first) == 4
     for mine, theirs in zip(first, second, strict=True):
         assert_equal_weights(mine, theirs)
 
@@ -65,8 +65,9 @@ def test_a_step_on_two_ranks_equals_the_step_on_one(tmp_path, tiny_lm, arguments
     if "data.group=desk" in arguments:
         rows = [(*row, "ab"[number % 3 == 0]) for number, row in enumerate(sample_rows()[::5])]
         arguments = [*arguments, f"data.train={write_csv(tmp_path / 'rows.csv', rows, ('text', 'label', 'desk'))}"]
+    model = with_lively_states(tiny_lm, tmp_path / "lm")
     # 23 does not divide between the ranks.
-    arguments = [*starting_from(tiny_lm, arguments), *COMPARABLE, "schedule.batch_size=23", "trainer.max_steps=4"]
+    arguments = [*starting_from(model, arguments), *COMPARABLE, "schedule.batch_size=23", "trainer.max_steps=4"]
     processes = start_ranks(2, record_steps, tmp_path / "two", [*arguments, *only_on_two])
     record_steps(tmp_path / "one", arguments)
     assert exit_codes(processes) == [0, 0]
