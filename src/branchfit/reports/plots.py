@@ -4,7 +4,7 @@ import io
 from base64 import b64encode
 from dataclasses import dataclass
 from itertools import chain, repeat
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -70,7 +70,7 @@ class Plot:
             axes.yaxis.set_label_coords(-0.22, 0.5)
             looks = chain(zip(LINES, _DASHES, repeat(1.6), repeat(3)), repeat((FAINT, (), 0.7, 2)))
             for line, (colour, dashes, width, height) in zip(self.lines, looks, strict=False):
-                look = {"color": colour, "linewidth": width, "zorder": height}
+                look: dict[str, Any] = {"color": colour, "linewidth": width, "zorder": height}
                 if line.errors is not None:
                     axes.errorbar(line.x, line.y, line.errors, fmt="o", markersize=4, **look)
                 elif self.marks == "points":
