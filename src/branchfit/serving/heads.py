@@ -5,6 +5,7 @@ The folder is polled, since network and container volumes send no notice of chan
 
 import os
 import threading
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -16,6 +17,8 @@ from branchfit.inference.model import Model
 from branchfit.store.head import SavedHead, head_files
 
 POLL_SECONDS = 0.5
+_POLLING_SHARE = 0.02
+"""Of one core. A folder of many thousand heads is looked at less often."""
 
 Stamp = tuple[int, ...]
 
@@ -33,7 +36,7 @@ class HeadFolder:
         self._model = model
         self.heads = Heads({}, {})
         self._read: dict[str, Stamp] = {}
-        self._seen = self._stamps()
+        self._seen, self._seconds_a_look = self._stamps(), 0.0
         self.refresh(announce=False)
 
     @contextmanager
@@ -41,7 +44,7 @@ class HeadFolder:
         stop = threading.Event()
 
         def watch() -> None:
-            while not stop.wait(POLL_SECONDS):
+            while not stop.wait(max(POLL_SECONDS, self._seconds_a_look / _POLLING_SHARE)):
                 try:
                     self.refresh()
                 except OSError as error:
@@ -56,8 +59,9 @@ class HeadFolder:
 
     def refresh(self, announce: bool = True) -> None:
         """Read the files that have changed, but stood still since the last look: one being copied has not."""
+        started = time.thread_time()
         before, now = self._seen, self._stamps()
-        self._seen = now
+        self._seen, self._seconds_a_look = now, time.thread_time() - started
         due = {file: stamp for file, stamp in now.items() if self._read.get(file) != stamp == before.get(file)}
         if not due and self._read.keys() <= now.keys():
             return

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from typing import Any
 
 from fastapi import HTTPException, Request, Response
 from starlette.requests import ClientDisconnect
@@ -80,7 +81,7 @@ class Service:
 async def _unless_client_leaves(request: Request, result: asyncio.Future[Rows]) -> Rows:
     """Work for a client that has given up would only lengthen the queue that it gave up on."""
     # With the body read, the only message still to come is the disconnection.
-    leaving = asyncio.ensure_future(request.receive())
+    leaving: asyncio.Future[Any] = asyncio.ensure_future(request.receive())
     try:
         await asyncio.wait([result, leaving], return_when=asyncio.FIRST_COMPLETED)
         if not result.done():
