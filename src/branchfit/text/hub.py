@@ -55,7 +55,7 @@ class HubTokenizer(Tokenizer):
         # A unigram vocabulary lists its markers among its pieces, and would match them all the same.
         reserved = frozenset(() if frame.unknown is None else frame.reserved)
         for document in documents:
-            ids: list[int] = []
+            ids: list[int | None] = []
             for index in range(len(document)):
                 ids += frame.between if index else frame.opening
                 ids += [frame.unknown if piece in reserved else piece for piece in next(fields).ids]
