@@ -77,7 +77,9 @@ def test_a_step_on_two_ranks_equals_the_step_on_one(tmp_path, tiny_lm, arguments
         assert max(tensor.abs().max() for name, tensor in expected.items() if "buffer/" not in name) > 1e-3
         torch.testing.assert_close(mine, expected, atol=1e-5, rtol=0)
         assert_equal_weights(mine, theirs)
-    assert metrics(tmp_path / "two") == pytest.approx(metrics(tmp_path / "one"), rel=1e-4)
+    # conftest.py cuts the intervals' resamples in this process alone.
+    scores = {key: value for key, value in metrics(tmp_path / "one").items() if not key.endswith(("_low", "_high"))}
+    assert {key: metrics(tmp_path / "two")[key] for key in scores} == pytest.approx(scores, rel=1e-4)
 
 
 def signal_rank_1(out, arguments, number, step):
