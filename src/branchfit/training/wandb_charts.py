@@ -32,15 +32,16 @@ def charts(outcome: Outcome, names: MetricNames) -> dict[str, Any]:
 def _charts(scored: Scored, place: str, private: bool) -> dict[str, Any]:
     diagnosis, drawn = diagnose(scored), {}
     shown = {label: f"class {index}" if private else label for index, label in enumerate(scored.task.labels)}
+    rows: list[list[Any]]
     if confusion := diagnosis.confusion:
         names = [*map(shown.get, confusion.labels), "(other)"]
         rows = [[names[true], names[chosen], int(count)] for (true, chosen), count in np.ndenumerate(confusion.counts)]
         drawn["confusion_matrix"] = _chart(CONFUSION_MATRIX, rows, {"title": f"Confusion matrix: {place}"})
     if diagnosis.classes:
         rows = [
-            [float(recall), float(precision), shown[score.label]]
+            [recall, precision, shown[score.label]]
             for score in sorted(diagnosis.classes, key=lambda score: -score.rows)[:_CURVES]
-            for recall, precision in zip(score.curve.x[::-1], score.curve.y[::-1], strict=True)
+            for recall, precision in np.column_stack([score.curve.x, score.curve.y])[::-1].tolist()
         ]
         titles = {"title": f"Precision and recall: {place}", "x-axis-title": "Recall", "y-axis-title": "Precision"}
         drawn["pr_curves"] = _chart(PR_CURVES, rows, titles)
