@@ -171,7 +171,7 @@ def test_an_offline_run_needs_no_login_and_syncs_later(tmp_path, service, monkey
         run = train(tmp_path / "run", *arguments)
         wandb.teardown()
     assert service.received == []
-    done = subprocess.run([sys.executable, "-m", "wandb", "sync", run / "wandb/latest-run"], timeout=300, check=False)
+    done = subprocess.run([sys.executable, "-m", "wandb", "sync", run / "wandb/latest-run"], cwd=tmp_path, timeout=300)
     assert done.returncode == 0
     assert logged(service, run, "train/loss") == local_history(run, "train/loss")
     assert service.runs[run_id(run)].summary["test/accuracy"] == pytest.approx(metrics(run)["test/accuracy"])
