@@ -179,7 +179,7 @@ class BranchFitClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         files = state.pop("_files", {})
-        vars(self).update(state)
+        self.__dict__.update(state)
         if files:
             self._folder = self._new_folder()
             for name, content in files.items():

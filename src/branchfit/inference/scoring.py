@@ -16,6 +16,7 @@ from branchfit.inference.model import Model
 from branchfit.store.head import SavedHead
 from branchfit.tasks.base import Metrics
 from branchfit.tasks.intervals import MOST_HEADS, with_intervals
+from branchfit.text.tokenizer import Document
 
 
 def predict_rows(
@@ -67,10 +68,10 @@ def evaluate_rows(
 
 def _logits_of_own_rows(model: Model, heads: Mapping[str, SavedHead], rows: dict[str, Labelled]) -> dict[str, Tensor]:
     """Heads with the same rows share a pass of the encoder."""
-    sharing = defaultdict(dict[str, SavedHead])
+    sharing: dict[tuple[Document, ...], dict[str, SavedHead]] = defaultdict(dict)
     for name, own in rows.items():
         sharing[tuple(own.documents)][name] = heads[name]
-    logits = {}
+    logits: dict[str, Tensor] = {}
     for documents, readers in sharing.items():
         parts = [model.logits(part, readers) for part in chunks(documents, lambda document: document)]
         logits |= {name: torch.cat([part[name] for part in parts]) for name in readers}

@@ -49,4 +49,5 @@ class GistLoss(nn.Module):
             unit_topics = self.topics / self.topics.std(0).clamp(min=1e-6)
             of_pieces: Tensor = (self.of_pieces(embedding) - unit_topics).square().mean()
             # The mean of few pieces is noisy, so it weighs little.
-            return of_pieces + (count / _TYPICAL_PIECES * errors.square()).mean()
+            of_states: Tensor = (count / _TYPICAL_PIECES * errors.square()).mean()
+            return of_pieces + of_states

@@ -54,7 +54,8 @@ class Readout(nn.Module):
     def classify(self, vector: Tensor) -> Tensor:
         with torch.autocast(vector.device.type, enabled=False):
             scales, shifts = self.calibration.view(2, -1)
-            return self.head.classify(vector) * scales + shifts
+            logits: Tensor = self.head.classify(vector) * scales + shifts
+            return logits
 
     def split(self, pooled: Pooled, mask: Tensor) -> Split | None:
         """Adds up to what `classify` gives."""
