@@ -33,7 +33,7 @@ def whole(ids):
 
 def objective(encoder, *overrides):
     schedule = compose_settings(["stage=pretrain", "data.train=x", *overrides]).schedule
-    return NextToken(encoder, torch.randn(50), schedule)
+    return NextToken(encoder, torch.randn(50), torch.zeros(50), schedule)
 
 
 def test_full_size_is_the_papers():

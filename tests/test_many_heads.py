@@ -93,6 +93,18 @@ def test_every_head_gets_its_epochs_spread_over_the_run():
     assert sum(1 in step for step in steps[: len(steps) // 2]) == 2
 
 
+def test_few_rows_get_the_least_number_of_steps(tmp_path, tiny_lm, columns):
+    run = train(
+        tmp_path / "run",
+        f"pretrained={tiny_lm}",
+        f"data.train={columns}",
+        "data.label=first",
+        "trainer.max_steps=null",
+        "data.folds=null",
+    )
+    assert [path.stem for path in (run / "checkpoints").iterdir()] == ["step-000000060"]
+
+
 def test_names_that_differ_in_case_get_files_that_differ_on_any_disk(tmp_path):
     paths = head_paths(tmp_path, ["Ann", "ann", "Żak"])
     assert [path.stem for path in paths.values()] == ["%41nn", "ann", "%C5%BBak"]

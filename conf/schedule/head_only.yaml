@@ -3,7 +3,10 @@ defaults:
   - _self_
 
 name: head_only
-epochs: 20
+# Far shorter than the article's 20 epochs at 0.02, which overfit states that carry no encoder dropout.
+lr: 0.008
+epochs: 5
+min_steps: 60
 cache_states: true
 phases:
   - {groups: 1}

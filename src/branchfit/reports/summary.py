@@ -55,7 +55,7 @@ def _scores(metrics: Metrics, splits: list[str], task: Task) -> Table:
             between = "–" if task.rates else " to "
             spans = [shown(f"{key}_low").rstrip("%") + between + shown(f"{key}_high") for key in keys]
             table.add_row("", "95% interval", *spans, style="dim")
-        for prefix, baseline in {"tfidf/": "TF-IDF", "majority/": "majority class" if task.rates else "mean"}.items():
+        for prefix, baseline in {"tfidf/": "TF-IDF", "majority/": task.constant.removeprefix("the ")}.items():
             table.add_row("", baseline, *(shown(prefix + key) for key in keys))
     return table
 

@@ -2,7 +2,7 @@
 
 from typing import Literal, Self
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from branchfit.nn.dropout import Dropouts
 from branchfit.spec import Spec
@@ -39,6 +39,8 @@ class ScheduleSettings(Spec):
 
     # Classifiers.
     label_smoothing: float = Field(0, ge=0, lt=1)
+    min_steps: NonNegativeInt = 0
+    """Epochs on few rows are stretched, so that `epochs` of them take each head this many steps."""
     cache_states: bool = True
     grad_tokens: PositiveInt = 1400
 

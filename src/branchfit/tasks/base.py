@@ -24,6 +24,8 @@ class Task(Spec, ABC):
 
     headline: ClassVar[tuple[str, ...]]
     """The metrics that a summary shows."""
+    constant: ClassVar[str] = "the majority class"
+    """What users call the answer that ignores the text."""
     rates: ClassVar[bool] = True
     """Whether the headline metrics run from 0 to 1."""
     labels: tuple[str, ...] = ()

@@ -22,6 +22,7 @@ _LARGEST = 1e15
 
 class Regression(Task):
     headline = ("r2", "mae", "rmse")
+    constant = "the mean"
     rates = False
     kind: Literal["regression"] = "regression"
     labels: tuple[str, ...] = ("value",)

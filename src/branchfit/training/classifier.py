@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from math import ceil
 from statistics import fmean
 
 import torch
@@ -33,7 +34,8 @@ class ClassifierModule(StageModule):
             for readout, left_out in zip(self.readouts[plan.name], [[], *plan.folds], strict=True)
         ]
         self.heads = nn.ModuleList(learner.readout for learner in learners)
-        self._teams = Teams(learners, self.schedule.batch_size, context.settings.seed)
+        least_turns = ceil(self.schedule.min_steps / self.schedule.epochs)
+        self._teams = Teams(learners, self.schedule.batch_size, context.settings.seed, least_turns)
         self.steps_per_epoch = self._teams.steps_per_epoch
         self.skips_parameters = len(self._teams) > 1
         self._groups = [*self.states.layer_groups(), list(self.heads.parameters())]

@@ -65,6 +65,6 @@ class Scorecard:
         if self._plans.named:
             who = f"the head {names[0]!r}" + (f", like {len(names) - 1:,} more," if names[1:] else "")
         return [
-            f"{who} does not beat the majority class on {scores}: check the labels, label more rows, "
-            "or try task.class_weights=balanced or another encoder"
+            f"{who} does not beat {self._plans.heads[0].task.constant} on {scores}: check the labels, "
+            "label more rows, or try another encoder or more schedule.epochs"
         ]

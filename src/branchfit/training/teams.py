@@ -28,7 +28,7 @@ class Learner:
 
 
 class Teams:
-    def __init__(self, learners: Sequence[Learner], batch_size: int, seed: int) -> None:
+    def __init__(self, learners: Sequence[Learner], batch_size: int, seed: int, least_turns: int = 0) -> None:
         teams: list[list[Learner]] = []
         for learner in sorted(learners, key=lambda learner: (-len(learner.documents), learner.documents)):
             team = teams[-1] if teams else []
@@ -42,7 +42,7 @@ class Teams:
         turns = [
             ((turn + 0.5) / steps, index, turn, steps)
             for index, team in enumerate(self._teams)
-            for steps in [team[0][0].steps_per_epoch]
+            for steps in [max(team[0][0].steps_per_epoch, least_turns)]
             for turn in range(steps)
         ]
         self._turns = [turn[1:] for turn in sorted(turns)]

@@ -41,6 +41,9 @@ class Branching(Head):
         self._att_dropout = scale_rate(spec.att_dropout, drop_mult)
         self._agg_dropout = scale_rate(spec.agg_dropout, drop_mult)
         self.att = None if spec.att is None else _branch([width, *spec.att, *([] if spec.att[-1:] == (1,) else [1])])
+        if self.att is not None:
+            # Equal weights at first: attention that starts at random learns the training rows by heart.
+            nn.init.zeros_(list(self.att.parameters())[-1])
         self.agg = _branch([width, *spec.agg])
         pooled_width = (spec.agg or [width])[-1] + width * spec.last_token
         self.norm = nn.BatchNorm1d(pooled_width)
