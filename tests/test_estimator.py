@@ -45,7 +45,7 @@ def test_other_tasks_answer_in_the_form_they_were_given(estimator):
     lists = [text.split()[1:] for text in TEXTS]
     assert estimator.set_params(task="multi_label").fit(TEXTS, lists).score(TEXTS, lists) > 0.9
     flags = np.array([["good" in text, "film" in text, False] for text in TEXTS], int)
-    assert estimator.fit(TEXTS, flags).predict(TEXTS[:2]).tolist() == [[1, 1, 0], [0, 1, 0]]
+    assert estimator.fit(TEXTS, flags.tolist()).predict(TEXTS[:2]).tolist() == [[1, 1, 0], [0, 1, 0]]
     fields = pd.DataFrame([text.split(" ", 1) for text in TEXTS], columns=["n, 'id'", "body"])
     assert is_regressor(estimator.set_params(task="regression"))
     assert estimator.fit(fields, LABELS).score(fields, LABELS) > 0.8

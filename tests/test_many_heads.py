@@ -43,6 +43,7 @@ def test_each_column_gets_a_head_from_one_pass_of_the_encoder(tmp_path, tiny_lm,
     assert len(encoded) == len(TEXTS)
     scores = metrics(run)
     assert [scores[f"test/{name}/rows"] for name in ("first", "a/b", "sparse")] == [80, 80, 27]
+    assert scores["test/rows"] == 80
     assert min(scores[f"test/{name}/accuracy"] for name in ("first", "a/b", "sparse")) > 0.9
     encoded.clear()
     first = json.loads(branchfit_cli("predict", run, columns)[1].splitlines()[0])["heads"]

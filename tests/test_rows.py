@@ -97,6 +97,17 @@ def test_a_tsv_that_reads_two_ways_is_refused(tmp_path):
         read(tmp_path / "a.tsv")
 
 
+def test_an_empty_or_absent_json_text_keeps_its_place(tmp_path):
+    (tmp_path / "a.jsonl").write_text('{"text": "a"}\n{"text": ""}\n{"id": 7}\n{"text": null}\n\n')
+    assert [row.document for row in Rows(Files(str(tmp_path / "a.jsonl")), ["text"])] == [("a",), ("",), ("",)]
+
+
+def test_columns_that_share_a_name_are_all_kept(tmp_path):
+    (tmp_path / "a.csv").write_text("note,text,note\n1,a,2\n")
+    (row,) = Rows(Files(str(tmp_path / "a.csv")), ["text"])
+    assert row.record.cells == {"note": "1", "text": "a", "note (2)": "2"}
+
+
 def test_a_json_row_may_leave_its_label_out(tmp_path):
     (tmp_path / "a.jsonl").write_text('{"text": "a"}\n{"text": "b", "label": "x"}\n')
     assert read(tmp_path / "a.jsonl") == [("a", ""), ("b", "x")]

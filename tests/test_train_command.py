@@ -15,6 +15,17 @@ def test_every_shipped_option_composes(option):
     assert type(settings).model_validate_json(settings.model_dump_json()) == settings
 
 
+@pytest.mark.parametrize("group", ["head", "task", "layers", "encoder"])
+def test_each_option_is_a_run_of_its_own(group):
+    chosen = [option for option in OPTIONS if option.startswith(f"{group}=")]
+    assert len({str(compose_settings([option]).deciding()) for option in chosen}) == len(chosen) > 2
+
+
+def test_labels_in_task_settings_may_be_any_text():
+    task = compose_settings(["task=multi_label", "task.separators=;", "task.class_weights={zły:5, 'a, b': 0.5}"]).task
+    assert (task.separators, task.class_weights) == (";", {"zły": 5, "a, b": 0.5})
+
+
 def test_the_defaults_and_what_a_choice_implies():
     default = compose_settings([])
     assert (default.stage, default.pretrained, default.data.source) == ("classifier", "bundled", "sample")

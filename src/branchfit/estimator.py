@@ -82,7 +82,7 @@ class BranchFitClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def _labels(self, y: Any) -> tuple[NDArray[Any] | None, list[Any]]:
         """The classes as given, and each row's label as a file would hold it."""
         if self.task == "multi_label":
-            self._indicators = np.ndim(y) == 2 if hasattr(y, "shape") else False
+            self._indicators = np.ndim(y) == 2 if hasattr(y, "shape") else _are_flags(y)
             if self._indicators:
                 flags = np.asarray(y.toarray() if hasattr(y, "toarray") else y)
                 if not np.isin(flags, (0, 1)).all():
@@ -114,8 +114,10 @@ class BranchFitClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             "data.holdout": self.holdout,
             "task.class_weights": weights,
         }
-        always = {"pretrained": self.pretrained, "head": self.head, "task": self.task, "seed": self.seed}
-        always["trainer.precision"] = self.precision
+        always: dict[str, Any] = {"task": self.task, "seed": self.seed, "trainer.precision": self.precision}
+        # Left out at their defaults, so that an experiment or an encoder in `settings` can choose them.
+        always |= {} if self.pretrained == "bundled" else {"pretrained": self.pretrained}
+        always |= {} if self.head == "branching" else {"head": self.head}
         return always | {key: value for key, value in chosen.items() if value is not None} | (self.settings or {})
 
     def _new_folder(self) -> Path:
@@ -194,6 +196,12 @@ class BranchFitClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         if self.task == "regression":
             tags.estimator_type, tags.classifier_tags, tags.regressor_tags = "regressor", None, RegressorTags()
         return tags
+
+
+def _are_flags(rows: Any) -> bool:
+    """Whether nested lists are a matrix of 0 and 1, rather than each text's labels."""
+    widths = set(map(len, rows))
+    return len(widths) == 1 and min(widths) > 1 and all(flag in (0, 1) for row in rows for flag in row)
 
 
 def _names(labels: NDArray[Any]) -> list[str]:

@@ -40,6 +40,7 @@ def predict(
     from branchfit.inference.scoring import predict_rows
 
     source = Files(file, ReadOptions(encoding, sheet, file_format))
+    out = out and out.expanduser()
     if out and (out.is_dir() or source.includes(out)):
         raise BranchFitError(f"--out {out} is a folder or an input file: name a new file")
     kind = to or (out.suffix.lower()[1:] if out else "jsonl")

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from itertools import chain, islice
 from typing import NamedTuple
 
-from branchfit.data.records import Record, column_key
+from branchfit.data.records import Record, column_key, distinct
 from branchfit.errors import BranchFitError
 
 _SEPARATORS = ",;\t|"
@@ -30,7 +30,7 @@ def read_delimited(name: str, lines: Iterator[str], wanted: Sequence[str], usual
     if header is None:
         return
     check_header(header.names, wanted, f"{name} line {header.line}")
-    width = len(header.names)
+    width, columns = len(header.names), distinct(header.names)
     for number, cells in _split_rows(name, chain(top[header.line :], lines), header):
         place = f"{name} line {number}"
         if not any(map(str.strip, cells)):
@@ -45,7 +45,7 @@ def read_delimited(name: str, lines: Iterator[str], wanted: Sequence[str], usual
         elif not header.names[-1] and any(map(str.strip, cells[_named_width(header.names) :])):
             raise BranchFitError(f"{place} has a value past the last named column: quote its text, or name the column")
         else:
-            yield Record(place, dict(zip(header.names, cells, strict=False)))
+            yield Record(place, dict(zip(columns, cells, strict=False)))
 
 
 def check_header(names: list[str], wanted: Sequence[str], place: str) -> None:

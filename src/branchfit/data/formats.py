@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TextIO
 
 from branchfit.data.delimited import read_delimited
-from branchfit.data.records import Cell, Record, as_cell
+from branchfit.data.records import Record, typed_cells
 from branchfit.errors import BranchFitError
 
 STANDARD_INPUT = Path("-")
@@ -48,8 +48,8 @@ def text_lines(path: Path, options: ReadOptions) -> Iterator[str]:
             for number, line in enumerate(stream, 1):
                 if "\0" in line:
                     raise BranchFitError(
-                        f"{path} line {number} holds a NUL, so the file is binary or not {options.encoding}: save it as "
-                        "UTF-8 text, or name its encoding, such as utf-16, with data.encoding (--encoding)"
+                        f"{path} line {number} holds a NUL, so the file is binary or not {options.encoding}: "
+                        "save it as UTF-8 text, or name its encoding, such as utf-16, with data.encoding (--encoding)"
                     )
                 yield line.removeprefix("\ufeff") if number == 1 else line
     except UnicodeError:
@@ -78,7 +78,7 @@ def _plain(path: Path, wanted: Sequence[str], options: ReadOptions) -> Iterator[
             "or name the file's real format with data.format (--format)"
         )
     for number, line in enumerate(text_lines(path, options), 1):
-        yield Record(f"{path} line {number}", {wanted[0]: line.removesuffix("\n")})
+        yield Record(f"{path} line {number}", {wanted[0]: line.removesuffix("\n")} if line.strip() else {})
 
 
 def _csv(path: Path, wanted: Sequence[str], options: ReadOptions) -> Iterator[Record]:
@@ -121,7 +121,7 @@ def _json_record(item: object, place: str, wanted: Sequence[str]) -> Record:
         return Record(place, {wanted[0]: item})
     if not isinstance(item, dict):
         raise BranchFitError(f'{place} is not an object: write each row as {{"{wanted[0]}": "..."}}')
-    return Record(place, {name: as_cell(value) for name, value in item.items()})
+    return Record(place, typed_cells(item), sparse=True)
 
 
 def _parquet(path: Path, wanted: Sequence[str], options: ReadOptions) -> Iterator[Record]:
@@ -132,8 +132,7 @@ def _parquet(path: Path, wanted: Sequence[str], options: ReadOptions) -> Iterato
         with path.open("rb") as stream:
             batches = parquet.ParquetFile(stream, buffer_size=1 << 20, pre_buffer=False).iter_batches(batch_size=1024)
             for number, row in enumerate((row for batch in batches for row in batch.to_pylist()), 1):
-                cells: dict[str, Cell] = {name: as_cell(value) for name, value in row.items()}
-                yield Record(f"{path} row {number}", cells)
+                yield Record(f"{path} row {number}", typed_cells(row))
     except pyarrow.ArrowException:
         raise BranchFitError(f"{path} is not a whole Parquet file: export or copy it again") from None
 

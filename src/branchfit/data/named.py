@@ -19,6 +19,8 @@ class NamedSet(Spec):
     validation: str | None = None
     test: str | None = None
     unlabelled: str | None = None
+    exclude: str | None = None
+    """A split whose texts are left out of training."""
     label: str = "label"
     """The column that `label` stands for."""
 

@@ -1,6 +1,8 @@
 """What every format is read into, before columns are given a meaning."""
 
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from types import NoneType
 from typing import NamedTuple, Protocol
 
 Cell = str | list[str]
@@ -12,6 +14,8 @@ class Record(NamedTuple):
     """The file and line, for messages."""
     cells: dict[str, Cell]
     """Empty for a blank row."""
+    sparse: bool = False
+    """Whether a row may leave out an empty cell, as in JSON."""
 
 
 class Source(Protocol):
@@ -29,6 +33,21 @@ class Source(Protocol):
 def column_key(name: str) -> str:
     """Headers match whatever their case and spacing."""
     return " ".join(name.split()).casefold()
+
+
+def typed_cells(row: Mapping[str, object]) -> dict[str, Cell]:
+    """A row of nulls is blank. An empty string was written on purpose."""
+    return {name: as_cell(value) for name, value in row.items()} if set(map(type, row.values())) - {NoneType} else {}
+
+
+def distinct(names: Sequence[str]) -> list[str]:
+    """Number the repeats in a header, so that no column hides another."""
+    seen: Counter[str] = Counter()
+    numbered = []
+    for name in names:
+        seen[name] += 1
+        numbered.append(f"{name} ({seen[name]})" if seen[name] > 1 else name)
+    return numbered
 
 
 def as_cell(value: object) -> Cell:

@@ -39,12 +39,13 @@ class Rows:
         columns = [*((column, "text") for column in self.text), *self._others]
         unseen: dict[tuple[str, str], Record | None] = dict.fromkeys(columns)
         for record in self.source.records([column for column, _ in columns]):
-            if not any(cell.strip() if isinstance(cell, str) else cell for cell in record.cells.values()):
+            if not record.cells:
                 self.blank += 1
                 continue
             found += 1
             cells = [find_cell(record, column) for column, _ in columns]
-            if all(cell is None for cell in cells[: len(self.text)]):
+            # A table's rows all have its columns, so one file of several that lacks the text is a mistake.
+            if not record.sparse and all(cell is None for cell in cells[: len(self.text)]):
                 _refuse_missing({columns[0]: record})
             if unseen:
                 lacking = {column for column, cell in zip(columns, cells, strict=True) if cell is None}

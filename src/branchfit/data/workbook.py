@@ -7,7 +7,7 @@ from pathlib import Path
 from python_calamine import CalamineError, CalamineWorkbook
 
 from branchfit.data.delimited import LINES_ABOVE_HEADER, check_header
-from branchfit.data.records import Record, as_cell, column_key
+from branchfit.data.records import Record, as_cell, column_key, distinct
 from branchfit.errors import BranchFitError
 
 
@@ -28,9 +28,11 @@ def read_workbook(path: Path, wanted: Sequence[str], sheet: str | None) -> Itera
     line, header = max(filled, key=lambda row: _named(row[1], wanted))
     names = [name.strip() for name in header]
     check_header(names, wanted, f"{path} sheet {sheet!r} row {line}")
+    columns = distinct(names)
     for number, cells in chain(top[line:], rows):
         if cells != header or len(names) == 1:
-            yield Record(f"{path} sheet {sheet!r} row {number}", dict(zip(names, cells, strict=False)))
+            named = dict(zip(columns, cells, strict=False)) if any(map(str.strip, cells)) else {}
+            yield Record(f"{path} sheet {sheet!r} row {number}", named)
 
 
 def _rows(workbook: CalamineWorkbook, sheet: str) -> Iterator[list[str]]:

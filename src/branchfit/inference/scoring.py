@@ -14,7 +14,7 @@ from branchfit.data.rows import Row, Rows, chunks
 from branchfit.errors import BranchFitError
 from branchfit.inference.model import Model
 from branchfit.store.head import SavedHead
-from branchfit.tasks.base import Metrics
+from branchfit.tasks.base import Metrics, mean_over_heads
 from branchfit.tasks.intervals import MOST_HEADS, with_intervals
 from branchfit.text.tokenizer import Document
 
@@ -53,16 +53,21 @@ def evaluate_rows(
             rows[name] = own
     if not rows:
         raise BranchFitError(f"no row of {source.name} is in the group of one of these heads: check the group column")
-    metrics: Metrics = {}
+    by_head: dict[str, Metrics] = {}
     for name, logits in _logits_of_own_rows(model, heads, rows).items():
         task, cells = heads[name].description.task, rows[name].cells
         if len(heads) == 1:
             check_spelling(task, cells)
         if unseen := task.unseen_labels(cells):
             log.warning(f"for {name!r}, {unseen}" if len(heads) > 1 else unseen)
-        targets, prefix = task.targets(cells), f"test/{name}" if len(heads) > 1 else "test"
+        targets = task.targets(cells)
         scores = task.metrics(logits, targets) if len(heads) > MOST_HEADS else with_intervals(task, logits, targets)
-        metrics |= {f"{prefix}/{key}": score for key, score in (scores | {"rows": len(cells)}).items()}
+        by_head[name] = scores | {"rows": len(cells)}
+    grouped = any(head.description.group for head in heads.values())
+    overall = next(iter(by_head.values())) if len(heads) == 1 else mean_over_heads(by_head.values(), grouped)
+    metrics = {f"test/{key}": score for key, score in overall.items()}
+    if grouped or len(heads) > 1:
+        metrics |= {f"test/{name}/{key}": score for name, own in by_head.items() for key, score in own.items()}
     return metrics
 
 

@@ -54,6 +54,7 @@ def _scores(metrics: Metrics, splits: list[str], task: Task) -> Table:
         if any(f"{key}_low" in metrics for key in keys):
             between = "–" if task.rates else " to "
             spans = [shown(f"{key}_low").rstrip("%") + between + shown(f"{key}_high") for key in keys]
+            spans = [span if f"{key}_low" in metrics else "-" for key, span in zip(keys, spans, strict=True)]
             table.add_row("", "95% interval", *spans, style="dim")
         for prefix, baseline in {"tfidf/": "TF-IDF", "majority/": task.constant.removeprefix("the ")}.items():
             table.add_row("", baseline, *(shown(prefix + key) for key in keys))

@@ -12,6 +12,7 @@ from branchfit.errors import BranchFitError
 _TEXT_KEYS = {
     *(f"data.{key}" for key in ("train", "validation", "test", "unlabelled", "exclude", "sheet", "language")),
     *("data.source.path", "data.source.name", "tokenizer.path", "tokenizer.prefix", "task.positive_label"),
+    *("task.separators", "task.class_weights"),
     *("logger.project", "logger.entity", "logger.name", "save.name", "out", "cache"),
 }
 _TEXT_OR_LIST_KEYS = {"data.text", "data.label", "data.group", "pretrained"}
@@ -69,7 +70,7 @@ def _quote_override(argument: str, sweeping: bool) -> str:
         raise BranchFitError(f"{key}= has no value: give one, or leave the key out")
     if key in _TEXT_OR_LIST_KEYS and value.startswith("[") and value.endswith("]"):
         return f"{prefixed_key}=[{_quote_items(value[1:-1])}]"
-    return f"{prefixed_key}={_quote_items(value) if sweeping else _quote(value)}"
+    return f"{prefixed_key}={_quote_items(value) if sweeping and not value.startswith('{') else _quote(value)}"
 
 
 def _quote_items(items: str) -> str:

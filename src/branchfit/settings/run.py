@@ -92,7 +92,12 @@ class Settings(Spec):
         if self.trains_language_model:
             ignored |= dict.fromkeys(("task", "layers", "head"), True)
         # Without defaults, a setting that a later release adds leaves older runs resumable.
-        return self.model_dump(mode="json", exclude=ignored, exclude_defaults=True)
+        values = self.model_dump(mode="json", exclude=ignored, exclude_defaults=True)
+        # A kind is its own class's default, and would be left out too.
+        for key in ("encoder", "task", "head"):
+            if key in values:
+                values[key]["kind"] = getattr(self, key).kind
+        return values
 
     @model_validator(mode="after")
     def _refuse_nonsense(self) -> Self:

@@ -1,11 +1,14 @@
 """The task contract: what a label is, the loss, the decision and the metrics."""
 
+import re
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from statistics import fmean
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 import torch
-from pydantic import Field, PositiveFloat
+from pydantic import BeforeValidator, Field, PositiveFloat
 from torch import Tensor
 
 from branchfit.data.records import Cell
@@ -17,6 +20,7 @@ Affine = tuple[Tensor, Tensor]
 """A scale and a shift for the logits."""
 
 MAX_CLASSES = 10_000
+_WEIGHT = r"""\s*+(?:'([^']*)'|"([^"]*)"|([^,:]+?))\s*:\s*([^,:}\s]++)\s*+,?"""
 
 
 class Task(Spec, ABC):
@@ -109,10 +113,17 @@ class Task(Spec, ABC):
         """The best answer [outputs] for these targets that ignores the text."""
 
 
+def _mapping(value: object) -> object:
+    """Read `{spam:5, 'a, b':2}` here, since Hydra's grammar takes only plain ASCII keys."""
+    if isinstance(value, str) and re.fullmatch(rf"\{{({_WEIGHT})+\}}", value):
+        return {single or double or bare: weight for single, double, bare, weight in re.findall(_WEIGHT, value[1:-1])}
+    return value
+
+
 class Classes(Task):
     """What the tasks that choose among classes share."""
 
-    class_weights: Literal["balanced"] | dict[str, PositiveFloat] | None = None
+    class_weights: Annotated[Literal["balanced"] | dict[str, PositiveFloat] | None, BeforeValidator(_mapping)] = None
     threshold: Literal["auto"] | Annotated[float, Field(gt=0, lt=1)] | None = "auto"
     """The probability from which a label is chosen."""
 
@@ -138,6 +149,16 @@ def check_labels(labels: Sequence[str], **named: Sequence[str]) -> None:
     for key, names in named.items():
         if unknown := [name for name in names if name not in labels]:
             raise BranchFitError(f"task.{key} names {unknown[0]!r}: use one of {', '.join(map(repr, labels[:20]))}")
+
+
+def mean_over_heads(heads: Iterable[Metrics], grouped: bool) -> Metrics:
+    """Without the intervals, which do not average. Groups have rows of their own, and label columns share theirs."""
+    values = defaultdict(list)
+    for scores in heads:
+        for name, score in scores.items():
+            values[name].append(score)
+    means = {name: fmean(own) for name, own in values.items() if not name.endswith(("_low", "_high"))}
+    return means | ({"rows": sum(rows) if grouped else max(rows)} if (rows := values["rows"]) else {})
 
 
 def rounded(scores: dict[str, Tensor]) -> Metrics:

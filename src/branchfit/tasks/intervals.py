@@ -12,12 +12,17 @@ MOST_HEADS = 20
 _RESAMPLES = 200
 # Past this many logits, smaller resamples stand in for whole ones, and their spread is scaled down.
 _MOST_LOGITS = 50_000
+# Each resample ranks every label's rows, which with more labels takes minutes.
+_MOST_LABELS = 100
 _Z = 1.96
 
 
 def with_intervals(task: Task, logits: Tensor, targets: Tensor) -> Metrics:
     """The metrics, with NAME_low and NAME_high: Wilson's interval for accuracy, and else a bootstrap over rows."""
     scores, rows = task.metrics(logits, targets), len(targets)
+    if logits.shape[1] > _MOST_LABELS:
+        low, high = wilson(scores["accuracy"], rows)
+        return scores | {"accuracy_low": low, "accuracy_high": high}
     size = min(rows, max(2000, _MOST_LOGITS // logits.shape[1]))
     draws = torch.randint(rows, (_RESAMPLES, size), generator=torch.Generator().manual_seed(0))
     resampled = [task.metrics(logits[drawn], targets[drawn]) for drawn in draws]

@@ -43,7 +43,12 @@ class RunFolder:
 
     @property
     def _is_ours(self) -> bool:
-        return self.record().get("identity") == self._identity
+        try:
+            return self.record().get("identity") == self._identity
+        except DamagedFileError:
+            if self._settings.overwrite:
+                return False
+            raise
 
     @property
     def finished(self) -> bool:

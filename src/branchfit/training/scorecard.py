@@ -1,11 +1,10 @@
 """A classifier run's `metrics.json`: each head's scores beside its baselines, and their means."""
 
 from collections import defaultdict
-from statistics import fmean
 
 from torch import Tensor
 
-from branchfit.tasks.base import Metrics
+from branchfit.tasks.base import Metrics, mean_over_heads
 from branchfit.tasks.intervals import MOST_HEADS, with_intervals
 from branchfit.training.head_plan import HeadPlan, HeadPlans
 
@@ -16,12 +15,13 @@ class Scorecard:
         from branchfit.training.baselines import Tfidf
 
         self._plans, self._tfidf = plans, Tfidf()
-        self._scores: dict[tuple[str, str], dict[str, float]] = defaultdict(dict)
-        """By the key's two ends, such as `tfidf/test` and `accuracy`, then by head."""
+        self._scores: dict[str, dict[str, Metrics]] = defaultdict(dict)
+        """By the key's start, such as `tfidf/test`, then by head."""
         self._useless: dict[str, str] = {}
 
     def add(self, plan: HeadPlan, logits: dict[str, Tensor]) -> None:
-        task, found = plan.task, {split: {"rows": float(len(rows))} for split, rows in plan.rows.items()}
+        task = plan.task
+        found: dict[str, Metrics] = {split: {"rows": len(rows)} for split, rows in plan.rows.items()}
         plain = task.unweighted()
         tfidf_task, tfidf = self._tfidf.logits(plan, list(logits)) if logits else (task, {})
         for split, own in logits.items():
@@ -34,8 +34,7 @@ class Scorecard:
             if split in tfidf:
                 found[f"tfidf/{split}"] = tfidf_task.metrics(tfidf[split], targets)
         for prefix, scores in found.items():
-            for name, score in scores.items():
-                self._scores[prefix, name][plan.name] = int(score) if name == "rows" else score
+            self._scores[prefix][plan.name] = scores
         for split in list(logits)[-1:]:
             majority = found[f"majority/{split}"]
             lost = [name for name in task.contested if name in majority and found[split][name] <= majority[name]]
@@ -44,15 +43,14 @@ class Scorecard:
 
     def metrics(self) -> Metrics:
         metrics: Metrics = {}
-        for (prefix, name), by_head in self._scores.items():
-            if not self._plans.named:
-                (metrics[f"{prefix}/{name}"],) = by_head.values()
-            elif not name.endswith(("_low", "_high")):
-                metrics[f"{prefix}/{name}"] = (sum if name == "rows" else fmean)(by_head.values())
-        if self._plans.named:
+        named, grouped = self._plans.named, self._plans.heads[0].group is not None
+        for prefix, by_head in self._scores.items():
+            overall = mean_over_heads(by_head.values(), grouped) if named else next(iter(by_head.values()))
+            metrics |= {f"{prefix}/{name}": score for name, score in overall.items()}
+        if named:
             metrics |= {"heads/trained": len(self._plans.heads), "heads/skipped": len(self._plans.skipped)}
-            for (prefix, name), by_head in self._scores.items():
-                metrics |= {f"{prefix}/{head}/{name}": score for head, score in by_head.items()}
+            for prefix, by_head in self._scores.items():
+                metrics |= {f"{prefix}/{head}/{name}": own[name] for head, own in by_head.items() for name in own}
         if folds := len(self._plans.heads[0].folds):
             metrics["validation/folds"] = folds
         return metrics
