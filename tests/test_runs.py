@@ -98,7 +98,7 @@ def test_another_runs_folder_is_refused_until_overwrite(tmp_path, tiny_lm):
     with pytest.raises(BranchFitError, match="no column"):
         train(run, *arguments, "overwrite=true", "data.label=missing")
     assert files(run) == before
-    assert metrics(train(run, *arguments, "overwrite=true"))["train/rows"] == 54
+    assert metrics(train(run, *arguments, "overwrite=true"))["train/rows"] == 60
     assert (run / "notes.txt").read_text() == "mine"
 
 

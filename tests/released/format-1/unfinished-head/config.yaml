@@ -55,8 +55,8 @@ schedule:
   - groups: 1
     epochs: null
     lr_scale: 1.0
-  lr: 0.02
-  epochs: 20.0
+  lr: 0.008
+  epochs: 5.0
   batch_size: 8
   shape: one_cycle
   lr_decay: 2.6
@@ -75,6 +75,7 @@ schedule:
   gist_weight: 0.0
   sampled_pieces: null
   label_smoothing: 0.1
+  min_steps: 60
   cache_states: true
   grad_tokens: 1400
 trainer:

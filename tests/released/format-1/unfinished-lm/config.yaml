@@ -80,6 +80,7 @@ schedule:
   gist_weight: 0.0
   sampled_pieces: null
   label_smoothing: 0.0
+  min_steps: 0
   cache_states: true
   grad_tokens: 1400
 trainer:
