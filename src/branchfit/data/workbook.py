@@ -7,7 +7,7 @@ from pathlib import Path
 from python_calamine import CalamineError, CalamineWorkbook
 
 from branchfit.data.delimited import LINES_ABOVE_HEADER, check_header
-from branchfit.data.records import Record, as_cell, column_key, distinct
+from branchfit.data.records import Cell, Record, as_cell, column_key, distinct
 from branchfit.errors import BranchFitError
 
 
@@ -31,7 +31,7 @@ def read_workbook(path: Path, wanted: Sequence[str], sheet: str | None) -> Itera
     columns = distinct(names)
     for number, cells in chain(top[line:], rows):
         if cells != header or len(names) == 1:
-            named = dict(zip(columns, cells, strict=False)) if any(map(str.strip, cells)) else {}
+            named: dict[str, Cell] = dict(zip(columns, cells, strict=False)) if any(map(str.strip, cells)) else {}
             yield Record(f"{path} sheet {sheet!r} row {number}", named)
 
 
