@@ -172,3 +172,13 @@ def test_ranks_that_see_different_things_are_refused_before_training(tmp_path, s
     assert exit_codes(start_ranks(2, train_apart, tmp_path / "run", PRETRAIN, [setting.format(tmp_path)])) == [1, 1]
     assert message in (tmp_path / "error-0").read_text()
     assert not list(tmp_path.rglob("step-*"))
+
+
+def train_and_check_threads(out, arguments):
+    del os.environ["OMP_NUM_THREADS"]
+    train(out, *arguments, "trainer.threads=3")
+    assert torch.get_num_threads() == 3
+
+
+def test_each_rank_keeps_its_number_of_threads(tmp_path):
+    assert exit_codes(start_ranks(2, train_and_check_threads, tmp_path, [*PRETRAIN, "trainer.max_steps=1"])) == [0, 0]

@@ -65,6 +65,9 @@ def _train_as_rank(context: Context) -> RunFolder | None:
         log.setLevel(logging.ERROR)
     if threads := rank_threads(settings.trainer, ranks):
         torch.set_num_threads(threads)
+    if ranks.size > 1:
+        # Without this variable, Lightning's DDP gives every rank all the machine's cores.
+        os.environ["OMP_NUM_THREADS"] = str(torch.get_num_threads())
     warn_if_idle(settings, ranks, device)
     watch = StopWatch(ranks, settings.trainer.max_time, device)
     with watch.listening(Stop.REQUEUE), process_group(ranks, device):
