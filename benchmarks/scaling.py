@@ -1,9 +1,10 @@
 """A language model's throughput on different numbers of ranks, each with one thread.
 
-usage: python benchmarks/scaling.py DATA [--ranks 1,2] [--steps 30] [--repeats 1] [KEY=VALUE]...
+usage: python benchmarks/scaling.py DATA [--ranks 1,2] [--steps 30] [--repeats 1] [--streams-per-rank N] [KEY=VALUE]...
 
 DATA is the folder that holds wiki_en/train.parquet, or any file of text. Every run has the same total
-batch, so more ranks do the same steps sooner. The machine should be otherwise idle, with a core for each rank.
+batch, unless --streams-per-rank lets it grow with the ranks. The machine should be otherwise idle, with a
+core for each rank.
 """
 
 import argparse
@@ -37,6 +38,7 @@ def main() -> None:
     parser.add_argument("--ranks", default="1,2")
     parser.add_argument("--steps", type=int, default=30)
     parser.add_argument("--repeats", type=int, default=1)
+    parser.add_argument("--streams-per-rank", type=int)
     options = parser.parse_intermixed_args()
     text = options.data / "wiki_en/train.parquet" if options.data.is_dir() else options.data
     settings = ["stage=pretrain", f"data.train={text}", "data.holdout=0", "tokenizer.sample_characters=2000000"]
@@ -47,7 +49,8 @@ def main() -> None:
     # In turns, so that a change in the machine's speed falls on every number of ranks.
     for _ in range(options.repeats):
         for ranks, measured in speeds.items():
-            measured.append(tokens_per_second(ranks, options.steps, settings))
+            batch = [f"schedule.batch_size={ranks * options.streams_per_rank}"] if options.streams_per_rank else []
+            measured.append(tokens_per_second(ranks, options.steps, [*settings, *batch]))
     first = median(next(iter(speeds.values())))
     print("ranks  tokens/s  speed-up  each run")
     for ranks, measured in speeds.items():

@@ -91,10 +91,13 @@ def _feature_options(texts: list[str]) -> Iterator[dict[str, Any]]:
     characters = sum(map(len, texts))
     if not any(map(str.strip, texts)):
         return
+    # In running text, n-grams that only one row has are most of the features, and only noise.
+    spaces = sum(text.count(" ") for text in texts)
+    words = _WORDS | {"min_df": 2 if len(texts) >= 200 and spaces > 20 * len(texts) else 1}
     if characters <= _MOST_CHARACTERS_FOR_BOTH:
-        yield from (_WORDS, _CHARACTERS)
+        yield from (words, _CHARACTERS)
     else:
-        yield _WORDS if characters < 15 * sum(text.count(" ") for text in texts) else _CHARACTERS
+        yield words if characters < 15 * spaces else _CHARACTERS
 
 
 def _binary(features: Any, truth: Any, weights: Any, strength: float) -> Predict:
