@@ -176,8 +176,8 @@ def test_ranks_that_see_different_things_are_refused_before_training(tmp_path, s
 
 def train_and_check_threads(out, arguments):
     del os.environ["OMP_NUM_THREADS"]
-    train(out, *arguments, "trainer.threads=1")
-    assert torch.get_num_threads() == 1
+    launch.train(compose_settings(overrides(f"out={out}", *arguments, "trainer.threads=3")))
+    assert torch.get_num_threads() == 3
 
 
 def test_each_rank_keeps_its_number_of_threads(tmp_path):
