@@ -24,6 +24,7 @@ from support import (
     exit_codes,
     final_weights,
     metrics,
+    overrides,
     sample_rows,
     start_ranks,
     train,
@@ -33,7 +34,9 @@ from support import (
 
 from branchfit.data.rows import chunks
 from branchfit.data.state_cache import StateCache
+from branchfit.settings.compose import compose_settings
 from branchfit.text.sentencepiece import SentencePieceTokenizer
+from branchfit.training import launch
 from branchfit.training.checkpoints import load_checkpoint
 from branchfit.training.module import StageModule
 
