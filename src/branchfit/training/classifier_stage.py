@@ -36,7 +36,7 @@ class ClassifierStage(Stage):
         torch.manual_seed(settings.seed)
         self._encoder = self._start.encoder()
         self._encoder.set_dropouts(settings.schedule.dropout.scaled(settings.schedule.drop_mult))
-        self._reading = self._new_readout(plans.heads[0]).reading
+        self._reading = settings.layers.reading(len(self._encoder.widths))
         self._frozen = pretrained if settings.freezes_encoder else None
         for line in plans.description:
             log.info(line)
