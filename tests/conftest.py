@@ -11,6 +11,8 @@ from branchfit.cli.app import main
 from branchfit.nn.encoders.awd_lstm import AwdLstm
 from branchfit.tasks import intervals
 
+# Some tests import ONNX Runtime themselves.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 

@@ -22,7 +22,7 @@ def export(
     """Write an AWD-LSTM classifier as one ONNX file, for any batch size and length."""
     if out.suffix.lower() != ".onnx" or out.is_dir():
         raise BranchFitError(f"{out} is not the name of an ONNX file: give one such as model.onnx")
-    for library in ("onnx", "onnxruntime", "onnxscript"):
+    for library in ("onnx", "onnxscript"):
         require(library, "export")
     from branchfit.inference.export import export_onnx
 

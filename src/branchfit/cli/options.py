@@ -17,7 +17,7 @@ Encoding = Annotated[str, Option(help="The file's text encoding.")]
 Sheet = Annotated[str | None, Option(metavar="NAME", help="The sheet of a workbook.")]
 Format = Annotated[str | None, Option("--format", help="The file's format, if its extension does not say.")]
 Device = Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")]
-Precision = Annotated[str, Option(help="auto, fp32, bf16 or fp16.")]
+Precision = Annotated[str, Option(help="auto, fp32, bf16, fp16 or int8.")]
 Threads = Annotated[int | None, Option(min=1, help="CPU threads; all cores by default.")]
 
 PASS_THROUGH = {"allow_extra_args": True, "ignore_unknown_options": True}

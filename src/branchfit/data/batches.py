@@ -5,16 +5,22 @@ from math import ceil
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from branchfit.text.tokenizer import Ids
+
+Places = NDArray[np.float64]
+# So that a row meets other rows in each epoch.
+_JITTER = 0.1
 
 
 class RowSampler:
     """A step's rows depend only on the seed and the step, so a run resumes anywhere, on any ranks."""
 
-    def __init__(self, rows: int, batch_size: int, seed: int) -> None:
-        self._rows, self._seed = rows, seed
+    def __init__(self, rows: int, batch_size: int, seed: int, places: Places | None = None) -> None:
+        """With `places`, from `length_places`, a step takes rows that stand near each other."""
+        self._rows, self._seed, self._places = rows, seed, places
         self.batch_size = batch_size
         self.steps_per_epoch = ceil(rows / batch_size)
         self._epoch = -1
@@ -23,9 +29,26 @@ class RowSampler:
         """An epoch's last step is filled from its first rows, so batch norm never meets a batch of one."""
         epoch, index = divmod(step, self.steps_per_epoch)
         if epoch != self._epoch:
-            self._epoch, self._order = epoch, np.random.default_rng([self._seed, epoch]).permutation(self._rows)
-        positions = range(index * self.batch_size, (index + 1) * self.batch_size)
-        return list(self._order.take(positions, mode="wrap").tolist())
+            self._epoch, self._steps = epoch, self._draw(np.random.default_rng([self._seed, epoch]))
+        return list(self._steps[index].tolist())
+
+    def _draw(self, random: np.random.Generator) -> NDArray[np.int64]:
+        shape = self.steps_per_epoch, self.batch_size
+        if self._places is None:
+            return np.resize(random.permutation(self._rows), shape)
+        order = (self._places + random.uniform(0, _JITTER, self._rows)).argsort()
+        return random.permutation(np.resize(order, shape))
+
+
+def length_places(lengths: Sequence[int], classes: Sequence[str]) -> Places:
+    """Each row's rank by length within its class, from 0 to 1.
+
+    Sorted by length alone, a step would hold one class wherever length tells the classes apart, and
+    batch norm would then remove the very difference to be learned.
+    """
+    _, numbers, sizes = np.unique(classes, return_inverse=True, return_counts=True)
+    ranks = np.lexsort((lengths, numbers)).argsort() - (sizes.cumsum() - sizes)[numbers]
+    return np.asarray((ranks + 0.5) / sizes[numbers])
 
 
 def pieces(lengths: Sequence[int], token_budget: int, most_padding: int = 1024) -> list[list[int]]:

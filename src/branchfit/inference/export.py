@@ -8,7 +8,6 @@ import warnings
 from pathlib import Path
 
 import onnx
-import onnxruntime
 import torch
 
 from branchfit.data.batches import length_mask, padded
@@ -17,6 +16,7 @@ from branchfit.files import atomic
 from branchfit.inference.export_graph import OnnxClassifier
 from branchfit.inference.model import Model, only_head
 from branchfit.inference.stacks import OneWay, one_way_stacks
+from branchfit.nn.int8.operator import runtime
 from branchfit.store.head import SavedHead
 
 _OPSET = 18
@@ -80,7 +80,7 @@ def _difference(content: bytes, model: Model, head: SavedHead) -> float:
     """At a batch size and lengths other than those traced."""
     documents = [(text,) * len(head.description.text) for text in _TRIAL_TEXTS]
     ids, mask = padded(model.tokenizer.encode(documents), model.compute.device)
-    session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
+    session = runtime().InferenceSession(content, providers=["CPUExecutionProvider"])
     [logits] = session.run(["logits"], {"ids": ids.numpy(), "mask": mask.numpy()})
     expected = model.logits(documents, {"": head})[""]
     difference = float((torch.from_numpy(logits) - expected).abs().max())

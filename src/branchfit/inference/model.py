@@ -23,8 +23,8 @@ class Model:
     def __init__(self, location: str | Path, compute: Compute) -> None:
         self._saved = find_encoder(location)
         self.folder = self._saved.folder.parent
-        self.compute, self.tokenizer = compute, self._saved.tokenizer
-        self.encoder = self._saved.load().requires_grad_(False).to(compute.device)
+        self.tokenizer, self.encoder = self._saved.tokenizer, self._saved.load()
+        self.compute = compute.prepare_frozen(self.encoder, self._saved.manifest.vocab_size)
 
     def load_head(self, path: Path) -> SavedHead:
         head = load_head(path, self._saved.fingerprint, self.encoder.widths)

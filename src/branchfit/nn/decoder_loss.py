@@ -43,13 +43,19 @@ class _ChunkedLoss(torch.autograd.Function):
             weight, bias = weight.to(dtype), bias.to(dtype)
             # Rare tokens' probabilities underflow in fp16, though not in bf16.
             softmax_dtype = torch.float32 if dtype == torch.float16 else dtype
+            # One buffer for all chunks: the system would clear a fresh one, page by page, each time.
+            buffer = weight.new_empty(min(rows, len(states)), len(weight))
             for part, wanted in zip(states.to(dtype).split(rows), targets[:, None].split(rows), strict=True):
-                probabilities = functional.linear(part, weight, bias).softmax(-1, dtype=softmax_dtype)
+                probabilities = torch.addmm(bias, part, weight.T, out=buffer[: len(part)]).to(softmax_dtype)
+                torch.softmax(probabilities, -1, out=probabilities)
                 right = probabilities.gather(1, wanted)
                 loss -= right.float().log().sum()
                 logit_grad = probabilities.scatter_(1, wanted, right - 1).to(dtype)
                 state_grads.append(logit_grad @ weight)
-                weight_grad += logit_grad.T @ part
+                if dtype == weight_grad.dtype:
+                    weight_grad.addmm_(logit_grad.T, part)
+                else:
+                    weight_grad += logit_grad.T @ part
                 bias_grad += logit_grad.sum(0)
         ctx.save_for_backward(torch.cat(state_grads), weight_grad, bias_grad)
         return loss

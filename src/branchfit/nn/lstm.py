@@ -13,12 +13,15 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from branchfit.nn.dropout import Dropouts, keep_mask, masked
+from branchfit.nn.int8.lstm import Int8Lstm
 
 State = list[Tensor]
 """The hidden and the cell state of each layer in turn, each [batch, width]."""
 
 
 class LstmLayer(nn.Module):
+    int8: Int8Lstm | None = None
+
     def __init__(self, inputs: int, width: int) -> None:
         super().__init__()
         self.width = width
@@ -43,6 +46,7 @@ class Draw(NamedTuple):
 
     weights: list[Tensor]
     input_mask: Tensor | None
+    int8: Int8Lstm | None
 
 
 class LstmStack(nn.ModuleList):
@@ -65,25 +69,32 @@ class LstmStack(nn.ModuleList):
             Draw(
                 layer.kernel_weights(dropouts.weight, dtype),
                 keep_mask((batch, 1, layer.weight_ih.shape[1]), dropouts.hidden if index else dropouts.input, device),
+                layer.int8,
             )
             for index, layer in enumerate(self.layers[:depth])
         ]
 
 
 def run_window(inputs: Tensor, state: State, draws: list[Draw], cells: bool = False) -> tuple[list[Tensor], State]:
-    """Each layer's outputs [batch, tokens, width], or the tanh of its cells, and the detached state."""
+    """Each layer's outputs [batch, tokens, width], or the tanh of its cells, and the state after them."""
     results, carried = [], []
     # Autocast would make cuDNN use fp16 even where bf16 was asked for, so the casts are explicit.
     with torch.autocast(inputs.device.type, enabled=False):
-        for index, (weights, input_mask) in enumerate(draws):
+        for index, (weights, input_mask, int8) in enumerate(draws):
             dtype = weights[0].dtype
-            inputs = masked(inputs, input_mask).to(dtype)
+            inputs = masked(inputs, None if input_mask is None else input_mask[: len(inputs)]).to(dtype)
             hidden, cell = (part.to(dtype) for part in state[2 * index : 2 * index + 2])
-            outputs, last_hidden, last_cell = torch.lstm(
-                inputs, (hidden[None], cell[None]), weights, True, 1, 0.0, torch.is_grad_enabled(), False, True
-            )
+            if int8:
+                outputs, last_hidden, last_cell = int8(inputs, hidden, cell)
+            else:
+                # With gradients on, the kernel keeps every gate for a backward pass, even in a frozen layer.
+                learns = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in (inputs, *weights))
+                with torch.set_grad_enabled(learns):
+                    outputs, last_hidden, last_cell = torch.lstm(
+                        inputs, (hidden[None], cell[None]), weights, True, 1, 0.0, learns, False, True
+                    )
             results.append(_cell_states(inputs, outputs, hidden, cell, weights).tanh() if cells else outputs)
-            carried += [last_hidden[0].detach(), last_cell[0].detach()]
+            carried += [last_hidden[0], last_cell[0]]
             inputs = outputs
     return results, carried
 

@@ -92,7 +92,7 @@ class WindowReader(Reader):
                 places = row.orders[side][row.read : row.read + window]
                 for (layer, cells), states in text.states.items():
                     own = states.split(self._widths[layer], 1)[side]
-                    own.index_copy_(0, places, outputs[cells][layer][number, : len(places)])
+                    own.index_copy_(0, places, outputs[cells][layer][number, : len(places)].to(own.dtype))
         for row in rows:
             row.read += window
         return [text for text, row in zip(texts, rows, strict=True) if row.read >= len(text)]
@@ -105,7 +105,7 @@ class WindowReader(Reader):
         ids = torch.from_numpy(text.job.encoded[text.index].astype(np.int64)).to(device)
         forward = torch.arange(len(text), device=device)
         orders = [-forward % len(text) if part.backward else forward for part in self._stacks]
-        carried = [[values[0].to(dtype) for values in part.stack.initial_state(1)] for part in self._stacks]
+        carried = [[values[0] for values in part.stack.initial_state(1)] for part in self._stacks]
         progress = self._progress[text] = _Progress(orders, [ids[order] for order in orders], carried)
         return progress
 

@@ -78,6 +78,10 @@ class Settings(Spec):
     def freezes_encoder(self) -> bool:
         return self.stage == "classifier" and bool(self.pretrained) and self.schedule.trains_top_group_only
 
+    @property
+    def caches_states(self) -> bool:
+        return self.freezes_encoder and self.schedule.cache_states
+
     def deciding(self) -> dict[str, Any]:
         """The settings that decide a run's result. Files count by their content, not by these paths."""
         ignored: dict[str, Any] = dict.fromkeys(
@@ -188,6 +192,10 @@ REFUSED: list[tuple[Callable[[Settings], object], str]] = [
     (
         lambda s: s.stage == "classifier" and s.schedule.batch_size < 2,
         "batch norm needs two rows a step: set schedule.batch_size to 2 or more",
+    ),
+    (
+        lambda s: s.trainer.precision == "int8" and not s.caches_states,
+        "int8 has no gradients and no dropout: use it with schedule=head_only on cached states, or leave it out",
     ),
     # Directions and pairs.
     (

@@ -41,6 +41,8 @@ class ScheduleSettings(Spec):
     label_smoothing: float = Field(0, ge=0, lt=1)
     min_steps: NonNegativeInt = 0
     """Epochs on few rows are stretched, so that `epochs` of them take each head this many steps."""
+    like_lengths: bool = False
+    """A step takes rows of about one length, which a training LSTM reads faster."""
     cache_states: bool = True
     grad_tokens: PositiveInt = 1400
 

@@ -39,7 +39,7 @@ class TrainerSettings(Spec):
     accelerator: Literal["auto", "cpu", "gpu", "cuda", "mps"] = "auto"
     devices: Annotated[PositiveInt | Literal["auto"] | tuple[NonNegativeInt, ...], BeforeValidator(_devices)] = "auto"
     num_nodes: PositiveInt | Literal["auto"] = "auto"
-    precision: Annotated[Literal["auto", "fp32", "bf16", "fp16"], BeforeValidator(_precision)] = "auto"
+    precision: Annotated[Literal["auto", "fp32", "bf16", "fp16", "int8"], BeforeValidator(_precision)] = "auto"
     max_steps: Annotated[PositiveInt | None, BeforeValidator(lambda v: None if v == -1 else v)] = None
     max_time: Annotated[PositiveFloat | None, BeforeValidator(_seconds)] = None
     threads: PositiveInt | None = None

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from branchfit.data.batches import in_input_order
+from branchfit.data.batches import in_input_order, length_places
 from branchfit.nn.readout import Readout
 from branchfit.tasks.base import Metrics
 from branchfit.training.head_plan import HeadPlan
@@ -29,7 +29,7 @@ class ClassifierModule(StageModule):
         self.readouts = {plan.name: [new_readout(plan) for _ in range(1 + len(plan.folds))] for plan in plans}
         """For each head: the readout that is saved, then one that leaves out each fold."""
         learners = [
-            _learner(plan, readout, set(left_out))
+            self._learner(plan, readout, set(left_out))
             for plan in plans
             for readout, left_out in zip(self.readouts[plan.name], [[], *plan.folds], strict=True)
         ]
@@ -39,6 +39,14 @@ class ClassifierModule(StageModule):
         self.steps_per_epoch = self._teams.steps_per_epoch
         self.skips_parameters = len(self._teams) > 1
         self._groups = [*self.states.layer_groups(), list(self.heads.parameters())]
+
+    def _learner(self, plan: HeadPlan, readout: Readout, left_out: set[int]) -> Learner:
+        rows = [row for row in range(len(plan.rows["train"])) if row not in left_out]
+        documents, places = [plan.documents["train"][row] for row in rows], None
+        if self.schedule.like_lengths:
+            classes = plan.task.strata([plan.rows["train"].cells[row] for row in rows])
+            places = length_places(self.states.corpus.lengths[documents].tolist(), classes)
+        return Learner(readout, plan.task, tuple(documents), plan.targets["train"][rows], places)
 
     def layer_groups(self) -> list[list[nn.Parameter]]:
         return self._groups
@@ -135,8 +143,3 @@ class ClassifierModule(StageModule):
                 for name, score in (task.metrics(own, targets) | {"loss": plan.task.loss(own, targets).item()}).items():
                     scores[f"validation/{name}"].append(score)
         return {key: fmean(values) for key, values in scores.items()}
-
-
-def _learner(plan: HeadPlan, readout: Readout, left_out: set[int]) -> Learner:
-    rows = [row for row in range(len(plan.rows["train"])) if row not in left_out]
-    return Learner(readout, plan.task, tuple(plan.documents["train"][row] for row in rows), plan.targets["train"][rows])

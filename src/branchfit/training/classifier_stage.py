@@ -1,5 +1,6 @@
 """`stage=classifier`: from labelled rows to saved, calibrated heads."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -9,6 +10,7 @@ from branchfit.console import log
 from branchfit.data.corpus import tokenise
 from branchfit.data.inputs import Inputs
 from branchfit.files import digest
+from branchfit.nn.encoders.base import Encoder
 from branchfit.nn.readout import Readout
 from branchfit.store.encoder import SavedEncoder
 from branchfit.store.head import HeadDescription, SavedHead, head_paths, load_head, save_head
@@ -54,17 +56,25 @@ class ClassifierStage(Stage):
         return readout
 
     def module(self, watch: StopWatch) -> StageModule:
-        live = LiveStates(self.context, self._corpus, self._encoder, self._reading)
-        states: States = live
-        if self._frozen and self.settings.schedule.cache_states:
+        states: States
+        if self._frozen and self.settings.caches_states:
+            live = self._frozen_states(self._frozen, self._encoder)
             states = CachedStates(
                 self.context, self._corpus, self._frozen.fingerprint, self._encoder.widths, self._reading
             )
             states.fill(live, watch)
+        else:
+            states = LiveStates(self.context, self._corpus, self._encoder, self._reading)
         self._module = ClassifierModule(self.context, states, self._plans.heads, self._new_readout)
         if self.settings.layers.standardise:
             self._module.standardise()
         return self._module
+
+    def _frozen_states(self, saved: SavedEncoder, encoder: Encoder) -> LiveStates:
+        """From here on the run reads as `predict` will."""
+        compute = self.context.compute.prepare_frozen(encoder, saved.manifest.vocab_size)
+        self.context = replace(self.context, compute=compute)
+        return LiveStates(self.context, self._corpus, encoder, self._reading)
 
     def settle(self) -> None:
         """Round the heads as their files will, then fit calibrations and thresholds to the held-out rows."""
@@ -101,10 +111,9 @@ class ClassifierStage(Stage):
             save_head(paths[plan.name], SavedHead(description, self._module.readouts[plan.name][0]))
 
     def score(self, folder: Path, history: History) -> Outcome:
-        encoder = self._frozen
-        if encoder is None:
-            encoder = SavedEncoder(folder / "encoder")
-            self._module.states = LiveStates(self.context, self._corpus, encoder.load(), self._reading)
+        encoder = self._frozen or SavedEncoder(folder / "encoder")
+        if not self.settings.caches_states:
+            self._module.states = self._frozen_states(encoder, encoder.load())
         for name, path in head_paths(folder, self._module.readouts).items():
             saved = load_head(path, encoder.fingerprint, self._encoder.widths)
             self._module.readouts[name][0].load_state_dict(saved.readout.state_dict())

@@ -21,7 +21,7 @@ from branchfit.training.stopping import Stopped, StopWatch
 from branchfit.training.supervisor import Supervisor
 from branchfit.training.tracking import Tracker
 
-_LIGHTNING_PRECISIONS: dict[str, Any] = {"fp32": "32-true", "bf16": "bf16-mixed", "fp16": "16-mixed"}
+_LIGHTNING_PRECISIONS: dict[str, Any] = {"fp32": "32-true", "int8": "32-true", "bf16": "bf16-mixed", "fp16": "16-mixed"}
 
 
 def fit(module: StageModule, checkpoints: Path, watch: StopWatch, tracker: Tracker) -> History:

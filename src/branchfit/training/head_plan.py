@@ -66,7 +66,7 @@ class HeadPlans:
         tables = splits.sampled(tables, data, settings.task, settings.seed)
         self._folds = data.folds if isinstance(data.folds, int) else 0
         if "validation" not in tables:
-            cheap = settings.freezes_encoder and settings.schedule.cache_states and not self.named
+            cheap = settings.caches_states and not self.named
             if data.folds == "auto" and data.holdout and cheap and len(tables["train"]) in _CROSS_VALIDATED_SIZES:
                 self._folds = _FOLDS
             if not self._folds:

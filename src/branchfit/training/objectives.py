@@ -87,7 +87,7 @@ class NextToken(Objective):
             own_state = state[index * per_stack : (index + 1) * per_stack]
             outputs, own_state = run_window(embedded, own_state, stack.draw(len(embedded), dropouts))
             tops.append(outputs[-1])
-            carried += own_state
+            carried += [values.detach() for values in own_state]
         top = torch.cat(tops).float()  # [directions × streams, window, width]
         dropped = locked_dropout(top, dropouts.output, self.training)
         decoding = dropped.flatten(0, 1), self.encoder.embedding, self.bias, targets.flatten()

@@ -44,7 +44,8 @@ class States(nn.Module, ABC):
 
 
 class LiveStates(States):
-    most_padding = 1024
+    # An encoder skips padding by itself, and works best on many rows at once.
+    most_padding = 8192
 
     def __init__(self, context: Context, corpus: Corpus, encoder: Encoder, reading: Reading) -> None:
         super().__init__(context, corpus)
@@ -52,7 +53,8 @@ class LiveStates(States):
 
     def forward(self, documents: Sequence[int]) -> tuple[list[Tensor], Tensor]:
         ids, mask = padded([self.corpus[index] for index in documents], self._context.compute.device)
-        return self.encoder(ids, mask, self._reading, self._context.settings.schedule.grad_tokens), mask
+        layers = self.encoder(ids, mask, self._reading, self._context.settings.schedule.grad_tokens)
+        return [layer.to(self._context.compute.dtype) for layer in layers], mask
 
     def layer_groups(self) -> list[list[nn.Parameter]]:
         return self.encoder.groups_run(self._reading)
@@ -109,7 +111,7 @@ class CachedStates(States):
     def _encode(self, live: LiveStates, documents: list[int]) -> dict[bytes, Tensor]:
         with self._context.compute.autocast():
             layers, _ = live(documents)
-        states = torch.cat(layers, -1).to("cpu", self._context.compute.dtype)
+        states = torch.cat(layers, -1).cpu()
         return {self._keys[i]: row[: self.corpus.lengths[i]] for i, row in zip(documents, states, strict=True)}
 
     def _check_room(self, needed: int) -> None:

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from branchfit.data.batches import RowSampler
+from branchfit.data.batches import Places, RowSampler
 from branchfit.nn.readout import Readout
 from branchfit.tasks.base import Task
 
@@ -25,6 +25,7 @@ class Learner:
     task: Task
     documents: tuple[int, ...]
     targets: Tensor
+    places: Places | None = None
 
 
 class Teams:
@@ -62,4 +63,4 @@ def _by_documents(team: list[Learner], batch_size: int, seed: int) -> list[tuple
     alike = defaultdict(list)
     for learner in team:
         alike[learner.documents].append(learner)
-    return [(RowSampler(len(documents), batch_size, seed), learners) for documents, learners in alike.items()]
+    return [(RowSampler(len(rows), batch_size, seed, own[0].places), own) for rows, own in alike.items()]

@@ -42,13 +42,16 @@ class AwdLstm(RecurrentEncoder):
         levels = zip(*(stack.layers for stack in self.lstms), strict=True)
         return [[self.embedding], *([weight for layer in level for weight in layer.parameters()] for level in levels)]
 
+    def lstm_inputs(self) -> list[tuple[LstmStack, Tensor | None]]:
+        return [(stack, self.embedding) for stack in self.lstms]
+
     def forward(self, ids: Tensor, mask: Tensor, reading: Reading, grad_tokens: int | None = None) -> list[Tensor]:
         by_direction = []
         for direction, stack in zip(self.directions, self.lstms, strict=True):
             draws = stack.draw(len(ids), self.active_dropouts, depth=max(reading.layers) + 1)
             # A backward model also starts from the opening marker.
             inputs = self.embed(ids if direction == "forward" else flipped(ids, mask, fixed=1))
-            states = self.read(inputs, stack.initial_state(len(ids)), draws, reading, grad_tokens)
+            states = self.read(inputs, mask, stack.initial_state(len(ids)), draws, reading, grad_tokens)
             by_direction.append(
                 [layer if direction == "forward" else flipped(layer, mask, fixed=1) for layer in states]
             )

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from branchfit.nn.dropout import Dropouts
+from branchfit.nn.lstm import LstmStack
 from branchfit.spec import Spec
 
 
@@ -39,6 +40,10 @@ class Encoder(nn.Module, ABC):
     @abstractmethod
     def forward(self, ids: Tensor, mask: Tensor, reading: Reading, grad_tokens: int | None = None) -> list[Tensor]:
         """States [batch, tokens, width] for each layer read. Gradients reach about `grad_tokens` a document."""
+
+    def lstm_inputs(self) -> list[tuple[LstmStack, Tensor | None]]:
+        """Each stack of LSTMs, with the embedding whose rows it reads, or None if it reads other LSTMs."""
+        return []
 
     def set_dropouts(self, dropouts: Dropouts) -> None:
         self.dropouts = dropouts

@@ -39,10 +39,13 @@ class BiLstm(RecurrentEncoder):
     def layer_groups(self) -> list[list[nn.Parameter]]:
         return [[self.embedding], *(list(level.parameters()) for level in self.levels)]
 
+    def lstm_inputs(self) -> list[tuple[LstmStack, Tensor | None]]:
+        return [(side, None if level else self.embedding) for level, sides in enumerate(self._levels) for side in sides]
+
     def forward(self, ids: Tensor, mask: Tensor, reading: Reading, grad_tokens: int | None = None) -> list[Tensor]:
         def both_ways(inputs: Tensor, start: list[Tensor], draws: list[list[Draw]], cells: bool) -> Tensor:
-            (ahead,) = self.read(inputs, start, draws[0], Reading((0,), cells), grad_tokens)
-            (behind,) = self.read(flipped(inputs, mask), start, draws[1], Reading((0,), cells), grad_tokens)
+            (ahead,) = self.read(inputs, mask, start, draws[0], Reading((0,), cells), grad_tokens)
+            (behind,) = self.read(flipped(inputs, mask), mask, start, draws[1], Reading((0,), cells), grad_tokens)
             return torch.cat([ahead, flipped(behind, mask)], -1)
 
         inputs, dropouts, top = self.embed(ids), self.active_dropouts, max(reading.layers)

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from branchfit.nn.dropout import Dropouts
 from branchfit.nn.encoders.awd_lstm import AwdLstm, AwdLstmSpec
 from branchfit.nn.encoders.base import Encoder, Reading, side_by_side
+from branchfit.nn.lstm import LstmStack
 from branchfit.spec import Spec
 
 
@@ -33,6 +34,9 @@ class Pair(Encoder):
     def set_dropouts(self, dropouts: Dropouts) -> None:
         self.ahead.set_dropouts(dropouts)
         self.behind.set_dropouts(dropouts)
+
+    def lstm_inputs(self) -> list[tuple[LstmStack, Tensor | None]]:
+        return self.ahead.lstm_inputs() + self.behind.lstm_inputs()
 
     def forward(self, ids: Tensor, mask: Tensor, reading: Reading, grad_tokens: int | None = None) -> list[Tensor]:
         return side_by_side([side(ids, mask, reading, grad_tokens) for side in (self.ahead, self.behind)])

@@ -2,9 +2,11 @@
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from branchfit.nn.dropout import keep_mask, masked
 from branchfit.nn.encoders.base import Encoder, Reading
+from branchfit.nn.encoders.stretches import stretches
 from branchfit.nn.lstm import Draw, State, run_window
 
 
@@ -17,19 +19,21 @@ class RecurrentEncoder(Encoder):
 
     def embed(self, ids: Tensor) -> Tensor:
         rows_kept = keep_mask((len(self.embedding), 1), self.active_dropouts.embedding, ids.device)
-        return masked(nn.functional.embedding(ids, self.embedding), None if rows_kept is None else rows_kept[ids])
+        return masked(functional.embedding(ids, self.embedding), None if rows_kept is None else rows_kept[ids])
 
     def read(
-        self, inputs: Tensor, state: State, draws: list[Draw], reading: Reading, grad_tokens: int | None
+        self, inputs: Tensor, mask: Tensor, state: State, draws: list[Draw], reading: Reading, grad_tokens: int | None
     ) -> list[Tensor]:
         """Run from left to right in windows. The state is carried between them, and the gradient is not."""
-        windows = []
-        for index, window in enumerate(inputs.split(self.window, 1)):
-            within_cap = grad_tokens is None or index * self.window < grad_tokens
+        plan, results = list(stretches(mask, self.window)), []
+        for (start, _, rows), part in zip(plan, inputs.split([stretch.size for stretch in plan], 1), strict=True):
+            within = start % self.window
+            state = [values[:rows] if within else values[:rows].detach() for values in state]
+            within_cap = grad_tokens is None or start - within < grad_tokens
             with torch.set_grad_enabled(torch.is_grad_enabled() and within_cap):
-                outputs, state = run_window(window, state, draws, reading.cells)
-            windows.append([outputs[layer] for layer in reading.layers])
-        return [torch.cat(parts, 1) for parts in zip(*windows, strict=True)]
+                outputs, state = run_window(part[:rows], state, draws, reading.cells)
+            results.append([functional.pad(outputs[at], (0, 0, 0, 0, 0, len(mask) - rows)) for at in reading.layers])
+        return [torch.cat(parts, 1) for parts in zip(*results, strict=True)]
 
 
 def flipped(values: Tensor, mask: Tensor, fixed: int = 0) -> Tensor:

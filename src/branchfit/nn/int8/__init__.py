@@ -1,0 +1,1 @@
+"""Frozen LSTMs in 8-bit integers, on the CPU."""
