@@ -16,6 +16,7 @@ defaults:
 
 pretrained: bundled
 direction: null
+baselines: [tfidf]
 seed: 0
 out: null
 subfolder: false

@@ -80,5 +80,11 @@ def test_the_mixs_weights_are_logged(tmp_path, tiny_lm):
 def test_layers_above_the_chosen_one_are_not_run(tmp_path, monkeypatch, tiny_lm):
     widths, lstm = set(), torch.lstm
     monkeypatch.setattr(torch, "lstm", lambda inputs, *rest: widths.add(inputs.shape[-1]) or lstm(inputs, *rest))
-    branchfit.load(train(tmp_path, f"pretrained={tiny_lm}", "layers.index=1", "schedule=full")).predict(["a text"])
+    run = train(tmp_path, f"pretrained={tiny_lm}", "layers.index=1", "schedule=full")
+    branchfit.load(run, precision="fp32").predict(["a text"])
     assert widths == {16}
+
+
+def test_mean_pooling_is_a_baseline_on_request(tmp_path):
+    scores = metrics(train(tmp_path, "baselines=mean_pool", "trainer.max_steps=1"))
+    assert scores["mean_pool/test/accuracy"] > 0.7 and "tfidf/test/accuracy" not in scores

@@ -4,6 +4,7 @@ defaults:
 
 name: gradual
 epochs: 10
+like_lengths: true
 phases:
   - {groups: 1, epochs: 1}
   - {groups: 2, epochs: 1, lr_scale: 0.5}

@@ -1,5 +1,7 @@
 """The device and precision that suit the machine."""
 
+import ctypes
+import platform
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
@@ -48,6 +50,14 @@ class Compute:
             # Left alone, cuDNN's LSTM multiplies in TF32, which has no more digits than fp16.
             return torch.backends.cudnn.flags(enabled=True, allow_tf32=False)
         return torch.autocast(self.device.type, self.dtype, enabled=self.precision in ("bf16", "fp16"))
+
+
+def keep_freed_memory() -> None:
+    """glibc hands each large tensor back to the system, and clearing it again takes a tenth of a step."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, most_mappings = -1, -4
+        ctypes.CDLL(None).mallopt(trim_threshold, 2**31 - 1)
+        ctypes.CDLL(None).mallopt(most_mappings, 0)
 
 
 def _device(name: str) -> torch.device:

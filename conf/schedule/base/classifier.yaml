@@ -8,6 +8,7 @@ clip: null
 drop_mult: 1.25
 label_smoothing: 0.1
 grad_tokens: 1400
+like_lengths: false
 dropout:
   embedding: 0.05
   input: 0.4

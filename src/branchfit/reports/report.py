@@ -64,7 +64,7 @@ def write_report(
         outcome=outcome,
         heads=len(final),
         headline={name: metric_name(name) for name in headline},
-        baselines={"tfidf/": "TF-IDF", "majority/": "majority" if settings.task.rates else "mean"},
+        baselines=settings.baseline_titles,
         scores=_score_rows(outcome),
         curves=curves(history, headline[0]),
         details=details,

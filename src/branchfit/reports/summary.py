@@ -24,7 +24,7 @@ def print_summary(settings: Settings, folder: RunFolder) -> None:
         before, after = metrics["validation/perplexity_before"], metrics["validation/perplexity"]
         console.print(f"Validation perplexity: {before:,.1f} before, {after:,.1f} after")
     elif splits := [split for split in ("validation", "test") if f"{split}/rows" in metrics]:
-        console.print(_scores(metrics, splits, settings.task), soft_wrap=False)
+        console.print(_scores(metrics, splits, settings.task, settings.baseline_titles), soft_wrap=False)
         if "validation/folds" in metrics:
             console.print(f"With so few rows, validation is {metrics['validation/folds']}-fold cross-validation.")
     else:
@@ -39,7 +39,7 @@ def print_summary(settings: Settings, folder: RunFolder) -> None:
     console.print(f"Next: {printable(_next_command(settings, folder))}")
 
 
-def _scores(metrics: Metrics, splits: list[str], task: Task) -> Table:
+def _scores(metrics: Metrics, splits: list[str], task: Task, baselines: dict[str, str]) -> Table:
     def shown(key: str) -> str:
         return "-" if key not in metrics else format(metrics[key], ".1%" if task.rates else ".4g")
 
@@ -56,7 +56,7 @@ def _scores(metrics: Metrics, splits: list[str], task: Task) -> Table:
             spans = [shown(f"{key}_low").rstrip("%") + between + shown(f"{key}_high") for key in keys]
             spans = [span if f"{key}_low" in metrics else "-" for key, span in zip(keys, spans, strict=True)]
             table.add_row("", "95% interval", *spans, style="dim")
-        for prefix, baseline in {"tfidf/": "TF-IDF", "majority/": task.constant.removeprefix("the ")}.items():
+        for prefix, baseline in baselines.items():
             table.add_row("", baseline, *(shown(prefix + key) for key in keys))
     return table
 

@@ -1,9 +1,9 @@
 """All the settings of one run, and the combinations that are refused."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, Literal, NamedTuple, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
-from pydantic import Field, NonNegativeInt, PositiveInt, PrivateAttr, model_validator
+from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, PrivateAttr, model_validator
 
 from branchfit.data.inputs import LOCATIONS, DataSettings
 from branchfit.errors import BranchFitError
@@ -15,10 +15,11 @@ from branchfit.settings.logger import LoggerSettings
 from branchfit.settings.schedule import ScheduleSettings
 from branchfit.settings.trainer import TrainerSettings
 from branchfit.settings.trial import TrialSettings
-from branchfit.spec import Spec
+from branchfit.spec import Spec, listed
 from branchfit.tasks import TaskSpec
 
 HUB = "hf:"
+BASELINES = {"tfidf": "TF-IDF", "mean_pool": "mean pooling"}
 
 
 class Found(NamedTuple):
@@ -55,6 +56,7 @@ class Settings(Spec):
     layers: LayersSpec
     head: HeadSpec
     schedule: ScheduleSettings
+    baselines: Annotated[tuple[Literal["tfidf", "mean_pool"], ...], BeforeValidator(listed)] = ("tfidf",)
     trainer: TrainerSettings
     logger: LoggerSettings
     save: SaveSettings
@@ -82,6 +84,12 @@ class Settings(Spec):
     def caches_states(self) -> bool:
         return self.freezes_encoder and self.schedule.cache_states
 
+    @property
+    def baseline_titles(self) -> dict[str, str]:
+        """By the prefix of their metrics."""
+        constant = self.task.constant.removeprefix("the ")
+        return {f"{name}/": BASELINES[name] for name in self.baselines} | {"majority/": constant}
+
     def deciding(self) -> dict[str, Any]:
         """The settings that decide a run's result. Files count by their content, not by these paths."""
         ignored: dict[str, Any] = dict.fromkeys(
@@ -94,7 +102,7 @@ class Settings(Spec):
             "trainer": TrainerSettings.model_fields.keys() - {"precision", "max_steps"},
         }
         if self.trains_language_model:
-            ignored |= dict.fromkeys(("task", "layers", "head"), True)
+            ignored |= dict.fromkeys(("task", "layers", "head", "baselines"), True)
         # Without defaults, a setting that a later release adds leaves older runs resumable.
         values = self.model_dump(mode="json", exclude=ignored, exclude_defaults=True)
         # A kind is its own class's default, and would be left out too.
@@ -184,6 +192,10 @@ REFUSED: list[tuple[Callable[[Settings], object], str]] = [
     (
         lambda s: isinstance(s.data.folds, int) and not s.freezes_encoder,
         "data.folds would leak through an encoder that trains: use it with a pretrained one and schedule=head_only",
+    ),
+    (
+        lambda s: s.stage == "classifier" and "mean_pool" in s.baselines and not s.freezes_encoder,
+        "mean_pool would read an encoder that the labels have trained: use it with a pretrained one and head_only",
     ),
     (
         lambda s: not s.save.encoder and not s.freezes_encoder,

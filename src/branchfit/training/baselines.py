@@ -1,23 +1,26 @@
-"""The TF-IDF baseline: a linear model on n-grams, with the head's task and class weights.
+"""Baselines: linear models on TF-IDF or on mean states, with the head's task and class weights.
 
-Cross-validation on the training rows chooses its features and its penalty, and fits its calibration
-and threshold.
+Cross-validation on the training rows chooses the features and the penalty, and fits the calibration
+and the threshold.
 """
 
 import warnings
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from statistics import fmean
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.preprocessing import StandardScaler
 from threadpoolctl import threadpool_limits
 from torch import Tensor
 
 from branchfit.data.splits import folds
-from branchfit.tasks.base import Task
+from branchfit.tasks.base import Affine, Task
 from branchfit.text.tokenizer import Document
 from branchfit.training.head_plan import HeadPlan
 
@@ -29,47 +32,93 @@ _CHARACTERS = {"ngram_range": (1, 5), "analyzer": "char_wb"}
 _ABSENT = -10.0
 
 Predict = Callable[[Any], Any]
-"""From sparse features to logits."""
+"""From features to logits."""
+Features = dict[str, Any]
+"""A matrix for each split."""
 
 
-class Tfidf:
-    def __init__(self) -> None:
-        self._key: object = None
-        self._features: list[dict[str, Any]] = []
+class _Candidate(NamedTuple):
+    merit: float
+    features: Features
+    strength: float
+    calibration: Affine
+    task: Task
+    """With its own threshold."""
+    unseen: Tensor
+    """Calibrated logits of the training rows, each from a model that did not see it."""
+
+
+class Baseline(ABC):
+    strengths: tuple[float, ...]
+
+    @abstractmethod
+    def _choices(self, plan: HeadPlan, splits: Sequence[str]) -> list[Features]:
+        """The kinds of features to choose among. Each row has about unit length."""
 
     def logits(self, plan: HeadPlan, splits: Sequence[str]) -> tuple[Task, dict[str, Tensor]]:
         """The task with the baseline's own threshold, and calibrated logits. None if the texts are all alike."""
-        train, targets = plan.rows["train"], plan.targets["train"]
-        tuning = np.random.default_rng(0).permutation(len(train))[: None if plan.folds else _TUNING_ROWS]
-        parts = folds(
-            [train.documents[row] for row in tuning], plan.task.strata([train.cells[row] for row in tuning]), 3, 0
-        )
-        task, fit = plan.task.untuned(), _MODELS[plan.task.kind]
-        # These small sparse problems run slower on several threads.
+        parts = _tuning_folds(plan)
+        # These small problems run slower on several threads.
         with warnings.catch_warnings(action="ignore"), threadpool_limits(1):
-            candidates = []
-            for features in self._vectorised(plan, splits) if parts else ():
-                for strength in (10, 1, 100):
-                    unseen = torch.zeros(len(train), len(task.labels))
-                    for held in [np.array(fold) for fold in plan.folds] or [tuning[part] for part in parts]:
-                        rest = np.setdiff1d(tuning, held)
-                        predict = fit(features["train"][rest], targets[rest].numpy(), task, strength)
-                        unseen[held] = torch.tensor(predict(features["train"][held]), dtype=torch.float32)
-                    scale, shift = task.calibration(unseen[tuning], targets[tuning])
-                    unseen = unseen * scale + shift
-                    tuned = task.tuned(unseen[tuning], targets[tuning])
-                    scores = tuned.metrics(unseen[tuning], targets[tuning])
-                    merit = fmean(scores.get(name, 0) for name in (task.headline if task.rates else task.contested))
-                    candidates.append((merit, features, strength, scale, shift, tuned, unseen))
+            choices = self._choices(plan, splits) if parts else []
+            candidates = [
+                _tried(plan, parts, features, strength) for features in choices for strength in self.strengths
+            ]
             if not candidates:
-                return task, {}
-            _, features, strength, scale, shift, tuned, unseen = max(candidates, key=lambda candidate: candidate[0])
-            predict = fit(features["train"], targets.numpy(), task, strength)
-            logits = {split: torch.tensor(predict(features[split])).float() * scale + shift for split in splits}
-        return tuned, logits | ({"validation": unseen} if plan.folds else {})
+                return plan.task.untuned(), {}
+            best = max(candidates, key=lambda candidate: candidate.merit)
+            fit, (scale, shift) = _MODELS[plan.task.kind], best.calibration
+            predict = fit(best.features["train"], plan.targets["train"].numpy(), best.task, best.strength)
+            logits = {split: torch.tensor(predict(best.features[split])).float() * scale + shift for split in splits}
+        return best.task, logits | ({"validation": best.unseen} if plan.folds else {})
 
-    def _vectorised(self, plan: HeadPlan, splits: Sequence[str]) -> list[dict[str, Any]]:
-        """Each kind of features, by split. The next head reuses them if it has the same rows."""
+
+def _tuning_folds(plan: HeadPlan) -> list[NDArray[np.int64]]:
+    if plan.folds:
+        return list(map(np.array, plan.folds))
+    train = plan.rows["train"]
+    rows = np.random.default_rng(0).permutation(len(train))[:_TUNING_ROWS]
+    strata = plan.task.strata([train.cells[row] for row in rows])
+    return [rows[part] for part in folds([train.documents[row] for row in rows], strata, 3, 0)]
+
+
+def _tried(plan: HeadPlan, parts: list[NDArray[np.int64]], features: Features, strength: float) -> _Candidate:
+    task, targets, rows = plan.task.untuned(), plan.targets["train"], np.concatenate(parts)
+    unseen = torch.zeros(len(targets), len(task.labels))
+    for held in parts:
+        rest = np.setdiff1d(rows, held)
+        predict = _MODELS[plan.task.kind](features["train"][rest], targets[rest].numpy(), task, strength)
+        unseen[held] = torch.tensor(predict(features["train"][held]), dtype=torch.float32)
+    scale, shift = task.calibration(unseen[rows], targets[rows])
+    unseen = unseen * scale + shift
+    tuned = task.tuned(unseen[rows], targets[rows])
+    scores = tuned.metrics(unseen[rows], targets[rows])
+    merit = fmean(scores.get(name, 0) for name in (task.headline if task.rates else task.contested))
+    return _Candidate(merit, features, strength, (scale, shift), tuned, unseen)
+
+
+class MeanPool(Baseline):
+    strengths = (10, 3, 30, 1, 100, 0.3)
+
+    def __init__(self, means: Callable[[Sequence[int]], Tensor]) -> None:
+        """`means` gives the mean state of each of the run's documents."""
+        self._means = means
+
+    def _choices(self, plan: HeadPlan, splits: Sequence[str]) -> list[Features]:
+        means = {split: self._means(plan.documents[split]).numpy() for split in {"train", *splits}}
+        scaler = StandardScaler().fit(means["train"])
+        return [{split: scaler.transform(own) / own.shape[1] ** 0.5 for split, own in means.items()}]
+
+
+class Tfidf(Baseline):
+    strengths = (10, 1, 100)
+
+    def __init__(self) -> None:
+        self._key: object = None
+        self._features: list[Features] = []
+
+    def _choices(self, plan: HeadPlan, splits: Sequence[str]) -> list[Features]:
+        """The next head reuses them if it has the same rows."""
         most = min(200_000, _MOST_WEIGHTS // len(plan.task.labels))
         if self._key != (key := (plan.documents, most)):
             self._key, self._features = key, []

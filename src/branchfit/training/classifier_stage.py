@@ -1,5 +1,6 @@
 """`stage=classifier`: from labelled rows to saved, calibrated heads."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -7,10 +8,12 @@ import torch
 from torch import Tensor
 
 from branchfit.console import log
+from branchfit.data.batches import in_input_order
 from branchfit.data.corpus import tokenise
 from branchfit.data.inputs import Inputs
 from branchfit.files import digest
 from branchfit.nn.encoders.base import Encoder
+from branchfit.nn.heads.base import mean_state
 from branchfit.nn.readout import Readout
 from branchfit.store.encoder import SavedEncoder
 from branchfit.store.head import HeadDescription, SavedHead, head_paths, load_head, save_head
@@ -93,6 +96,14 @@ class ClassifierStage(Stage):
         with torch.no_grad(), self.context.compute.autocast():
             return self._module.to(self.context.compute.device).eval().logits(split)
 
+    @torch.no_grad()
+    def _mean_states(self, documents: Sequence[int]) -> Tensor:
+        states, means = self._module.states, []
+        for piece in (grouped := states.pieces(documents)):
+            layers, mask = states([documents[at] for at in piece])
+            means.append(mean_state(torch.cat(layers, -1).float(), mask).cpu())
+        return in_input_order(means, grouped)
+
     def save(self, folder: Path) -> None:
         encoder = self._frozen or self._start.save_trained(folder / "encoder", self._encoder)
         if self._frozen and self.settings.save.encoder:
@@ -118,7 +129,7 @@ class ClassifierStage(Stage):
             saved = load_head(path, encoder.fingerprint, self._encoder.widths)
             self._module.readouts[name][0].load_state_dict(saved.readout.state_dict())
         logits = {split: self._logits(split) for split in ("validation", "test")}
-        card, scored = Scorecard(self._plans), []
+        card, scored = Scorecard(self._plans, self.settings.baselines, self._mean_states), []
         for plan in self._plans.heads if self.context.ranks.leads else ():
             own = {split: by_head[plan.name] for split, by_head in logits.items() if plan.name in by_head}
             card.add(plan, own)

@@ -9,6 +9,7 @@ import torch
 from branchfit.console import log
 from branchfit.data.corpus import Corpus, tokenise
 from branchfit.data.inputs import Inputs
+from branchfit.hardware import keep_freed_memory
 from branchfit.nn.encoders.awd_lstm import AwdLstm
 from branchfit.nn.encoders.base import Encoder
 from branchfit.nn.encoders.hub import HubEncoder
@@ -63,6 +64,8 @@ class LanguageStage(Stage):
         return tokenise(documents, content, self._start.tokenizer, self.context.cache)
 
     def module(self, watch: StopWatch) -> StageModule:
+        if self.context.compute.device.type == "cpu":
+            keep_freed_memory()
         torch.manual_seed(self.settings.seed)
         self._module = self._language_model(self._start.encoder(), self._start.decoder(), self.settings.schedule)
         return self._module

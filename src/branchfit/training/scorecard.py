@@ -1,6 +1,7 @@
 """A classifier run's `metrics.json`: each head's scores beside its baselines, and their means."""
 
 from collections import defaultdict
+from collections.abc import Callable, Sequence
 
 from torch import Tensor
 
@@ -10,11 +11,12 @@ from branchfit.training.head_plan import HeadPlan, HeadPlans
 
 
 class Scorecard:
-    def __init__(self, plans: HeadPlans) -> None:
+    def __init__(self, plans: HeadPlans, baselines: Sequence[str], means: Callable[[Sequence[int]], Tensor]) -> None:
         # scikit-learn takes a second to import, which only this stage's end need spend.
-        from branchfit.training.baselines import Tfidf
+        from branchfit.training.baselines import MeanPool, Tfidf
 
-        self._plans, self._tfidf = plans, Tfidf()
+        known = {"tfidf": Tfidf(), "mean_pool": MeanPool(means)}
+        self._plans, self._baselines = plans, {name: known[name] for name in baselines}
         self._scores: dict[str, dict[str, Metrics]] = defaultdict(dict)
         """By the key's start, such as `tfidf/test`, then by head."""
         self._useless: dict[str, str] = {}
@@ -23,7 +25,6 @@ class Scorecard:
         task = plan.task
         found: dict[str, Metrics] = {split: {"rows": len(rows)} for split, rows in plan.rows.items()}
         plain = task.unweighted()
-        tfidf_task, tfidf = self._tfidf.logits(plan, list(logits)) if logits else (task, {})
         for split, own in logits.items():
             targets = plan.targets[split]
             few = len(self._plans.heads) <= MOST_HEADS
@@ -31,8 +32,9 @@ class Scorecard:
             found[split]["loss"] = plain.loss(own, targets).item()
             constant = task.constant_logits(plan.targets["train"]).expand(len(targets), -1)
             found[f"majority/{split}"] = plain.untuned().metrics(constant, targets)
-            if split in tfidf:
-                found[f"tfidf/{split}"] = tfidf_task.metrics(tfidf[split], targets)
+        for name, baseline in self._baselines.items() if logits else ():
+            tuned, theirs = baseline.logits(plan, list(logits))
+            found |= {f"{name}/{split}": tuned.metrics(own, plan.targets[split]) for split, own in theirs.items()}
         for prefix, scores in found.items():
             self._scores[prefix][plan.name] = scores
         for split in list(logits)[-1:]:

@@ -15,8 +15,8 @@ MOST_HEADS = 50
 """W&B's pages slow down with thousands of keys. The scores of further heads go only into a table."""
 HIDDEN = "(private)"
 
-_OF_A_HEAD = re.compile(r"((?:tfidf/|majority/)?[a-z]+)/(.+)/([^/]+)", re.DOTALL)
-_OF_THE_RUN = re.compile(r"((tfidf/|majority/)?[a-z]+/)?[^/]+")
+_OF_A_HEAD = re.compile(r"((?:tfidf/|mean_pool/|majority/)?[a-z]+)/(.+)/([^/]+)", re.DOTALL)
+_OF_THE_RUN = re.compile(r"((tfidf/|mean_pool/|majority/)?[a-z]+/)?[^/]+")
 
 
 def shared_settings(settings: Settings) -> dict[str, Any]:

@@ -60,5 +60,9 @@ def last_state(states: Tensor, mask: Tensor) -> Tensor:
     return states[torch.arange(states.shape[0], device=states.device), mask.sum(1) - 1]
 
 
+def mean_state(states: Tensor, mask: Tensor) -> Tensor:
+    return ((mask / mask.sum(1, keepdim=True))[:, None] @ states)[:, 0]
+
+
 def dense_block(inputs: int, outputs: int, dropout: float, drop_mult: float) -> nn.Sequential:
     return nn.Sequential(nn.BatchNorm1d(inputs), nn.Dropout(scale_rate(dropout, drop_mult)), nn.Linear(inputs, outputs))

@@ -7,7 +7,7 @@ from pydantic import PositiveInt
 from torch import Tensor, nn
 
 from branchfit.nn.dropout import Rate
-from branchfit.nn.heads.base import Head, Pooled, dense_block, last_state
+from branchfit.nn.heads.base import Head, Pooled, dense_block, last_state, mean_state
 from branchfit.spec import Spec
 
 
@@ -34,8 +34,7 @@ class Concat(Head):
 
     def pool(self, states: Tensor, mask: Tensor) -> Pooled:
         highest = states.masked_fill(~mask[..., None], -torch.inf).amax(1)
-        mean = ((mask / mask.sum(1, keepdim=True))[:, None] @ states)[:, 0]
-        return Pooled(torch.cat([last_state(states, mask), highest, mean], 1), features=states)
+        return Pooled(torch.cat([last_state(states, mask), highest, mean_state(states, mask)], 1), features=states)
 
     def weigh(self, pooled: Pooled, mask: Tensor) -> Tensor:
         assert pooled.features is not None
