@@ -8,7 +8,7 @@ import sys
 
 import pytest
 from slurm_cluster import SCRIPTS, slurm, wait_until  # noqa: F401
-from support import ROOT, TRAIN, metrics, overrides
+from support import ROOT, TEST, TRAIN, metrics, overrides
 from wandb_stand_in import Run
 
 pytestmark = pytest.mark.slurm
@@ -71,3 +71,11 @@ def test_an_array_shares_one_optuna_sweep(slurm, tmp_path, branchfit_cli, monkey
     assert re.search(r" lr: .*", first)[0] != re.search(r" lr: .*", second)[0]
     monkeypatch.chdir(tmp_path)
     assert "2 finished" in branchfit_cli("sweep", SWEEP, "--trials", 0, *common)[1]
+
+
+def test_an_array_shares_one_comparison(slurm, tmp_path, common):  # noqa: F811
+    (file := tmp_path / "heads.yaml").write_text("seeds: 2\nconfigurations: {concat: head=concat, branching: null}")
+    job = slurm.submit("--array=1-2", SCRIPTS / "compare.sbatch", file, *common, f"data.test={TEST}")
+    assert [ending(slurm, f"{job}_{task}") for task in (1, 2)] == [("COMPLETED", 0)] * 2, slurm.output()
+    assert len(re.findall(r"Run \d of 4", slurm.output())) == 4
+    assert '"samples": 2' in (tmp_path / "out/heads.json").read_text("utf-8")

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from branchfit.cli import cache, explain, export, import_fastai, predict, serve, sweep
+from branchfit.cli import cache, compare, explain, export, import_fastai, predict, serve, sweep
 from branchfit.cli.mistakes import one_line_errors
 from branchfit.cli.options import PASS_THROUGH
 from branchfit.console import log
@@ -40,6 +40,7 @@ app.add_typer(explain.commands)
 app.add_typer(serve.commands)
 app.add_typer(export.commands)
 app.add_typer(cache.commands)
+app.add_typer(compare.commands)
 app.add_typer(sweep.commands)
 app.add_typer(import_fastai.commands)
 

@@ -7,15 +7,14 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Literal, Self
 
-import yaml
 from optuna import Trial
 from pydantic import Field, PositiveFloat, PositiveInt, ValidationError, field_validator, model_validator
 
 from branchfit.errors import BranchFitError
+from branchfit.experiments.yaml_file import read_yaml
 from branchfit.settings.trial import Pruning
 from branchfit.spec import Spec, first_problem
 
-_LARGEST_FILE = 1 << 20
 _OVERRIDE = re.compile(r"\+*[\w.]+=.*", re.DOTALL)
 _VARIABLE = re.compile(r"\$\{envvar:([A-Z0-9_]+)\}")
 
@@ -157,16 +156,7 @@ class SweepFile(Spec):
 
 
 def read_sweep(path: Path) -> SweepFile:
-    if not path.is_file():
-        raise BranchFitError(f"no sweep file is at {str(path)!r}: give one such as sweeps/head.yaml")
-    if path.stat().st_size > _LARGEST_FILE:
-        raise BranchFitError(f"{path} is over the limit of 1 MB for a sweep file: check that it is the right file")
-    try:
-        return SweepFile.model_validate(yaml.safe_load(path.read_bytes()))
-    except yaml.YAMLError as error:
-        raise BranchFitError(f"{path} is not valid YAML: {' '.join(str(error).split())[:200]}") from None
-    except ValidationError as error:
-        raise BranchFitError(f"{path}: {first_problem(error)}") from None
+    return read_yaml(path, SweepFile, "sweep", "sweeps/head.yaml")
 
 
 def _dotted(parameters: dict[Any, Any], prefix: str = "") -> Iterator[tuple[str, Parameter]]:

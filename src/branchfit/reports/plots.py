@@ -40,7 +40,7 @@ class Plot:
     lines: list[Line]
     """The first few are coloured and named, and the rest are faint."""
     note: str = ""
-    marks: Literal["line", "steps", "points"] = "line"
+    marks: Literal["line", "steps", "points", "boxes", "curve"] = "line"
     rates: bool = False
     """Both axes run from 0 to 1."""
     logarithmic: bool = False
@@ -71,7 +71,11 @@ class Plot:
             looks = chain(zip(LINES, _DASHES, repeat(1.6), repeat(3)), repeat((FAINT, (), 0.7, 2)))
             for line, (colour, dashes, width, height) in zip(self.lines, looks, strict=False):
                 look: dict[str, Any] = {"color": colour, "linewidth": width, "zorder": height}
-                if line.errors is not None:
+                if self.marks == "boxes":
+                    _box(axes, line, look)
+                elif self.marks == "curve":
+                    axes.errorbar(line.x, line.y, line.errors, fmt="o-", dashes=dashes, markersize=4, **look)
+                elif line.errors is not None:
                     axes.errorbar(line.x, line.y, line.errors, fmt="o", markersize=4, **look)
                 elif self.marks == "points":
                     axes.plot(line.x, line.y, ".", alpha=0.5, markeredgewidth=0, **look)
@@ -88,6 +92,11 @@ class Plot:
                 axes.plot(ends, ends, color=FAINT, linewidth=1, zorder=2)
                 axes.set(xlim=ends, ylim=ends)
             axes.locator_params(nbins=5)
+            if self.marks == "curve":
+                axes.set_xscale("log")
+                axes.minorticks_off()
+            if self.marks in ("boxes", "curve"):
+                axes.set_xticks(np.unique(np.concatenate([np.ravel(line.x) for line in self.lines])))
             if self.logarithmic:
                 axes.set_yscale("log")
                 axes.minorticks_off()
@@ -97,6 +106,12 @@ class Plot:
             svg = io.BytesIO()
             figure.savefig(svg, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
         return svg.getvalue()
+
+
+def _box(axes: Any, line: Line, look: dict[str, Any]) -> None:
+    parts = dict.fromkeys(("boxprops", "whiskerprops", "capprops", "medianprops"), look)
+    axes.boxplot([line.y], positions=line.x, widths=0.6, whis=(0, 100), manage_ticks=False, **parts)
+    axes.plot(np.resize(line.x, np.size(line.y)), line.y, ".", alpha=0.5, markeredgewidth=0, **look)
 
 
 def _tick(value: float, position: int) -> str:

@@ -40,9 +40,13 @@ def train(settings: Settings) -> RunFolder | None:
         return _train_as_rank(Context(settings, ranks, rank_compute(settings.trainer, ranks)))
 
 
-def prepare(settings: Settings) -> Run:
+def locate(settings: Settings) -> Run:
     # A login node has no GPU, whatever the settings say of the job's.
-    run = Run(Context(settings, Ranks(), Compute.choose("cpu", "fp32")))
+    return Run(Context(settings, Ranks(), Compute.choose("cpu", "fp32")))
+
+
+def prepare(settings: Settings) -> Run:
+    run = locate(settings)
     if not run.folder.finished:
         run.prepare()
     return run

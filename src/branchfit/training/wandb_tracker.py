@@ -5,6 +5,7 @@ import shlex
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 import wandb
@@ -59,6 +60,21 @@ def _named_refusals() -> Iterator[None]:
             f"W&B refused this run ({_first_line(error)}): check `wandb login`, logger.entity and logger.project, "
             "or add logger.offline=true"
         ) from None
+
+
+@contextmanager
+def summary_run(logger: LoggerSettings, folder: Path, name: str) -> Iterator[wandb.Run]:
+    """A run that only holds results."""
+    options: dict[str, Any] = {"quiet": True, "finish_timeout": _SECONDS_TO_FINISH}
+    options |= ({"mode": "offline"} if logger.offline else {}) | (_PRIVATE if logger.private else {})
+    project = logger.project or wandb.setup().settings.project or "branchfit"
+    try:
+        with wandb.init(
+            logger.entity, project, folder, name=name, job_type="comparison", reinit="create_new", settings=options
+        ) as run:
+            yield run
+    except wandb.Error as error:
+        log.warning(f"W&B did not take the comparison ({_first_line(error)}): its folder holds everything")
 
 
 class WandbTracker(Tracker):
