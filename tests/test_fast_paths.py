@@ -21,6 +21,7 @@ from branchfit.nn.encoders import stretches
 from branchfit.nn.encoders.awd_lstm import AwdLstm, AwdLstmSpec
 from branchfit.nn.encoders.base import Reading
 from branchfit.nn.encoders.bilstm import BiLstm, BiLstmSpec
+from branchfit.nn.heads.branching import Branching, BranchingSpec
 from branchfit.nn.int8.switch import try_int8, use_int8
 from branchfit.nn.int8.weights import quantised
 from branchfit.serving.jobs import Job, Text, answer
@@ -199,3 +200,15 @@ def test_onnx_runtime_is_told_to_report_nothing_before_it_starts(tmp_path, run):
 def test_help_imports_no_torch():
     script = "import sys, branchfit.cli.app; assert not {'torch', 'numpy', 'pydantic'} & sys.modules.keys()"
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+@pytest.mark.parametrize("widths", [{}, {"att": (), "agg": (3,)}, {"agg": (), "last_token": True}])
+def test_a_heads_dropout_is_the_same_on_its_weights_as_on_the_states(widths):
+    head = Branching(BranchingSpec(att_dropout=0.3, **widths), 12, 2)
+    torch.nn.init.normal_(list(head.att.parameters())[-1])
+    states, vectors = torch.randn(3, 200, 12), []
+    for tokens in (1, 200):
+        torch.manual_seed(0)
+        vectors.append(head.pool(states[:, :tokens], length_mask([1, 1, 1, tokens])[:3]).vector)
+    torch.testing.assert_close(*vectors)
+    assert not torch.allclose(vectors[0], head.eval().pool(states[:, :1], length_mask([1, 1, 1])).vector)

@@ -25,7 +25,6 @@ _NUMBER = re.compile(r"[+-]?\d*[.,]?\d+([eE][+-]?\d+)?")
 @contextmanager
 def opened(path: Path | None) -> Iterator[BinaryIO]:
     """A file appears whole or not at all."""
-    path = path and path.expanduser()
     if path is None:
         yield sys.stdout.buffer
         sys.stdout.buffer.flush()

@@ -1,6 +1,5 @@
 """A comparison's table, for the terminal, as a page with plots, as JSON, and in W&B."""
 
-
 import numpy as np
 from rich import box
 from rich.console import Console

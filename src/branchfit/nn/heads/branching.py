@@ -15,7 +15,7 @@ import torch
 from pydantic import PositiveInt
 from torch import Tensor, nn
 
-from branchfit.nn.dropout import Rate, locked_dropout, scale_rate
+from branchfit.nn.dropout import Rate, keep_mask, masked, scale_rate
 from branchfit.nn.heads.base import Head, Pooled, Split, attend, last_state
 from branchfit.spec import Spec
 
@@ -54,14 +54,18 @@ class Branching(Head):
         if self.att is None:
             scores = torch.zeros_like(states[..., :1])
         else:
-            scores = self.att(locked_dropout(states, self._att_dropout, self.training))
+            scores = _through(self.att, states, self._kept(states, self._att_dropout))
         weights = attend(scores, mask)
-        dropped = locked_dropout(states, self._agg_dropout, self.training)
-        features = self.agg(dropped)
+        kept = self._kept(states, self._agg_dropout)
+        features = _through(self.agg, states, kept)
         vector = (weights @ features)[:, 0]
         if self._last_token:
-            vector = torch.cat([vector, last_state(dropped, mask)], 1)
+            vector = torch.cat([vector, masked(last_state(states, mask)[:, None], kept)[:, 0]], 1)
         return Pooled(vector, weights, features)
+
+    def _kept(self, states: Tensor, rate: float) -> Tensor | None:
+        """One dropout mask for all of a text's tokens."""
+        return keep_mask((len(states), 1, states.shape[2]), rate, states.device) if self.training else None
 
     def classify(self, vector: Tensor) -> Tensor:
         logits: Tensor = self.output(self.dropout(self.norm(vector)))
@@ -77,6 +81,18 @@ class Branching(Head):
             rows = torch.arange(len(mask), device=mask.device)
             contributions[rows, mask.sum(1) - 1] += (pooled.vector - mean)[:, width:] @ folded[:, width:].T
         return Split(contributions, self.output(self.norm.bias))
+
+
+def _through(branch: nn.Sequential, states: Tensor, kept: Tensor | None) -> Tensor:
+    first = next(iter(branch), None)
+    if kept is None or not isinstance(first, nn.Linear) or states.shape[1] < 2 * first.out_features:
+        values: Tensor = branch(masked(states, kept))
+        return values
+    # A long text has more states than the first layer has weights, so the mask is put on those.
+    values = states @ (first.weight * kept).mT + (0 if first.bias is None else first.bias)
+    for layer in list(branch)[1:]:
+        values = layer(values)
+    return values
 
 
 def _branch(widths: Sequence[int]) -> nn.Sequential:
