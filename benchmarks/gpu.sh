@@ -1,8 +1,10 @@
 #!/bin/bash
-# All that needs a GPU: the CUDA tests, the full-size model's throughput, and the bundled encoder's recipes.
-# usage: benchmarks/gpu.sh DATA RESULTS [tests] [throughput] [recipes] [KEY=VALUE]...
-# DATA holds wiki_en/train.parquet and, for the recipes, imdb/{train,unsupervised,test}.parquet. With no part
-# named, all run. The settings go to every run. RESULTS gets a log for each part, and the trained encoder.
+# All that needs a GPU: the CUDA tests, the full-size model's throughput, the speed beside fastai,
+# and the bundled encoder's recipes.
+# usage: benchmarks/gpu.sh DATA RESULTS [tests] [throughput] [speed] [recipes] [KEY=VALUE]...
+# DATA holds wiki_en/train.parquet and imdb/{train,unsupervised,test}.parquet. With no part named, all run.
+# speed needs PEERS, the python of peers_env.sh. The settings go to the runs of throughput and recipes.
+# RESULTS gets a log for each part, and the trained encoder.
 set -uo pipefail
 if (($# < 2)); then
   sed -n 's/^# usage/usage/p' "$0" >&2
@@ -15,12 +17,12 @@ python=${PYTHON:-python3}
 parts=() settings=(trainer.accelerator=gpu)
 for word in "${@:3}"; do
   case $word in
-    tests | throughput | recipes) parts+=("$word") ;;
+    tests | throughput | speed | recipes) parts+=("$word") ;;
     *=*) settings+=("$word") ;;
-    *) echo "error: '$word' is not tests, throughput, recipes or a KEY=VALUE" >&2 && exit 2 ;;
+    *) echo "error: '$word' is not tests, throughput, speed, recipes or a KEY=VALUE" >&2 && exit 2 ;;
   esac
 done
-((${#parts[@]})) || parts=(tests throughput recipes)
+((${#parts[@]})) || parts=(tests throughput speed recipes)
 
 tests() {
   # With no GPU the tests would all skip, and so pass.
@@ -35,6 +37,11 @@ throughput() {
     "$python" benchmarks/scaling.py "$data" --ranks 1 --steps 200 encoder=awd_lstm schedule.drop_mult=0.1 \
       "schedule.batch_size=$streams" "${settings[@]}" || return
   done
+}
+
+speed() {
+  "$python" benchmarks/speed "$data/imdb/train.parquet" "${PEERS:-$python}" --device cuda --rounds 1 \
+    --only language_model head_only
 }
 
 # Running this again resumes it.

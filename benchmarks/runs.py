@@ -1,13 +1,19 @@
 """Run a command and measure it, for the benchmarks that treat BranchFiT as its users do."""
 
 import json
-import os
 import subprocess
 import sys
-import tempfile
-import time
 from pathlib import Path
 from typing import NamedTuple
+
+# A process's peak memory starts at its parent's, so a small one stands between.
+_WATCHER = """
+import resource, subprocess, sys, time
+began = time.perf_counter()
+code = subprocess.call(sys.argv[1:], stdout=subprocess.DEVNULL)
+print(time.perf_counter() - began, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+sys.exit(code)
+"""
 
 
 class Cost(NamedTuple):
@@ -17,17 +23,16 @@ class Cost(NamedTuple):
 
 
 def branchfit(*arguments: object) -> Cost:
+    return measure(sys.executable, "-m", "branchfit", *arguments)
+
+
+def measure(*command: object) -> Cost:
     """Linux and macOS only."""
-    with tempfile.TemporaryFile() as messages:
-        began = time.perf_counter()
-        command = [sys.executable, "-m", "branchfit", *map(str, arguments)]
-        process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=messages)
-        _, status, usage = os.wait4(process.pid, 0)
-        seconds, process.returncode = time.perf_counter() - began, os.waitstatus_to_exitcode(status)
-        if process.returncode:
-            messages.seek(0)
-            sys.exit(messages.read().decode())
-    return Cost(seconds, usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e6 / 1024))
+    done = subprocess.run([sys.executable, "-S", "-c", _WATCHER, *map(str, command)], capture_output=True, text=True)
+    if done.returncode:
+        sys.exit(done.stderr)
+    seconds, peak = map(float, done.stdout.split())
+    return Cost(seconds, peak / (1e6 if sys.platform == "darwin" else 1e6 / 1024))
 
 
 def train(out: Path, *overrides: str) -> tuple[dict[str, float], Cost]:

@@ -192,7 +192,7 @@ def main() -> None:
     )
     with tempfile.TemporaryDirectory() as scratch:
         figures = {"clients": clients, "heads": heads}[options.benchmark](options, texts, Path(scratch))
-    compute = Compute.choose(options.device, options.precision)
+    compute = Model(options.model, Compute.choose(options.device, options.precision)).compute
     print(f"{compute.device}, {compute.precision}, {options.threads or torch.get_num_threads()} threads")
     for name, value in figures.items():
         print(f"{name:46}{value:>10{'d' if isinstance(value, int) else '.3g'}}")

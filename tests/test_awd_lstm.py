@@ -113,6 +113,7 @@ def test_embedding_dropout_drops_whole_rows(encoder):
 
 
 @pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error")
 def test_weight_dropout_reaches_the_raw_matrix_and_survives_copying(encoder, ids):
     encoder.train().set_dropouts(Dropouts(weight=0.5))
     encoder(ids, whole(ids), Reading((2,)))[0].sum().backward()

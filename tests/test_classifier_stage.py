@@ -57,6 +57,16 @@ def test_metrics_are_those_of_the_saved_model(tmp_path, tiny_lm, start):
     assert metrics(run)["tfidf/test/accuracy"] > 0.65
 
 
+@pytest.mark.parametrize("schedule", ["head_only", "gradual"])
+def test_a_classifier_trains_in_mixed_precision(tmp_path, tiny_lm, schedule):
+    arguments = [f"pretrained={tiny_lm}", f"schedule={schedule}", "data.sample=40", "data.folds=null", "baselines=[]"]
+    exact, mixed = (
+        metrics(train(tmp_path / name, *arguments, "schedule.drop_mult=0", f"trainer.precision={name}"))["test/loss"]
+        for name in ("32-true", "bf16-mixed")
+    )
+    assert mixed != exact and mixed == pytest.approx(exact, rel=0.1)
+
+
 def test_the_sample_size_includes_validation(tmp_path, tiny_lm):
     files = [f"data.train={TRAIN}", f"data.validation={TEST}"]
     for name, data in {"held": [], "given": files}.items():

@@ -1,4 +1,4 @@
-"""The importer against the real fastai, which benchmarks/fastai_env.sh installs in an environment of its own."""
+"""The importer against the real fastai, which benchmarks/peers_env.sh installs in an environment of its own."""
 
 import csv
 import json
@@ -18,7 +18,7 @@ from branchfit.store.encoder import find_encoder
 
 PYTHON = os.environ.get("BRANCHFIT_FASTAI_PYTHON")
 pytestmark = pytest.mark.skipif(
-    not PYTHON, reason="BRANCHFIT_FASTAI_PYTHON does not name the interpreter that benchmarks/fastai_env.sh makes"
+    not PYTHON, reason="BRANCHFIT_FASTAI_PYTHON does not name the interpreter that benchmarks/peers_env.sh makes"
 )
 
 FRAGMENTS = [

@@ -20,6 +20,8 @@ from rank_support import (
     with_lively_states,
 )
 from support import (
+    TEST,
+    TRAIN,
     assert_equal_weights,
     exit_codes,
     final_weights,
@@ -32,6 +34,7 @@ from support import (
     write_csv,
 )
 
+import branchfit
 from branchfit.data.rows import chunks
 from branchfit.data.state_cache import StateCache
 from branchfit.settings.compose import compose_settings
@@ -131,6 +134,15 @@ def test_two_ranks_train_in_mixed_precision(tmp_path):
     mixed, exact = (torch.load(tmp_path / f"{name}-0.pt")[0] for name in ("mixed", "exact"))
     for name, gradient in exact.items():
         assert 0 < (mixed[name] - gradient).norm() < 0.05 * gradient.norm(), name
+
+
+def test_499_test_rows_count_once_each_on_two_ranks(tmp_path, tiny_lm):
+    test = write_csv(tmp_path / "test.csv", (sample_rows() + sample_rows(TEST))[:499])
+    arguments = [f"pretrained={tiny_lm}", f"data.train={TRAIN}", f"data.test={test}", "data.sample=40", "baselines=[]"]
+    weights_by_rank(tmp_path / "run", *arguments)
+    scores, (texts, labels) = metrics(tmp_path / "run"), zip(*sample_rows(test), strict=True)
+    decided = branchfit.load(tmp_path / "run", precision="fp32").predict(texts)
+    assert (scores["test/rows"], round(499 * scores["test/accuracy"])) == (499, sum(map(str.__eq__, decided, labels)))
 
 
 def count_work(out, arguments):

@@ -47,7 +47,7 @@ def length_places(lengths: Sequence[int], classes: Sequence[str]) -> Places:
     batch norm would then remove the very difference to be learned.
     """
     _, numbers, sizes = np.unique(classes, return_inverse=True, return_counts=True)
-    ranks = np.lexsort((lengths, numbers)).argsort() - (sizes.cumsum() - sizes)[numbers]
+    ranks = np.lexsort(np.stack([np.asarray(lengths), numbers])).argsort() - (sizes.cumsum() - sizes)[numbers]
     return np.asarray((ranks + 0.5) / sizes[numbers])
 
 

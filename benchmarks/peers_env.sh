@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
-# Build an environment with the real fastai, for the parity tests and the benchmarks:
+# Build an environment with the real fastai and sentence-transformers, for the parity tests and the benchmarks:
 #
-#   benchmarks/fastai_env.sh DIR
+#   benchmarks/peers_env.sh DIR
 #   BRANCHFIT_FASTAI_PYTHON=DIR/bin/python pytest tests/test_fastai_parity.py
 #
 # Run it with BranchFiT's environment active. DIR borrows that one's packages, so both sides use the
@@ -16,7 +16,7 @@ folder=$1
 
 python -c 'import importlib.util, sys
 if not all(map(importlib.util.find_spec, ("torch", "spacy"))):
-    sys.exit("torch or spaCy is missing: run pip install \".[fastai]\" first")'
+    sys.exit("torch or spaCy is missing: run pip install \".[fastai,hub]\" first")'
 
 packages='import sysconfig; print(sysconfig.get_path("purelib"))'
 python -m venv --without-pip "$folder"
@@ -28,6 +28,8 @@ install fastcore==2.2.22 'plum-dispatch<2.10' fastprogress fastdownload fasttran
     cloudpickle ipython matplotlib pandas pillow pyyaml requests scikit-learn scipy
 # Its own requirements include torchvision, which text models do not need and which may replace torch.
 install --no-deps fastai==2.8.12
+# All that it requires comes with BranchFiT's hub extra.
+install --no-deps sentence-transformers
 # Version 1 has the same name, so it stays off the path until a test asks for it.
 install --no-deps --target "$folder/fastai1" fastai==1.0.61
 

@@ -1,0 +1,131 @@
+"""BranchFiT's side, with its defaults. Imports are not timed."""
+
+import csv
+import json
+import tempfile
+from pathlib import Path
+from statistics import median
+
+import torch
+from job import (
+    HEAD_EPOCHS,
+    HUB_MODEL,
+    LAST_PHASE_EPOCHS,
+    LM_STEPS,
+    STREAMS,
+    VOCABULARY,
+    WINDOW,
+    Job,
+    Timing,
+    answer,
+    now,
+)
+
+import branchfit
+from branchfit.store.encoder import find_encoder, save_encoder
+
+FEW_ROWS = ["Good.", "Bad."], ["pos", "neg"]
+
+
+def write_rows(path: Path, texts: list[str], labels: list[str]) -> Path:
+    with path.open("w", encoding="utf-8", newline="") as file:
+        csv.writer(file).writerows([("text", "label"), *zip(texts, labels, strict=True)])
+    return path
+
+
+def train(job: Job, out: Path, rows: tuple[list[str], list[str]], *overrides: str) -> float:
+    """Seconds for a whole run from a cold cache, with nothing held out, as on fastai's side."""
+    from branchfit.settings.compose import compose_settings
+    from branchfit.training import baselines, launch  # noqa: F401
+
+    # The first optimiser imports much of torch, which fastai has done by now.
+    torch.optim.AdamW([torch.zeros(1)])
+    with tempfile.TemporaryDirectory() as scratch:
+        shared = [f"out={out}", f"cache={scratch}", f"data.train={write_rows(Path(scratch) / 'rows.csv', *rows)}"]
+        shared += ["data.holdout=0", "save.report=false", "trainer.devices=1", f"trainer.threads={job.threads}"]
+        shared += [f"trainer.accelerator={job.device}", f"trainer.precision={job.precision}"]
+        began = now()
+        launch.train(compose_settings([*shared, *overrides]))
+        return now() - began
+
+
+def prepare(job: Job) -> Timing:
+    folder = Path(job.folder)
+    sizes = ["stage=pretrain", "encoder=awd_lstm", f"tokenizer.vocab_size={VOCABULARY}", "schedule.batch_size=2"]
+    train(job, folder / "random", job.rows("corpus"), *sizes, "trainer.max_steps=1")
+    saved = find_encoder(folder / "random")
+    assert saved.manifest.vocab_size == VOCABULARY
+    # Fresh weights give states far smaller than a trained model's, which int8 would be refused for.
+    encoder = saved.load()
+    for name, weight in encoder.state_dict().items():
+        weight *= 10 if name == "embedding" else 4 if "weight_ih" in name else 1
+    save_encoder(folder / "lm", encoder, saved.tokenizer, "random", None, saved.load_decoder())
+    for name, start in {"full": folder / "lm", "bundled": "bundled"}.items():
+        train(job, folder / name, FEW_ROWS, f"pretrained={start}", "trainer.max_steps=2")
+    return Timing(0)
+
+
+def prepare_hub(job: Job) -> Timing:
+    folder = Path(job.folder)
+    train(job, folder / "hub", FEW_ROWS, f"pretrained=hf:{HUB_MODEL}", "trainer.max_steps=2")
+    # sentence-transformers drops what is past 512 tokens, so both sides get texts that end sooner.
+    tokenizer, (texts, labels) = find_encoder(folder / "hub").tokenizer, job.rows()
+    ends = [[span.end for span in tokenizer.spans((text,))[:500] if span.end][-1] for text in texts]
+    (folder / "cut.json").write_text(json.dumps([[text[:end] for text, end in zip(texts, ends, strict=True)], labels]))
+    return Timing(0)
+
+
+def tokens(model: Path, texts: list[str]) -> int:
+    return sum(map(len, find_encoder(model).tokenizer.encode([(text,) for text in texts])))
+
+
+def predicting(job: Job, name: str, calls: list[list[str]]) -> Timing:
+    model = branchfit.load(Path(job.folder) / name, device=job.device, precision=job.precision)
+    model.predict(["Warm up."])
+    began = now()
+    for texts in calls:
+        assert len(model.predict(texts)) == len(texts)
+    seconds = now() - began
+    return Timing(seconds / len(calls), sum(tokens(Path(job.folder) / name, texts) for texts in calls) // len(calls))
+
+
+def recipe(job: Job, *overrides: str) -> Timing:
+    start = Path(job.folder) / "lm"
+    with tempfile.TemporaryDirectory() as out:
+        seconds = train(job, Path(out), job.rows(), f"pretrained={start}", *overrides)
+    return Timing(seconds, tokens(start, job.rows()[0]))
+
+
+def gradual(job: Job) -> Timing:
+    from branchfit.training.module import StageModule
+
+    marks: list[float] = []
+    StageModule.on_train_start = StageModule.on_train_end = lambda module: marks.append(now())
+    epochs = LAST_PHASE_EPOCHS if job.whole else 1
+    timing = recipe(job, "schedule=gradual", f"schedule.epochs={epochs}")
+    return Timing(timing.seconds + (LAST_PHASE_EPOCHS - epochs) * (marks[-1] - marks[-2]), timing.tokens)
+
+
+def language_model(job: Job) -> Timing:
+    sizes = ["stage=pretrain", "encoder=awd_lstm", f"tokenizer.path={job.folder}/lm", f"schedule.window={WINDOW}"]
+    sizes += [f"schedule.batch_size={STREAMS}", f"trainer.max_steps={LM_STEPS[job.device]}"]
+    with tempfile.TemporaryDirectory() as out:
+        train(job, Path(out), job.rows("corpus"), *sizes)
+        with (Path(out) / "history.csv").open() as file:
+            speeds = [float(row["value"]) for row in csv.DictReader(file) if row["metric"].endswith("per_second")]
+    return Timing(STREAMS * WINDOW / median(speeds[1:]), STREAMS * WINDOW)
+
+
+if __name__ == "__main__":
+    answer(
+        {
+            "prepare": prepare,
+            "prepare_hub": prepare_hub,
+            "predict_many": lambda job: predicting(job, "full", [job.rows()[0]]),
+            "predict_one": lambda job: predicting(job, "full", [[text] for text in job.rows()[0]]),
+            "hub": lambda job: predicting(job, "hub", [job.rows("cut")[0]]),
+            "head_only": lambda job: recipe(job, f"schedule.epochs={HEAD_EPOCHS}"),
+            "language_model": language_model,
+            "gradual": gradual,
+        }
+    )
