@@ -40,7 +40,7 @@ throughput() {
 }
 
 speed() {
-  "$python" benchmarks/speed "$data/imdb/train.parquet" "${PEERS:-$python}" --device cuda --rounds 1 \
+  "$python" benchmarks/speed "$data/imdb/train.parquet" "${PEERS:-$python}" --device cuda --rounds 1 --whole \
     --only language_model head_only
 }
 

@@ -1,5 +1,6 @@
 import json
 import re
+import signal
 
 import numpy as np
 import pytest
@@ -11,9 +12,10 @@ from wandb_stand_in import serving
 
 from branchfit.experiments.comparison import Cell, Comparison
 from branchfit.experiments.paired import results
-from branchfit.files import digest
 from branchfit.nn.readout import Readout
 from branchfit.training.baselines import MeanPool, Tfidf
+from branchfit.training.classifier_stage import ClassifierStage
+from branchfit.training.stopping import Stop
 
 ODD = "<b>[red]zoë</b>"
 SMALL = {"labels": 30, "seeds": 2, "configurations": {"concat": "head=concat", ODD: None}}
@@ -59,13 +61,22 @@ def test_it_resumes_shares_its_cache_and_leaves_a_held_run_to_its_owner(tmp_path
     path, *words = *written(), f"cache={tmp_path / 'cache'}"
     held = Comparison(path, words).run_folder(Cell("concat", 30, 1, 0))
     held.path.parent.mkdir(parents=True)
-    with FileLock(held.path.parent / f".{digest(held.name)[:12]}.lock"):
+    with FileLock(held.path.parent / f".{held.name}.lock"):
         code, out, error = branchfit_cli("compare", path, *words)
     assert code == 0 and "another process: 1" in error and re.search(r"concat +1 ", out)
     assert 70 <= len(encoded) <= 100
     assert "Run " not in branchfit_cli("compare", path, "--show", *words)[2]
     _, out, error = branchfit_cli("compare", path, *words)
     assert error.count("Run ") == 1 and re.search(r"concat +2 ", out)
+
+
+@pytest.mark.skipif(not hasattr(signal, "SIGUSR1"), reason="needs SIGUSR1")
+def test_slurms_warning_after_a_runs_last_step_stops_before_the_next(tmp_path, written, branchfit_cli, monkeypatch):
+    monkeypatch.setattr(ClassifierStage, "settle", lambda stage: signal.raise_signal(signal.SIGUSR1))
+    code, _, error = branchfit_cli("compare", *written(), "baselines=[]")
+    assert code == Stop.REQUEUE.exit_code and error.count("Run 1") == 1 and "Run 2" not in error
+    [finished] = (tmp_path / "out/runs").glob("*/metrics.json")
+    assert "tfidf" not in finished.read_text()
 
 
 def test_differences_are_paired():

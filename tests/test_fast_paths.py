@@ -2,6 +2,7 @@
 
 import json
 import os
+import pickle
 import subprocess
 import sys
 
@@ -195,6 +196,27 @@ def test_onnx_runtime_is_told_to_report_nothing_before_it_starts(tmp_path, run):
     )
     subprocess.run([sys.executable, "-c", script, run], env=environment | {"HOME": str(tmp_path)}, check=True, cwd=ROOT)
     assert not list(tmp_path.iterdir())
+
+
+def test_a_loaded_model_can_be_pickled(run):
+    model = branchfit.load(run, device="cpu")
+    np.testing.assert_array_equal(model.predict_proba(TEXTS), pickle.loads(pickle.dumps(model)).predict_proba(TEXTS))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="servers fork on Linux")
+def test_a_forked_child_ends_cleanly(run):
+    script = (
+        "import os, signal, sys, torch, branchfit\n"
+        "torch.set_num_threads(4)\n"
+        "model = branchfit.load(sys.argv[1], device='cpu')\n"
+        "before = model.predict(['Fine.'])\n"
+        "if child := os.fork():\n"
+        "    sys.exit(os.waitpid(child, 0)[1] != 0 or model.predict(['Fine.']) != before)\n"
+        "signal.alarm(120)\n"
+        "torch.set_num_threads(1)\n"
+        "sys.exit(model.predict(['Fine.']) != before)\n"
+    )
+    subprocess.run([sys.executable, "-c", script, run], check=True)
 
 
 def test_help_imports_no_torch():

@@ -9,15 +9,16 @@ Each timing is a new process. docs/speed.md gives the method. It exits with 1 if
 import argparse
 import json
 import random
+import subprocess
 import sys
 import tempfile
 from dataclasses import asdict, replace
 from pathlib import Path
-from statistics import median
+from statistics import fmean, median
 from typing import NamedTuple
 
 import torch
-from job import VOCABULARY, Job
+from job import HEAD_EPOCHS, VOCABULARY, Job
 from peak import peaks
 from pyarrow import parquet
 
@@ -26,7 +27,7 @@ from branchfit.inference.model import Model
 
 HERE = Path(__file__).resolve().parent
 sys.path.append(str(HERE.parent))
-from runs import measure  # noqa: E402
+from runs import measure, train  # noqa: E402
 
 LSTM_OPERATIONS = 8 * (1152 * (400 + 1152) + 1152 * (1152 + 1152) + 400 * (1152 + 400))
 """For one token, forwards."""
@@ -53,6 +54,7 @@ WORKS = {
     # Twelve blocks of width 384, and attention over about 330 tokens.
     "hub": Work("sentence_transformers", 128, 1.5, 12 * (24 * 384**2 + 4 * 384 * 330), frozen=False),
 }
+EVERYTHING = [*WORKS, "start_up", "accuracy"]
 
 
 class Result(NamedTuple):
@@ -101,6 +103,9 @@ class Bench:
         if work.peer == "fastai" and self._precisions[False] != "fp32":
             sides.append((work.peer, self._precisions[False]))
         job = {"work": name, "reviews": max(2, round(work.reviews * options.share))}
+        if name == "gradual" or (name == "head_only" and options.share < 1):
+            # fastai drops a last batch that is not full, and we fill it.
+            job["reviews"] += -job["reviews"] % 24
         rounds = [
             [self.run(side, precision=precision, **job) for side, precision in sides] for _ in range(options.rounds)
         ]
@@ -122,7 +127,29 @@ class Bench:
             )
         if (options.device, name) == ("cuda", "head_only"):
             return ours.seconds <= GPU_HEAD_SECONDS
-        return ratios[0] >= work.target and (work.peer != "fastai" or ours.megabytes <= peers[0].megabytes)
+        return ratios[-1 if options.device == "cuda" else 0] >= work.target and (
+            work.peer != "fastai" or ours.megabytes <= peers[0].megabytes
+        )
+
+    def accuracy(self) -> bool:
+        """On the bundled encoder: the timed head-only recipe against the article's in fp32, and int8 against fp32."""
+        options, test = self._options, self._options.reviews.with_name("test.parquet")
+        shared = [f"data.train={options.reviews}", f"data.test={test}", f"data.exclude={test}", "data.sample=1000"]
+        shared += ["data.test_sample=3000", "data.holdout=0", "baselines=[]", "save.report=false"]
+        shared += [f"trainer.accelerator={options.device}", f"trainer.threads={options.threads}"]
+        recipes = {
+            "article": ["experiment=article_head_only", "trainer.precision=fp32"],
+            "cached": [f"schedule.epochs={HEAD_EPOCHS}"],
+            "default": [],
+        }
+        print("\naccuracy")
+        means = {}
+        for name, own in recipes.items():
+            runs = [train(self._folder / f"{name}-{n}", *shared, *own, f"seed={n}") for n in range(options.rounds)]
+            means[name] = fmean(scores := [metrics["test/accuracy"] for metrics, _ in runs])
+            print(f"  {name}: {means[name]:.2%} ({', '.join(f'{score:.2%}' for score in scores)})", flush=True)
+        agrees = not subprocess.call([sys.executable, HERE.parent / "agreement.py", self._folder / "default-0", test])
+        return agrees and means["cached"] >= means["article"] - 0.002
 
     def start_up(self) -> bool:
         (line := self._folder / "line.txt").write_text("A warm and funny film.\n")
@@ -147,9 +174,9 @@ def _shown(result: Result) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("reviews", help="a Parquet file with text and label")
+    parser.add_argument("reviews", type=Path, help="a Parquet file with text and label, beside test.parquet")
     parser.add_argument("python", help="of the environment that has the peers")
-    parser.add_argument("--only", nargs="+", choices=[*WORKS, "start_up"], default=[*WORKS, "start_up"])
+    parser.add_argument("--only", nargs="+", choices=EVERYTHING, default=EVERYTHING)
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--threads", type=int, default=torch.get_num_threads())
     parser.add_argument("--rounds", type=int, default=3)
@@ -162,7 +189,9 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         (folder := options.keep or Path(scratch)).mkdir(parents=True, exist_ok=True)
         bench = Bench(options, folder.resolve())
-        missed = [name for name in options.only if not (bench.compare(name) if name in WORKS else bench.start_up())]
+        missed = [
+            name for name in options.only if not (bench.compare(name) if name in WORKS else getattr(bench, name)())
+        ]
     sys.exit(f"Missed: {', '.join(missed)}" if missed else 0)
 
 

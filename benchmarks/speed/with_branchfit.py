@@ -100,9 +100,11 @@ def gradual(job: Job) -> Timing:
     from branchfit.training.module import StageModule
 
     marks: list[float] = []
-    StageModule.on_train_start = StageModule.on_train_end = lambda module: marks.append(now())
+    # A phase ends with a checkpoint, which is not part of an epoch.
+    StageModule.on_train_start = lambda module: marks.append(now())
+    StageModule.carried_state = lambda module: marks.append(now()) or {}
     epochs = LAST_PHASE_EPOCHS if job.whole else 1
-    timing = recipe(job, "schedule=gradual", f"schedule.epochs={epochs}")
+    timing = recipe(job, "schedule=gradual", f"schedule.epochs={epochs}", "trainer.checkpoint_seconds=1e9")
     return Timing(timing.seconds + (LAST_PHASE_EPOCHS - epochs) * (marks[-1] - marks[-2]), timing.tokens)
 
 

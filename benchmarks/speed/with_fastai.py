@@ -1,6 +1,6 @@
 """fastai's side, through its own high-level interface. Imports are not timed."""
 
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from itertools import pairwise
 from statistics import median
 
@@ -44,7 +44,9 @@ def loaders(job: Job, texts: list[str], labels: list[str] | None, batch: int, wi
 def running(job: Job, learner: fastai.Learner):
     if job.precision == "fp16":
         learner.to_fp16()
-    with learner.no_bar(), learner.no_logging(), torch.autocast(job.device, torch.bfloat16, job.precision == "bf16"):
+    # Its own to_bf16 acts only on a GPU. One autocast around all steps must not keep the first step's weights.
+    cast = torch.autocast(job.device, torch.bfloat16, cache_enabled=False) if job.precision == "bf16" else nullcontext()
+    with learner.no_bar(), learner.no_logging(), cast:
         yield
 
 

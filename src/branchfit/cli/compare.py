@@ -25,8 +25,7 @@ def compare(
 
     comparison = Comparison(file.expanduser(), overrides or [], seeds)
     try:
-        if not show:
-            comparison.run()
+        trained = 0 if show else comparison.run()
     except Stopped as stopped:
         sys.exit(stopped.reason.exit_code)
     if unfinished := comparison.unfinished():
@@ -34,5 +33,5 @@ def compare(
     if (report := ComparisonReport(comparison)).results:
         report.write()
         report.print()
-        if comparison.settings.logger.kind == "wandb" and not (show or unfinished):
+        if comparison.settings.logger.kind == "wandb" and trained and not unfinished:
             log_to_wandb(report, comparison)

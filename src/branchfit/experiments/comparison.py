@@ -15,17 +15,19 @@ from branchfit.errors import BranchFitError
 from branchfit.experiments.comparison_file import OWN_KEYS, ComparisonFile, LabelCount, read_comparison
 from branchfit.experiments.paired import Scores
 from branchfit.experiments.trial import key_of, last_wins
-from branchfit.files import digest
 from branchfit.settings.compose import compose_settings
 from branchfit.settings.run import BASELINES, Settings
 from branchfit.tasks.base import Metrics
-from branchfit.training.launch import locate, train
+from branchfit.training.launch import locate, requeue_or_advise, train
 from branchfit.training.placement import launched_ranks
+from branchfit.training.ranks import Ranks
 from branchfit.training.run_folder import RunFolder
+from branchfit.training.stopping import Stop, Stopped, StopWatch
 from branchfit.training.tracking import check_trackers
 
 # The settings that decide which rows a run learns from and is scored on.
-_ROWS = {"source", "language", "train", "validation", "test", "exclude", "label", "group", "test_sample", "sheet"}
+_ROWS = {"source", "language", "sheet", "train", "validation", "test", "exclude", "label", "group"}
+_ROWS |= {"test_sample", "holdout"}
 
 
 @dataclass(frozen=True)
@@ -57,11 +59,15 @@ class Comparison:
         self._folders: dict[Cell, RunFolder] = {}
 
     def _compose(self, path: Path, name: str, tried: int) -> Settings:
-        words = ["save.report=false", *self._shared, *self.file.configurations[name], *self.file.tune[tried]]
+        words = last_wins(["save.report=false", *self._shared, *self.file.configurations[name], *self.file.tune[tried]])
         try:
-            return compose_settings(last_wins(words))
+            settings = compose_settings(words)
         except BranchFitError as error:
             raise BranchFitError(f"{path}, in {name!r}: {error}") from None
+        if "save.encoder" in map(key_of, words):
+            return settings
+        save = settings.save.model_copy(update={"encoder": not settings.freezes_encoder})
+        return settings.model_copy(update={"save": save})
 
     def _check(self, path: Path) -> None:
         first = self.settings
@@ -84,13 +90,14 @@ class Comparison:
         """Each is fitted once for a sample: TF-IDF by the first configuration, mean pooling by each encoder's first."""
         assigned: dict[str, list[str]] = {name: [] for name in self.file.configurations}
         assigned[next(iter(assigned))].append("tfidf")
+        wanted = self.settings.baselines if "baselines" in map(key_of, self._shared) else tuple(BASELINES)
         encoders = set()
         for name, own in assigned.items():
             settings = self._settings[name, 0]
             if settings.freezes_encoder and (key := (settings.pretrained, settings.layers)) not in encoders:
                 encoders.add(key)
                 own.append("mean_pool")
-        return assigned
+        return {name: [baseline for baseline in own if baseline in wanted] for name, own in assigned.items()}
 
     def cells(self) -> Iterator[Cell]:
         """Sample by sample, so that an unfinished comparison is still paired."""
@@ -104,7 +111,6 @@ class Comparison:
             "seed": cell.seed,
             "data": own.data.model_copy(update={"sample": None if cell.labels == "all" else cell.labels}),
             "baselines": () if cell.tried else tuple(self._baselines[cell.configuration]),
-            "save": own.save.model_copy(update={"encoder": not own.freezes_encoder}),
         }
         return own.model_copy(update=changes | {"out": str(self.folder / "runs"), "subfolder": True})
 
@@ -114,20 +120,28 @@ class Comparison:
             self._folders[cell] = locate(self._settings_of(cell)).folder
         return self._folders[cell]
 
-    def run(self) -> None:
-        """Train every run that is neither finished nor in another process's hands."""
+    def run(self) -> int:
+        """Train every run that is neither finished nor in another process's hands. Gives their number."""
         check_trackers(self.settings)
-        cells = list(self.cells())
-        # A missing encoder or file is named now, not hours in.
-        for cell in cells[: len(self._settings) * len(self.file.labels)]:
-            self.run_folder(cell)
-        (locks := self.folder / "runs").mkdir(parents=True, exist_ok=True)
-        for number, cell in enumerate(cells, 1):
-            folder = self.run_folder(cell)
-            with suppress(Timeout), FileLock(locks / f".{digest(folder.name)[:12]}.lock", timeout=0):
-                if not folder.finished:
-                    log.info(f"Run {number:,} of {len(cells):,}: {cell}")
-                    train(self._settings_of(cell))
+        cells, watch = list(self.cells()), StopWatch(Ranks(), self.settings.trainer.max_time)
+        with watch.listening(Stop.REQUEUE):
+            # A missing encoder or file is named now, not hours in.
+            for cell in cells[: len(self._settings) * len(self.file.labels)]:
+                self.run_folder(cell)
+            (self.folder / "runs").mkdir(parents=True, exist_ok=True)
+            return sum(self._train(cell, f"{at:,} of {len(cells):,}", watch) for at, cell in enumerate(cells, 1))
+
+    def _train(self, cell: Cell, place: str, watch: StopWatch) -> bool:
+        folder = self.run_folder(cell)
+        with suppress(Timeout), FileLock(folder.path.with_name(f".{folder.name}.lock"), timeout=0):
+            if not folder.finished:
+                if reason := watch.agree()[0]:
+                    requeue_or_advise(self.folder, reason)
+                    raise Stopped(reason)
+                log.info(f"Run {place}: {cell}")
+                train(self._settings_of(cell), watch)
+                return True
+        return False
 
     def all_labels(self) -> int:
         """How many rows `all` stands for."""

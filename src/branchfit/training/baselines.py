@@ -58,9 +58,9 @@ class Baseline(ABC):
     def logits(self, plan: HeadPlan, splits: Sequence[str]) -> tuple[Task, dict[str, Tensor]]:
         """The task with the baseline's own threshold, and calibrated logits. None if the texts are all alike."""
         parts = _tuning_folds(plan)
+        choices = self._choices(plan, splits) if parts else []
         # These small problems run slower on several threads.
         with warnings.catch_warnings(action="ignore"), threadpool_limits(1):
-            choices = self._choices(plan, splits) if parts else []
             candidates = [
                 _tried(plan, parts, features, strength) for features in choices for strength in self.strengths
             ]

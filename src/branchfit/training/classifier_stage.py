@@ -76,6 +76,7 @@ class ClassifierStage(Stage):
     def _frozen_states(self, saved: SavedEncoder, encoder: Encoder) -> LiveStates:
         """From here on the run reads as `predict` will."""
         compute = self.context.compute.prepare_frozen(encoder, saved.manifest.vocab_size)
+        log.info(f"The frozen encoder runs on {compute.device} in {compute.precision}")
         self.context = replace(self.context, compute=compute)
         return LiveStates(self.context, self._corpus, encoder, self._reading)
 
@@ -100,7 +101,8 @@ class ClassifierStage(Stage):
     def _mean_states(self, documents: Sequence[int]) -> Tensor:
         states, means = self._module.states, []
         for piece in (grouped := states.pieces(documents)):
-            layers, mask = states([documents[at] for at in piece])
+            with self.context.compute.autocast():
+                layers, mask = states([documents[at] for at in piece])
             means.append(mean_state(torch.cat(layers, -1).float(), mask).cpu())
         return in_input_order(means, grouped)
 

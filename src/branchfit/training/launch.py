@@ -3,6 +3,7 @@
 import logging
 import os
 import subprocess
+from pathlib import Path
 
 import torch
 
@@ -28,8 +29,11 @@ from branchfit.training.runner import Run
 from branchfit.training.stopping import Stop, Stopped, StopWatch
 
 
-def train(settings: Settings) -> RunFolder | None:
-    """Run a stage to its end. Rank 0 gets the folder. Raises `Stopped` if the run saved and ended early."""
+def train(settings: Settings, watch: StopWatch | None = None) -> RunFolder | None:
+    """Run a stage to its end. Rank 0 gets the folder. Raises `Stopped` if the run saved and ended early.
+
+    A caller that trains many runs on one rank passes its own `watch`, so that no signal falls between them.
+    """
     with reported_once():
         ranks = launched_ranks(settings.trainer)
         count = ranks.size if ranks else ranks_to_start(settings)
@@ -37,7 +41,7 @@ def train(settings: Settings) -> RunFolder | None:
         if ranks is None and count > 1:
             return _start_ranks(settings, count)
         ranks = ranks or Ranks()
-        return _train_as_rank(Context(settings, ranks, rank_compute(settings.trainer, ranks)))
+        return _train_as_rank(Context(settings, ranks, rank_compute(settings.trainer, ranks)), watch)
 
 
 def locate(settings: Settings) -> Run:
@@ -63,7 +67,7 @@ def _start_ranks(settings: Settings, count: int) -> RunFolder:
     return folder
 
 
-def _train_as_rank(context: Context) -> RunFolder | None:
+def _train_as_rank(context: Context, watch: StopWatch | None) -> RunFolder | None:
     settings, ranks, device = context.settings, context.ranks, context.compute.device
     if not ranks.leads:
         log.setLevel(logging.ERROR)
@@ -73,7 +77,7 @@ def _train_as_rank(context: Context) -> RunFolder | None:
         # Without this variable, Lightning's DDP gives every rank all the machine's cores.
         os.environ["OMP_NUM_THREADS"] = str(torch.get_num_threads())
     warn_if_idle(settings, ranks, device)
-    watch = StopWatch(ranks, settings.trainer.max_time, device)
+    watch = watch or StopWatch(ranks, settings.trainer.max_time, device)
     with watch.listening(Stop.REQUEUE), process_group(ranks, device):
         check_own_gpus(ranks, device)
         with ranks.leader_first():
@@ -84,24 +88,24 @@ def _train_as_rank(context: Context) -> RunFolder | None:
             run.complete(watch)
         except Stopped as stopped:
             if ranks.leads:
-                _requeue_or_advise(run.folder, stopped.reason)
+                requeue_or_advise(run.folder.path, stopped.reason)
             ranks.wait()
             raise
     return run.folder if ranks.leads else None
 
 
-def _requeue_or_advise(folder: RunFolder, reason: Stop) -> None:
+def requeue_or_advise(folder: Path, reason: Stop) -> None:
     job = os.environ.get("SLURM_JOB_ID")
     if reason is Stop.PRUNED:
-        log.info(f"Pruned and saved in {folder.path}")
+        log.info(f"Pruned and saved in {folder}")
         return
     if reason is not Stop.REQUEUE or job is None:
-        log.info(f"Stopped and saved in {folder.path}. Run the same command again to resume")
+        log.info(f"Stopped and saved in {folder}. Run the same command again to resume")
         return
     if task := os.environ.get("SLURM_ARRAY_TASK_ID"):
         job = f"{os.environ['SLURM_ARRAY_JOB_ID']}_{task}"
     # Said first, since Slurm ends this process as it requeues.
-    log.info(f"Stopped and saved in {folder.path}. Requeueing job {job}")
+    log.info(f"Stopped and saved in {folder}. Requeueing job {job}")
     answer = subprocess.run(["scontrol", "requeue", job], capture_output=True, text=True, check=False)
     if answer.returncode:
         log.warning(f"Slurm did not requeue job {job} ({answer.stderr.strip()}): submit it again to resume")
