@@ -101,6 +101,7 @@ def test_differences_are_paired():
         ({"seeds": [1, 1]}, [], "lists a value twice"),
         ({"seeds": 20240101}, [], "over the limit"),
         ({"metric": "r2"}, [], "metric 'r2' is unknown"),
+        ({}, ["--metric", "f2"], "metric 'f2' is unknown"),
         ({"label": 5}, [], "label is not a known setting"),
         ({}, ["head=no_att"], "head is what this comparison varies"),
         ({}, [f"data.train={TRAIN}"], "give data.test"),

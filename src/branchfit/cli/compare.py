@@ -16,6 +16,7 @@ def compare(
     file: Annotated[Path, Argument(metavar="COMPARISON.yaml", help="Named configurations, label counts and seeds.")],
     overrides: Annotated[list[str] | None, Argument(metavar="[KEY=VALUE]...", help="Settings for every run.")] = None,
     seeds: Annotated[int | None, Option(min=1, max=1000, help="This many samples, in place of the file's.")] = None,
+    metric: Annotated[str | None, Option(metavar="NAME", help="The score to compare, in place of the file's.")] = None,
     show: Annotated[bool, Option("--show", help="Train nothing, and report on the samples that are finished.")] = False,
 ) -> None:
     """Compare configurations on the same samples. Run it again to resume, or several times at once to share."""
@@ -23,7 +24,7 @@ def compare(
     from branchfit.experiments.comparison_report import ComparisonReport, log_to_wandb
     from branchfit.training.stopping import Stopped
 
-    comparison = Comparison(file.expanduser(), overrides or [], seeds)
+    comparison = Comparison(file.expanduser(), overrides or [], seeds, metric)
     try:
         trained = 0 if show else comparison.run()
     except Stopped as stopped:

@@ -45,7 +45,9 @@ class Cell:
 
 
 class Comparison:
-    def __init__(self, path: Path, overrides: Sequence[str], seeds: int | None = None) -> None:
+    def __init__(
+        self, path: Path, overrides: Sequence[str], seeds: int | None = None, metric: str | None = None
+    ) -> None:
         """Checks the file and every configuration's settings. Nothing is trained yet."""
         self.name, self.file = path.stem, _amended(read_comparison(path), overrides, seeds)
         self._shared = [word for word in (*self.file.overrides, *overrides) if key_of(word) not in OWN_KEYS]
@@ -53,7 +55,7 @@ class Comparison:
         self._settings = {(name, at): self._compose(path, name, at) for name in names for at in tried}
         self.settings = self._settings[next(iter(names)), 0]
         self.folder = Path(self.settings.out or f"runs/compare-{self.name}").expanduser()
-        self.metric = self.file.metric or self.settings.task.headline[0]
+        self.metric = metric or self.file.metric or self.settings.task.headline[0]
         self._check(path)
         self._baselines = self._assign_baselines()
         self._folders: dict[Cell, RunFolder] = {}

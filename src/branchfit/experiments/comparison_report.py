@@ -52,7 +52,7 @@ class ComparisonReport:
         plots = [
             Plot(
                 f"With {labels} labels",
-                "row of the table",
+                "configuration, in order",
                 self._metric,
                 [Line(name, [at], list(own.values())) for at, (name, own) in enumerate(by_name.items(), 1)],
                 "Each dot is a sample, and each box holds the middle half.",

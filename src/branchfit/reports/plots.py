@@ -111,7 +111,8 @@ class Plot:
 def _box(axes: Any, line: Line, look: dict[str, Any]) -> None:
     parts = dict.fromkeys(("boxprops", "whiskerprops", "capprops", "medianprops"), look)
     axes.boxplot([line.y], positions=line.x, widths=0.6, whis=(0, 100), manage_ticks=False, **parts)
-    axes.plot(np.resize(line.x, np.size(line.y)), line.y, ".", alpha=0.5, markeredgewidth=0, **look)
+    beside = np.add(line.x, np.linspace(-0.2, 0.2, np.size(line.y)))
+    axes.plot(beside, line.y, "o", markersize=4, alpha=0.5, markeredgewidth=0, **look)
 
 
 def _tick(value: float, position: int) -> str:
