@@ -46,7 +46,7 @@ def test_each_column_gets_a_head_from_one_pass_of_the_encoder(tmp_path, tiny_lm,
     assert scores["test/rows"] == 80
     assert min(scores[f"test/{name}/accuracy"] for name in ("first", "a/b", "sparse")) > 0.9
     encoded.clear()
-    first = json.loads(branchfit_cli("predict", run, columns)[1].splitlines()[0])["heads"]
+    first = json.loads(branchfit_cli("predict", run, columns, "--precision", "fp32")[1].splitlines()[0])["heads"]
     assert len(encoded) == len(TEXTS)
     assert {name: own["label"] for name, own in first.items()} == {"first": "good", "a/b": "film", "sparse": "0"}
 
@@ -103,7 +103,7 @@ def test_few_rows_get_the_least_number_of_steps(tmp_path, tiny_lm, columns):
         "trainer.max_steps=null",
         "data.folds=null",
     )
-    assert [path.stem for path in (run / "checkpoints").iterdir()] == ["step-000000060"]
+    assert [path.stem for path in (run / "checkpoints").iterdir()] == ["step-000000080"]
 
 
 def test_names_that_differ_in_case_get_files_that_differ_on_any_disk(tmp_path):

@@ -87,7 +87,7 @@ def recipe(job: Job, phases: list[tuple[int, float]], last_epochs: int) -> Timin
             phase_began = now()
             epochs = last_epochs if job.whole and groups == phases[-1][0] else 1
             learner.fit_one_cycle(epochs, slice(rate / 2.6**4, rate), cbs=NoValidation())
-    return Timing(now() - began + (last_epochs - epochs) * (now() - phase_began), sum(learner.dls.train.res))
+    return Timing(now() - began + (last_epochs - epochs) * (now() - phase_began), int(sum(learner.dls.train.res)))
 
 
 def language_model(job: Job) -> Timing:
