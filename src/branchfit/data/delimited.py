@@ -12,6 +12,8 @@ from branchfit.errors import BranchFitError
 
 _SEPARATORS = ",;\t|"
 LINES_ABOVE_HEADER = 20
+# A longer line is a text, and splitting all of it at each separator in turn would take seconds.
+_LONGEST_HEADER = 1_000_000
 
 csv.field_size_limit(2**31 - 1)
 
@@ -26,7 +28,7 @@ class _Header(NamedTuple):
 
 def read_delimited(name: str, lines: Iterator[str], wanted: Sequence[str], usual: str) -> Iterator[Record]:
     top = list(islice(lines, LINES_ABOVE_HEADER))
-    header = _find_header(top, wanted, usual)
+    header = _find_header([line[:_LONGEST_HEADER] for line in top], wanted, usual)
     if header is None:
         return
     check_header(header.names, wanted, f"{name} line {header.line}")
