@@ -39,20 +39,20 @@ class ComparisonFile(Spec):
         for name in ("labels", "seeds"):
             if len(set(getattr(self, name))) < len(getattr(self, name)):
                 raise ValueError(f"{name} lists a value twice, which would count one run as two: list each once")
-        own, tuned = ({key_of(word) for words in lists for word in words} for lists in self._varied)
+        own, tuned = _keys(*self.configurations.values()), _keys(*self.tune)
         if both := sorted(own & tuned):
             raise ValueError(f"{both[0]} stands in a configuration and in tune: keep it in one of them")
-        if taken := sorted((own | tuned | set(map(key_of, self.overrides))) & OWN_KEYS.keys()):
+        if taken := sorted((own | tuned | _keys(self.overrides)) & OWN_KEYS.keys()):
             raise ValueError(f"{taken[0]} is set for each run: write it under {OWN_KEYS[taken[0]]}")
         return self
 
     @property
-    def _varied(self) -> tuple[list[Overrides], list[Overrides]]:
-        return list(self.configurations.values()), list(self.tune)
-
-    @property
     def varied_keys(self) -> set[str]:
-        return {key_of(word) for lists in self._varied for words in lists for word in words}
+        return _keys(*self.configurations.values(), *self.tune)
+
+
+def _keys(*lists: Overrides) -> set[str]:
+    return {key_of(word) for words in lists for word in words}
 
 
 def read_comparison(path: Path) -> ComparisonFile:

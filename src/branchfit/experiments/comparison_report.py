@@ -35,13 +35,11 @@ class ComparisonReport:
         heading = ["labels", "configuration", "samples", self._metric + ", %" * self._rates, "difference", "errors"]
         rows = [
             [
-                *(
-                    str(row.labels),
-                    row.name,
-                    str(row.samples),
-                    self._shown(row.score),
-                    self._shown(row.difference, "+"),
-                ),
+                str(row.labels),
+                row.name,
+                str(row.samples),
+                self._shown(row.score),
+                self._shown(row.difference, "+"),
                 "" if row.fewer_errors is None else f"{-row.fewer_errors:+.0%}",
             ]
             for row in self.results
@@ -60,7 +58,7 @@ class ComparisonReport:
             )
             for labels, by_name in self.scores.items()
         ]
-        if self.scores.keys() - {"all"} and len(self.scores) > 1:
+        if len(self.scores) > 1:
             lines = [self._curve(name) for name in dict.fromkeys(row.name for row in self.results)]
             plots.append(Plot("Learning curve", "labels", self._metric, lines, "Bars are 95% intervals.", "curve"))
         return plots

@@ -5,6 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from branchfit.inference.stacks import OneWay
+from branchfit.nn.int8.lstm import onnx_gates
 from branchfit.nn.lstm import LstmLayer
 from branchfit.store.head import SavedHead
 
@@ -17,10 +18,8 @@ class OnnxLstm(nn.Module):
     def __init__(self, layer: LstmLayer, cells: bool) -> None:
         super().__init__()
         self.width, self.cells = layer.width, cells
-        # [gate, unit, ...]. Torch orders the gates input, forget, candidate, output; ONNX puts output second.
         inputs, recurrent, bias = (
-            weight.detach().unflatten(0, (4, -1))[[0, 3, 1, 2]]
-            for weight in (layer.weight_ih, layer.weight_hh, layer.bias_ih + layer.bias_hh)
+            onnx_gates(weight.detach()) for weight in (layer.weight_ih, layer.weight_hh, layer.bias_ih + layer.bias_hh)
         )
         if cells:
             inputs, recurrent, bias = (torch.cat([weight, weight], 1) for weight in (inputs, recurrent, bias))

@@ -43,7 +43,11 @@ def masked(values: Tensor, mask: Tensor | None) -> Tensor:
     return values if mask is None else values * mask.to(values.dtype)
 
 
-def locked_dropout(states: Tensor, rate: float, training: bool) -> Tensor:
-    """Drop the same features of [batch, tokens, width] at every token."""
+def locked_mask(states: Tensor, rate: float, training: bool) -> Tensor | None:
+    """Drops the same features of [batch, tokens, width] at every token."""
     batch, _, width = states.shape
-    return masked(states, keep_mask((batch, 1, width), rate if training else 0, states.device))
+    return keep_mask((batch, 1, width), rate if training else 0, states.device)
+
+
+def locked_dropout(states: Tensor, rate: float, training: bool) -> Tensor:
+    return masked(states, locked_mask(states, rate, training))

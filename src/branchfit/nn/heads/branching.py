@@ -15,7 +15,7 @@ import torch
 from pydantic import PositiveInt
 from torch import Tensor, nn
 
-from branchfit.nn.dropout import Rate, keep_mask, masked, scale_rate
+from branchfit.nn.dropout import Rate, locked_mask, masked, scale_rate
 from branchfit.nn.heads.base import Head, Pooled, Split, attend, last_state
 from branchfit.spec import Spec
 
@@ -54,18 +54,14 @@ class Branching(Head):
         if self.att is None:
             scores = torch.zeros_like(states[..., :1])
         else:
-            scores = _through(self.att, states, self._kept(states, self._att_dropout))
+            scores = _through(self.att, states, locked_mask(states, self._att_dropout, self.training))
         weights = attend(scores, mask)
-        kept = self._kept(states, self._agg_dropout)
+        kept = locked_mask(states, self._agg_dropout, self.training)
         features = _through(self.agg, states, kept)
         vector = (weights @ features)[:, 0]
         if self._last_token:
             vector = torch.cat([vector, masked(last_state(states, mask)[:, None], kept)[:, 0]], 1)
         return Pooled(vector, weights, features)
-
-    def _kept(self, states: Tensor, rate: float) -> Tensor | None:
-        """One dropout mask for all of a text's tokens."""
-        return keep_mask((len(states), 1, states.shape[2]), rate, states.device) if self.training else None
 
     def classify(self, vector: Tensor) -> Tensor:
         logits: Tensor = self.output(self.dropout(self.norm(vector)))

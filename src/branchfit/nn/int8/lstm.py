@@ -61,9 +61,14 @@ class Int8Lstm:
         return outputs[:, 0].transpose(0, 1), last_hidden, last_cell
 
 
+def onnx_gates(weight: Tensor) -> Tensor:
+    """[gate, unit, ...]. Torch orders the gates input, forget, candidate, output; ONNX puts output second."""
+    return torch.unflatten(weight, 0, (4, -1))[[0, 3, 1, 2]]
+
+
 def _by_gate(weight: Tensor) -> Tensor:
-    """[gate, unit, inputs], with zeros for the pins' units, and in ONNX's order: input, output, forget, candidate."""
-    return functional.pad(weight.unflatten(0, (4, -1))[[0, 3, 1, 2]], (0, 0, 0, len(_PINS)))
+    """[gate, unit, inputs], with zeros for the pins' units."""
+    return functional.pad(onnx_gates(weight), (0, 0, 0, len(_PINS)))
 
 
 def _pinned(values: Tensor, pins: Tensor) -> Tensor:
