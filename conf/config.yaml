@@ -41,6 +41,12 @@ data:
   sheet: null
   format: null
 
+self_training:
+  rounds: auto
+  epochs: 1.5
+  rows: 10000
+  teacher: null
+
 trainer:
   accelerator: auto
   devices: auto

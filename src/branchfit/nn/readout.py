@@ -20,7 +20,7 @@ class Readout(nn.Module):
         self, layers: LayersSpec, head: HeadSpec, encoder_widths: Sequence[int], outputs: int, drop_mult: float = 1
     ) -> None:
         super().__init__()
-        self.layers_spec, self.head_spec = layers, head
+        self.layers_spec, self.head_spec, self.outputs = layers, head, outputs
         self.reading = layers.reading(len(encoder_widths))
         self.join = JOINS[layers.kind]([encoder_widths[layer] for layer in self.reading.layers])
         self.head = HEADS[head.kind](head, self.join.width, outputs, drop_mult)

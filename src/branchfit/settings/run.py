@@ -13,6 +13,7 @@ from branchfit.nn.heads import HeadSpec
 from branchfit.nn.layers import LayersSpec
 from branchfit.settings.logger import LoggerSettings
 from branchfit.settings.schedule import ScheduleSettings
+from branchfit.settings.self_training import SelfTrainingSettings
 from branchfit.settings.trainer import TrainerSettings
 from branchfit.settings.trial import TrialSettings
 from branchfit.spec import Spec, listed
@@ -20,6 +21,9 @@ from branchfit.tasks import TaskSpec
 
 HUB = "hf:"
 BASELINES = {"tfidf": "TF-IDF", "mean_pool": "mean pooling"}
+LABELS_ALONE = "labels_alone"
+"""The prefix of a head's scores from before it learned from unlabelled text."""
+_SELF_TRAINING_ROUNDS = 3
 
 
 class Found(NamedTuple):
@@ -56,6 +60,7 @@ class Settings(Spec):
     layers: LayersSpec
     head: HeadSpec
     schedule: ScheduleSettings
+    self_training: SelfTrainingSettings = SelfTrainingSettings()
     baselines: Annotated[tuple[Literal["tfidf", "mean_pool"], ...], BeforeValidator(listed)] = ("tfidf",)
     trainer: TrainerSettings
     logger: LoggerSettings
@@ -85,10 +90,34 @@ class Settings(Spec):
         return self.freezes_encoder and self.schedule.cache_states
 
     @property
+    def self_training_obstacle(self) -> str | None:
+        """Why a classifier with these settings cannot learn from unlabelled text."""
+        if not self.caches_states:
+            return "it needs a pretrained encoder, and schedule=head_only on cached states"
+        if self.task.kind != "single_label":
+            return "it needs task=single_label"
+        if self.data.group or self.data.label[1:]:
+            return "it trains one head, so give one data.label and no data.group"
+        return None
+
+    @property
+    def self_training_rounds(self) -> int:
+        """A named set's own unlabelled split is large, so it is read only when rounds or a teacher ask for it."""
+        own = self.self_training
+        if self.trains_language_model:
+            return 0
+        if own.rounds != "auto":
+            return own.rounds
+        if own.teacher:
+            return 1
+        return _SELF_TRAINING_ROUNDS if self.data.unlabelled and not self.self_training_obstacle else 0
+
+    @property
     def baseline_titles(self) -> dict[str, str]:
         """By the prefix of their metrics."""
         constant = self.task.constant.removeprefix("the ")
-        return {f"{name}/": BASELINES[name] for name in self.baselines} | {"majority/": constant}
+        alone = {f"{LABELS_ALONE}/": "labels alone"} if self.self_training_rounds else {}
+        return alone | {f"{name}/": BASELINES[name] for name in self.baselines} | {"majority/": constant}
 
     def deciding(self) -> dict[str, Any]:
         """The settings that decide a run's result. Files count by their content, not by these paths."""
@@ -98,13 +127,16 @@ class Settings(Spec):
         ignored |= {
             "data": {*LOCATIONS, "source"},
             "tokenizer": {"path"},
+            "self_training": {"teacher"},
             "save": {"report"},
             "trainer": TrainerSettings.model_fields.keys() - {"precision", "max_steps"},
         }
         if self.trains_language_model:
-            ignored |= dict.fromkeys(("task", "layers", "head", "baselines"), True)
+            ignored |= dict.fromkeys(("task", "layers", "head", "baselines", "self_training"), True)
         # Without defaults, a setting that a later release adds leaves older runs resumable.
         values = self.model_dump(mode="json", exclude=ignored, exclude_defaults=True)
+        if not values.get("self_training", True):
+            del values["self_training"]
         # A kind is its own class's default, and would be left out too.
         for key in ("encoder", "task", "head"):
             if key in values:
@@ -116,6 +148,8 @@ class Settings(Spec):
         for applies, reason in REFUSED:
             if applies(self):
                 raise ValueError(reason)
+        if self.self_training_rounds and self.self_training_obstacle:
+            raise ValueError(f"this run cannot learn from unlabelled text: {self.self_training_obstacle}")
         return self
 
     def refuse_with(self, found: Sequence[Found]) -> None:
@@ -208,6 +242,10 @@ REFUSED: list[tuple[Callable[[Settings], object], str]] = [
     (
         lambda s: s.trainer.precision == "int8" and not s.caches_states,
         "int8 has no gradients and no dropout: use it with schedule=head_only on cached states, or leave it out",
+    ),
+    (
+        lambda s: s.self_training.teacher and s.self_training.rounds == 0,
+        "self_training.teacher labels the first round, and self_training.rounds=0 has none: leave one of them out",
     ),
     # Directions and pairs.
     (

@@ -14,6 +14,7 @@ from branchfit.nn.readout import Readout
 from branchfit.tasks.base import Metrics
 from branchfit.training.head_plan import HeadPlan
 from branchfit.training.module import Batch, Context, StageModule
+from branchfit.training.ranks import Ranks
 from branchfit.training.states import States
 from branchfit.training.teams import Learner, Teams
 
@@ -28,16 +29,16 @@ class ClassifierModule(StageModule):
         self.states, self._plans = states, plans
         self.readouts = {plan.name: [new_readout(plan) for _ in range(1 + len(plan.folds))] for plan in plans}
         """For each head: the readout that is saved, then one that leaves out each fold."""
-        learners = [
+        self.learners = learners = [
             self._learner(plan, readout, set(left_out))
             for plan in plans
             for readout, left_out in zip(self.readouts[plan.name], [[], *plan.folds], strict=True)
         ]
         self.heads = nn.ModuleList(learner.readout for learner in learners)
         least_turns = ceil(self.schedule.min_steps / self.schedule.epochs)
-        self._teams = Teams(learners, self.schedule.batch_size, context.settings.seed, least_turns)
-        self.steps_per_epoch = self._teams.steps_per_epoch
-        self.skips_parameters = len(self._teams) > 1
+        self.teams = Teams(learners, self.schedule.batch_size, context.settings.seed, least_turns)
+        self.steps_per_epoch = self.teams.steps_per_epoch
+        self.skips_parameters = len(self.teams) > 1
         self._groups = [*self.states.layer_groups(), list(self.heads.parameters())]
 
     def _learner(self, plan: HeadPlan, readout: Readout, left_out: set[int]) -> Learner:
@@ -72,7 +73,7 @@ class ClassifierModule(StageModule):
     def loss(self, batch: Batch) -> tuple[Tensor, Tensor]:
         pooled = [
             (learner, rows, vectors)
-            for rows, learners in self._teams.step(batch.step)
+            for rows, learners in self.teams.step(batch.step)
             for learner, vectors in zip(learners, self._pool_step(rows, learners), strict=True)
         ]
         # From here all ranks do the same work, with the same dropout, so that every batch norm agrees.
@@ -110,7 +111,7 @@ class ClassifierModule(StageModule):
     def logits(self, split: str) -> dict[str, Tensor]:
         """By head, for each row of the split, once, on every rank. Heads with the same rows read them together."""
         logits = {}
-        readers: dict[tuple[int, ...], list[tuple[Readout, Tensor, Tensor]]] = defaultdict(list)
+        readers: dict[tuple[int, ...], list[tuple[Readout, Tensor, Sequence[int]]]] = defaultdict(list)
         for plan in self._plans:
             if documents := plan.documents.get(split):
                 logits[plan.name] = torch.zeros(len(documents), len(plan.task.labels))
@@ -119,15 +120,12 @@ class ClassifierModule(StageModule):
                 if split == "validation" and plan.folds:
                     parts = zip(of_folds, plan.folds, strict=True)
                 for readout, rows in parts:
-                    readers[tuple(documents[at] for at in rows)].append(
-                        (readout, logits[plan.name], torch.tensor(rows))
-                    )
-        work = [(shared, piece) for shared in readers for piece in self.states.pieces(shared)]
-        for shared, piece in work[self.ranks.rank :: self.ranks.size]:
-            layers, mask = self.states([shared[at] for at in piece])
-            for readout, result, places in readers[shared]:
-                result[places[piece]] = readout.classify(readout.pool(layers, mask).vector).cpu()
-        return {name: self.ranks.sum(own) for name, own in logits.items()}
+                    readers[tuple(documents[at] for at in rows)].append((readout, logits[plan.name], rows))
+        for shared, own in readers.items():
+            found = read_out([readout for readout, _, _ in own], self.states, shared, self.ranks)
+            for (_, result, rows), theirs in zip(own, found, strict=True):
+                result[list(rows)] = theirs
+        return logits
 
     def validate(self) -> Metrics:
         """With several heads, their mean."""
@@ -143,3 +141,13 @@ class ClassifierModule(StageModule):
                 for name, score in (task.metrics(own, targets) | {"loss": plan.task.loss(own, targets).item()}).items():
                     scores[f"validation/{name}"].append(score)
         return {key: fmean(values) for key, values in scores.items()}
+
+
+def read_out(readouts: Sequence[Readout], states: States, documents: Sequence[int], ranks: Ranks) -> list[Tensor]:
+    """Each readout's logits, on every rank, from one reading of the states that the ranks share out."""
+    logits = [torch.zeros(len(documents), readout.outputs) for readout in readouts]
+    for piece in states.pieces(documents)[ranks.rank :: ranks.size]:
+        layers, mask = states([documents[at] for at in piece])
+        for readout, own in zip(readouts, logits, strict=True):
+            own[piece] = readout.classify(readout.pool(layers, mask).vector).cpu()
+    return [ranks.sum(own) for own in logits]

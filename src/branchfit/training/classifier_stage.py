@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import ClassVar
 
 import torch
 from torch import Tensor
@@ -18,6 +19,7 @@ from branchfit.nn.readout import Readout
 from branchfit.store.encoder import SavedEncoder
 from branchfit.store.head import HeadDescription, SavedHead, head_paths, load_head, save_head
 from branchfit.store.tensors import halve_matrices
+from branchfit.text.tokenizer import Document
 from branchfit.training.checkpoints import History
 from branchfit.training.classifier import ClassifierModule
 from branchfit.training.head_plan import HeadPlan, HeadPlans
@@ -30,7 +32,7 @@ from branchfit.training.stopping import StopWatch
 
 
 class ClassifierStage(Stage):
-    roles = ("train", "validation", "test", "exclude")
+    roles: ClassVar[tuple[str, ...]] = ("train", "validation", "test", "exclude")
 
     def __init__(self, context: Context, inputs: Inputs, pretrained: SavedEncoder | None) -> None:
         super().__init__(context, inputs, pretrained)
@@ -43,11 +45,18 @@ class ClassifierStage(Stage):
         self._encoder.set_dropouts(settings.schedule.dropout.scaled(settings.schedule.drop_mult))
         self._reading = settings.layers.reading(len(self._encoder.widths))
         self._frozen = pretrained if settings.freezes_encoder else None
+        if settings.data.unlabelled and settings.self_training.rounds == "auto" and settings.self_training_obstacle:
+            plans.warnings.append(f"data.unlabelled is not learned from, as {settings.self_training_obstacle}")
         for line in plans.description:
             log.info(line)
         for warning in plans.warnings:
             log.warning(warning)
-        self._corpus = tokenise(lambda: plans.documents, digest(plans.documents), self._start.tokenizer, context.cache)
+        documents = plans.documents + self._further_documents()
+        self._corpus = tokenise(lambda: documents, digest(documents), self._start.tokenizer, context.cache)
+
+    def _further_documents(self) -> list[Document]:
+        """Those to encode beside the labelled rows."""
+        return []
 
     def _new_readout(self, plan: HeadPlan) -> Readout:
         settings = self.settings
@@ -68,10 +77,13 @@ class ClassifierStage(Stage):
             states.fill(live, watch)
         else:
             states = LiveStates(self.context, self._corpus, self._encoder, self._reading)
-        self._module = ClassifierModule(self.context, states, self._plans.heads, self._new_readout)
+        self._module = self._new_module(states)
         if self.settings.layers.standardise:
             self._module.standardise()
         return self._module
+
+    def _new_module(self, states: States) -> ClassifierModule:
+        return ClassifierModule(self.context, states, self._plans.heads, self._new_readout)
 
     def _frozen_states(self, saved: SavedEncoder, encoder: Encoder) -> LiveStates:
         """From here on the run reads as `predict` will."""

@@ -16,7 +16,6 @@ from branchfit.errors import BranchFitError
 from branchfit.training.checkpoints import History, load_checkpoint
 from branchfit.training.module import StageModule
 from branchfit.training.ranks import Ranks
-from branchfit.training.schedules import plan_phases
 from branchfit.training.stopping import Stopped, StopWatch
 from branchfit.training.supervisor import Supervisor
 from branchfit.training.tracking import Tracker
@@ -26,9 +25,7 @@ _LIGHTNING_PRECISIONS: dict[str, Any] = {"fp32": "32-true", "int8": "32-true", "
 
 def fit(module: StageModule, checkpoints: Path, watch: StopWatch, tracker: Tracker) -> History:
     """Resume from `checkpoints` if it holds one. Raises `Stopped` if the run has to end early."""
-    settings, device = module.context.settings, module.context.compute.device
-    groups = len(module.layer_groups())
-    phases = plan_phases(settings.schedule, module.steps_per_epoch, groups, settings.trainer.max_steps)
+    phases, device = module.phases(), module.context.compute.device
     total = phases[-1].steps.stop
     resumed = load_checkpoint(checkpoints)
     if len(set(module.ranks.collect(resumed.step))) > 1:

@@ -8,6 +8,7 @@ from torch import Tensor
 from branchfit.data import check, splits
 from branchfit.data.inputs import Inputs
 from branchfit.data.labelled import Labelled, LabelledRow, Table, check_spelling, labelled, read_table
+from branchfit.data.rows import repeat_key
 from branchfit.errors import BranchFitError
 from branchfit.settings.run import Settings
 from branchfit.store.head import check_head_name
@@ -41,13 +42,18 @@ class HeadPlans:
         """Whether metrics carry their head's name."""
         self.warnings: list[str] = []
         self.skipped: dict[str, str] = {}
-        tables = self._split(self._read(inputs))
+        whole = self._read(inputs)
+        self._known = [whole.get("test", []), *(tables := self._split(whole)).values()]
         self.training_documents = [row.document for row in tables["train"]]
         self.documents = list(dict.fromkeys(row.document for table in tables.values() for row in table))
         self._places: dict[Document, int] = {document: place for place, document in enumerate(self.documents)}
         self.heads = self._plan_groups(tables) if settings.data.group else self._plan_columns(tables)
         self.description = list(check.describe(tables, settings.task, list(self._columns)))
         self.warnings += [*check.doubts(tables, settings.task), *self._unseen_labels()[:_MOST_WARNINGS]]
+
+    def repeat_keys(self) -> set[int]:
+        """Of the rows that the run trains or is scored on, and of the test rows that `data.test_sample` left out."""
+        return {repeat_key(row.document) for table in self._known for row in table}
 
     def _read(self, inputs: Inputs) -> dict[str, Table]:
         data, tables = self._settings.data, {}

@@ -16,7 +16,7 @@ from branchfit.hardware import Compute
 from branchfit.settings.run import Settings
 from branchfit.tasks.base import Metrics
 from branchfit.training.ranks import Ranks
-from branchfit.training.schedules import SHAPES, Phase
+from branchfit.training.schedules import SHAPES, Phase, plan_phases
 
 
 @dataclass(frozen=True)
@@ -60,6 +60,10 @@ class StageModule(LightningModule, ABC):
     @abstractmethod
     def validate(self) -> Metrics:
         """Scores over all ranks. It is called on each, in eval mode and without gradients."""
+
+    def phases(self) -> list[Phase]:
+        max_steps = self.context.settings.trainer.max_steps
+        return plan_phases(self.schedule, self.steps_per_epoch, len(self.layer_groups()), max_steps)
 
     def describe_loss(self, loss: float) -> Metrics:
         return {"train/loss": loss}

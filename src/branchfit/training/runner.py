@@ -6,6 +6,7 @@ from contextlib import ExitStack, contextmanager
 from branchfit.data.inputs import Inputs
 from branchfit.files import atomic
 from branchfit.reports.report import write_report
+from branchfit.settings.run import Settings
 from branchfit.store.encoder import find_encoder
 from branchfit.training.checkpoints import keep_newest
 from branchfit.training.classifier_stage import ClassifierStage
@@ -13,12 +14,18 @@ from branchfit.training.fit import fit
 from branchfit.training.language_stage import LanguageStage
 from branchfit.training.module import Context
 from branchfit.training.run_folder import RunFolder
+from branchfit.training.self_training_stage import SelfTrainingStage
 from branchfit.training.stage import Stage
 from branchfit.training.starting_point import find_pretrained
 from branchfit.training.stopping import Stop, Stopped, StopWatch
+from branchfit.training.teacher import Teacher
 from branchfit.training.tracking import Tracked, Tracker, check_trackers, tracking
 
-STAGES: dict[str, type[Stage]] = {"pretrain": LanguageStage, "finetune": LanguageStage, "classifier": ClassifierStage}
+
+def _stage_of(settings: Settings) -> type[Stage]:
+    if settings.trains_language_model:
+        return LanguageStage
+    return SelfTrainingStage if settings.self_training_rounds else ClassifierStage
 
 
 class Run:
@@ -27,7 +34,7 @@ class Run:
         self._context = context
         settings = context.settings
         # What a sweep's trials never score, nobody can choose among them by.
-        roles = [role for role in STAGES[settings.stage].roles if not (settings.trial and role == "test")]
+        roles = [role for role in _stage_of(settings).roles if not (settings.trial and role == "test")]
         self._inputs = Inputs(settings.data, roles)
         self._pretrained = find_pretrained(settings)
         fingerprints = {f"data.{role}": value for role, value in self._inputs.fingerprints.items()}
@@ -39,12 +46,16 @@ class Run:
             lender = find_encoder(settings.tokenizer.path)
             fingerprints["tokenizer.path"] = lender.tokenizer.fingerprint
             reading.append(lender.folder)
+        if settings.self_training_rounds and settings.self_training.teacher:
+            teacher = Teacher(settings.self_training.teacher)
+            fingerprints["self_training.teacher"] = teacher.fingerprint
+            reading.append(teacher.encoder.folder)
         self.folder = RunFolder(settings, fingerprints)
         self.folder.refuse_if_taken(reading)
 
     def prepare(self) -> Stage:
         """Download, check and tokenise. Bad input fails here, before the folder is touched."""
-        return STAGES[self._context.settings.stage](self._context, self._inputs, self._pretrained)
+        return _stage_of(self._context.settings)(self._context, self._inputs, self._pretrained)
 
     def complete(self, watch: StopWatch) -> None:
         """Raises `Stopped` if the run has to end early."""

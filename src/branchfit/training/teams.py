@@ -29,16 +29,11 @@ class Learner:
 
 
 class Teams:
-    def __init__(self, learners: Sequence[Learner], batch_size: int, seed: int, least_turns: int = 0) -> None:
-        teams: list[list[Learner]] = []
-        for learner in sorted(learners, key=lambda learner: (-len(learner.documents), learner.documents)):
-            team = teams[-1] if teams else []
-            if 0 < len(team) < _MOST_MEMBERS and len(learner.documents) >= _LEAST_SHARE_OF_ROWS * len(
-                team[0].documents
-            ):
-                team.append(learner)
-            else:
-                teams.append([learner])
+    def __init__(
+        self, learners: Sequence[Learner], batch_size: int, seed: int, least_turns: int = 0, as_one: bool = False
+    ) -> None:
+        """With `as_one`, every learner takes every step."""
+        teams = [list(learners)] if as_one else _by_size(learners)
         self._teams = [_by_documents(team, batch_size, seed) for team in teams]
         turns = [
             ((turn + 0.5) / steps, index, turn, steps)
@@ -57,6 +52,17 @@ class Teams:
         epoch, position = divmod(step, self.steps_per_epoch)
         team, turn, steps = self._turns[position]
         return [(sampler.rows(epoch * steps + turn), learners) for sampler, learners in self._teams[team]]
+
+
+def _by_size(learners: Sequence[Learner]) -> list[list[Learner]]:
+    teams: list[list[Learner]] = []
+    for learner in sorted(learners, key=lambda learner: (-len(learner.documents), learner.documents)):
+        team = teams[-1] if teams else []
+        if 0 < len(team) < _MOST_MEMBERS and len(learner.documents) >= _LEAST_SHARE_OF_ROWS * len(team[0].documents):
+            team.append(learner)
+        else:
+            teams.append([learner])
+    return teams
 
 
 def _by_documents(team: list[Learner], batch_size: int, seed: int) -> list[tuple[RowSampler, list[Learner]]]:

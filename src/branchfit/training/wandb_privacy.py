@@ -8,15 +8,16 @@ from typing import Any, Literal, get_args, get_origin
 
 from pydantic import BaseModel
 
-from branchfit.settings.run import Settings
+from branchfit.settings.run import BASELINES, LABELS_ALONE, Settings
 from branchfit.tasks.base import Metrics
 
 MOST_HEADS = 50
 """W&B's pages slow down with thousands of keys. The scores of further heads go only into a table."""
 HIDDEN = "(private)"
 
-_OF_A_HEAD = re.compile(r"((?:tfidf/|mean_pool/|majority/)?[a-z]+)/(.+)/([^/]+)", re.DOTALL)
-_OF_THE_RUN = re.compile(r"((tfidf/|mean_pool/|majority/)?[a-z]+/)?[^/]+")
+_SPLIT = rf"(?:(?:{'|'.join([*BASELINES, LABELS_ALONE, 'majority'])})/)?[a-z]+"
+_OF_A_HEAD = re.compile(rf"({_SPLIT})/(.+)/([^/]+)", re.DOTALL)
+_OF_THE_RUN = re.compile(rf"({_SPLIT}/)?[^/]+")
 
 
 def shared_settings(settings: Settings) -> dict[str, Any]:

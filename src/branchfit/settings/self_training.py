@@ -1,0 +1,17 @@
+"""How a classifier learns from unlabelled text."""
+
+from typing import Literal
+
+from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
+
+from branchfit.spec import Spec
+
+
+class SelfTrainingSettings(Spec):
+    rounds: NonNegativeInt | Literal["auto"] = "auto"
+    epochs: PositiveFloat = 1.5
+    """Of each round, over the labelled rows and the texts that it takes."""
+    rows: PositiveInt = 10_000
+    """The most unlabelled texts to read, since each one's states take room in the cache."""
+    teacher: str | None = None
+    """A trained classifier, which labels the texts of the first round."""

@@ -1,0 +1,88 @@
+"""`stage=classifier` with unlabelled text: the texts, the teacher, and the check that they helped."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from torch import Tensor
+
+from branchfit.console import log
+from branchfit.errors import BranchFitError
+from branchfit.settings.run import LABELS_ALONE
+from branchfit.tasks.base import Metrics
+from branchfit.text.tokenizer import Document
+from branchfit.training.checkpoints import History
+from branchfit.training.classifier_stage import ClassifierStage
+from branchfit.training.module import StageModule
+from branchfit.training.pseudo_labels import draw_pool
+from branchfit.training.self_training import SelfTrainingModule
+from branchfit.training.stage import Outcome
+from branchfit.training.states import States
+from branchfit.training.stopping import StopWatch
+from branchfit.training.teacher import Teacher
+
+
+class SelfTrainingStage(ClassifierStage):
+    roles = (*ClassifierStage.roles, "unlabelled")
+    _module: SelfTrainingModule
+
+    def _further_documents(self) -> list[Document]:
+        own, (self._plan,) = self.settings.self_training, self._plans.heads
+        if "unlabelled" not in self.inputs.sources:
+            raise BranchFitError("self_training needs text to learn from: give data.unlabelled=FILE")
+        self._pool = draw_pool(self.inputs.documents("unlabelled"), self._plans.repeat_keys(), own.rows)
+        if not self._pool:
+            raise BranchFitError("every text of data.unlabelled is blank, excluded or labelled already: give others")
+        log.info(f"unlabelled: {len(self._pool):,} texts")
+        self._teacher = Teacher(own.teacher) if own.teacher else None
+        self._teaching = self._teacher and self._teacher.head_for(self._plan, len(self.settings.data.text))
+        return self._pool
+
+    def module(self, watch: StopWatch) -> StageModule:
+        self._taught: Tensor | None = None
+        if self._teacher and self._teaching:
+            log.info("The teacher labels the texts")
+            self._taught = self._teacher.logits(self._teaching, self._pool, self.context, watch)
+        return super().module(watch)
+
+    def _new_module(self, states: States) -> SelfTrainingModule:
+        pool = range(len(self._plans.documents), len(self._corpus))
+        return SelfTrainingModule(self.context, states, self._plan, self._new_readout, pool, self._taught)
+
+    def settle(self) -> None:
+        """Settle the head from before the rounds and the one from after, and keep the better on held-out rows."""
+        plan, untuned = self._plan, self._plan.task
+        self._module.swap_heads()
+        super().settle()
+        self._alone, task_alone = self._scores("validation") | self._scores("test"), plan.task
+        self._module.swap_heads()
+        plan.task = untuned
+        super().settle()
+        before, after = (own.get("validation/loss", 0) for own in (self._alone, self._scores("validation")))
+        # Ranks on unlike hardware might differ by a rounding.
+        self._helped = self.context.ranks.collect(after <= before)[0]
+        self._doubts = []
+        if not self._helped:
+            self._module.swap_heads()
+            plan.task = task_alone
+            self._doubts.append(
+                f"the unlabelled text did not help (validation loss {before:.3f} without it, {after:.3f} with it), "
+                "so the head from the labels alone is kept"
+            )
+        elif "validation" not in plan.rows:
+            self._doubts.append("nothing checked that the unlabelled text helped: set data.holdout above 0")
+        elif self._teacher and plan.folds:
+            self._doubts.append("if the teacher learned these labelled rows, cross-validation flatters this model")
+
+    def _scores(self, split: str) -> Metrics:
+        plan = self._plan
+        if (logits := self._logits(split).get(plan.name)) is None:
+            return {}
+        targets = plan.targets[split]
+        scores = plan.task.metrics(logits, targets) | {"loss": plan.task.unweighted().loss(logits, targets).item()}
+        return {f"{split}/{name}": score for name, score in scores.items()}
+
+    def score(self, folder: Path, history: History) -> Outcome:
+        outcome = super().score(folder, history)
+        metrics = {f"{LABELS_ALONE}/{key}": score for key, score in self._alone.items()}
+        metrics |= {"unlabelled/rows": len(self._pool), "unlabelled/kept": int(self._helped)}
+        return replace(outcome, metrics=outcome.metrics | metrics, warnings=outcome.warnings + self._doubts)

@@ -1,0 +1,7 @@
+description: What unlabelled text adds to 100 labels, in the most accurate recipe.
+overrides: [experiment=accurate_english, data=imdb, data.test_sample=3000, self_training.rows=5000]
+labels: 100
+seeds: 5
+configurations:
+  labels alone: self_training.rounds=0
+  self-trained: self_training.rounds=3
