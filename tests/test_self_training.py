@@ -57,6 +57,12 @@ def test_the_surest_texts_are_taken_in_the_labels_proportions_however_the_head_l
     assert sorted(rows[classes == 1].tolist()) == list(range(30))
 
 
+def test_a_rare_class_gets_its_texts_though_it_is_the_likeliest_for_none():
+    unsure = torch.stack([torch.zeros(100), torch.linspace(-0.2, 0.2, 100)], 1)
+    rows, classes = choose(unsure, 0.8, torch.tensor([0] * 19 + [1]))
+    assert rows[classes == 1].tolist() == [96, 97, 98, 99] and len(rows) == 80
+
+
 def test_a_class_that_a_fold_left_out_gets_no_text():
     logits = torch.randn(60, 4, generator=torch.Generator().manual_seed(0))
     assert choose(logits, 0.5, torch.tensor([0, 2]))[1].bincount().tolist() == [15, 0, 15]
@@ -72,6 +78,15 @@ def test_the_pool_is_an_even_sample_of_new_texts():
     pool = draw_pool(texts + texts, {repeat_key(text) for text in texts[:1000]}, 200)
     assert len(set(pool)) == 200 and min(int(text) for (text,) in pool) >= 1000
     assert 80 < sum(int(text) < 1500 for (text,) in pool) < 120
+    one_more_labelled = draw_pool(texts, {repeat_key(text) for text in [*texts[:1000], pool[0]]}, 200)
+    assert one_more_labelled[:199] == pool[1:]
+
+
+def test_the_estimator_learns_from_unlabelled_text_too(few, tiny_lm, caplog):
+    settings = {"data.unlabelled": few[2].partition("=")[2], "trainer.max_steps": 2}
+    texts, labels = zip(*ROWS[:30], strict=True)
+    branchfit.BranchFitClassifier(tiny_lm, holdout=0, settings=settings).fit(list(texts), list(labels))
+    assert "nothing checked that the unlabelled text helped" in caplog.text
 
 
 def test_no_test_or_labelled_text_is_learned_from(tmp_path, few):
@@ -96,7 +111,7 @@ def test_a_fold_never_hears_of_the_rows_that_it_is_scored_on(tmp_path, few, monk
 
 def test_a_student_comes_to_answer_as_its_teacher_does(tmp_path, few, teacher):
     def agreement(run, rows, answers):
-        found = branchfit.load(run).predict([text for text, _ in rows])
+        found = branchfit.load(run, precision="fp32").predict([text for text, _ in rows])
         return sum(ours == theirs for ours, theirs in zip(found, answers, strict=True)) / len(rows)
 
     arguments = [*few, "data.holdout=0", "trainer.max_steps=60"]
@@ -148,7 +163,7 @@ def test_a_teacher_counts_by_its_content(tmp_path, few, teacher, tiny_classifier
     arguments = [*few, "trainer.max_steps=2"]
     run = train(tmp_path / "run", *arguments, f"self_training.teacher={teacher}")
     assert train(run, *arguments, f"self_training.teacher={shutil.copytree(teacher, tmp_path / 'a, b (1)')}") == run
-    with pytest.raises(BranchFitError, match="self_training.teacher"):
+    with pytest.raises(BranchFitError, match=r"self_training\.teacher"):
         train(run, *arguments, f"self_training.teacher={tiny_classifier}")
 
 

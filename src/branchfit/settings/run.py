@@ -127,16 +127,14 @@ class Settings(Spec):
         ignored |= {
             "data": {*LOCATIONS, "source"},
             "tokenizer": {"path"},
-            "self_training": {"teacher"},
+            "self_training": {"teacher"} if self.self_training_rounds else True,
             "save": {"report"},
             "trainer": TrainerSettings.model_fields.keys() - {"precision", "max_steps"},
         }
         if self.trains_language_model:
-            ignored |= dict.fromkeys(("task", "layers", "head", "baselines", "self_training"), True)
+            ignored |= dict.fromkeys(("task", "layers", "head", "baselines"), True)
         # Without defaults, a setting that a later release adds leaves older runs resumable.
         values = self.model_dump(mode="json", exclude=ignored, exclude_defaults=True)
-        if not values.get("self_training", True):
-            del values["self_training"]
         # A kind is its own class's default, and would be left out too.
         for key in ("encoder", "task", "head"):
             if key in values:

@@ -12,6 +12,6 @@ class SelfTrainingSettings(Spec):
     epochs: PositiveFloat = 1.5
     """Of each round, over the labelled rows and the texts that it takes."""
     rows: PositiveInt = 10_000
-    """The most unlabelled texts to read, since each one's states take room in the cache."""
+    """The most unlabelled texts to use, since each one's states take room in the cache."""
     teacher: str | None = None
     """A trained classifier, which labels the texts of the first round."""

@@ -15,11 +15,11 @@ from branchfit.hardware import Compute
 from branchfit.settings.compose import compose_settings
 from branchfit.settings.run import Settings
 from branchfit.spec import first_problem
-from branchfit.training.classifier_stage import ClassifierStage
 from branchfit.training.fit import fit
 from branchfit.training.module import Context
 from branchfit.training.ranks import Ranks
 from branchfit.training.run_folder import RunFolder
+from branchfit.training.runner import stage_of
 from branchfit.training.starting_point import find_pretrained
 from branchfit.training.stopping import Stop, Stopped, StopWatch
 from branchfit.training.tracking import Tracker
@@ -30,7 +30,8 @@ def train_model(values: Mapping[str, Any], device: str, folder: Path) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         settings = _settings({"trainer.validations": 1, **values, "out": scratch})
         context = Context(settings, Ranks(), Compute.choose(device, settings.trainer.precision))
-        stage = ClassifierStage(context, Inputs(settings.data, ClassifierStage.roles), find_pretrained(settings))
+        kind = stage_of(settings)
+        stage = kind(context, Inputs(settings.data, kind.roles), find_pretrained(settings))
         run, watch = RunFolder(settings, {}), StopWatch(context.ranks, None)
         try:
             fit(stage.module(watch), run.checkpoints, watch, Tracker())

@@ -1,6 +1,5 @@
 """Which unlabelled texts a round of self-training takes, and as which classes."""
 
-import random
 from collections.abc import Collection, Iterable
 
 import torch
@@ -14,32 +13,28 @@ _BALANCING_STEPS = 100
 
 
 def draw_pool(documents: Iterable[Document], labelled: Collection[int], most: int) -> list[Document]:
-    """An even sample of the texts whose `repeat_key` is new, from one pass and in little memory.
+    """An even sample of the texts whose `repeat_key` is new: those with the smallest keys.
 
-    Every seed gets the same sample, so that runs share its states.
+    It hardly changes with the seed or as texts get labels, so later runs find its states in the cache.
     """
-    seen, pool, draw = set(labelled), list[Document](), random.Random(0)
+    pool: dict[int, Document] = {}
     for document in documents:
-        if (key := repeat_key(document)) in seen:
-            continue
-        seen.add(key)
-        if len(pool) < most:
-            pool.append(document)
-        elif (place := draw.randrange(len(seen) - len(labelled))) < most:
-            pool[place] = document
-    return pool
+        if (key := repeat_key(document)) not in labelled:
+            pool.setdefault(key, document)
+        if len(pool) > 2 * most:
+            pool = dict(sorted(pool.items())[:most])
+    return [pool[key] for key in sorted(pool)[:most]]
 
 
 def shares_taken(rounds: int, taught: bool) -> list[float]:
-    """Of the pool, in each round. A head's first guesses are its worst, while a teacher is trusted throughout."""
-    if taught:
-        return [1.0] * rounds
-    return list(torch.linspace(_LAST_SHARE, _FIRST_SHARE, rounds, dtype=torch.float64).flip(0).tolist())
+    """Of the pool, in each round. A head's first guesses are its worst, while all of a teacher's are trusted."""
+    shares: list[float] = torch.linspace(_LAST_SHARE, _FIRST_SHARE, rounds, dtype=torch.float64).flip(0).tolist()
+    return [1.0, *shares[1:]] if taught else shares
 
 
 def quotas(pool: int, share: float, targets: Tensor) -> Tensor:
     """How many texts each class gets: it keeps its part of the labelled rows."""
-    return (targets.bincount() * (pool * share / len(targets))).round().long()
+    return (targets.bincount() * round(pool * share) / len(targets)).ceil().long()
 
 
 def choose(logits: Tensor, share: float, targets: Tensor) -> tuple[Tensor, Tensor]:
@@ -48,9 +43,13 @@ def choose(logits: Tensor, share: float, targets: Tensor) -> tuple[Tensor, Tenso
     Left to itself, a head that leans towards one class would lean further with each round.
     """
     wanted = quotas(len(logits), share, targets)
-    sureness, classes = _balanced(logits[:, : len(wanted)], targets.bincount() / len(targets)).max(1)
-    order = sureness.argsort(descending=True, stable=True)
-    rows = torch.cat([order[classes[order] == index][:quota] for index, quota in enumerate(wanted.tolist())])
+    sureness = _balanced(logits[:, : len(wanted)], targets.bincount() / len(targets))
+    classes = torch.full([len(logits)], -1)
+    # The rarest chooses first, since it may be the likeliest class of no text at all.
+    for index in wanted.argsort(stable=True).tolist():
+        ranked = sureness[:, index].argsort(descending=True, stable=True)
+        classes[ranked[classes[ranked] < 0][: wanted[index]]] = index
+    rows = (classes >= 0).nonzero()[:, 0]
     return rows, classes[rows]
 
 

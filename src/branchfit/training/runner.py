@@ -22,7 +22,7 @@ from branchfit.training.teacher import Teacher
 from branchfit.training.tracking import Tracked, Tracker, check_trackers, tracking
 
 
-def _stage_of(settings: Settings) -> type[Stage]:
+def stage_of(settings: Settings) -> type[Stage]:
     if settings.trains_language_model:
         return LanguageStage
     return SelfTrainingStage if settings.self_training_rounds else ClassifierStage
@@ -34,7 +34,7 @@ class Run:
         self._context = context
         settings = context.settings
         # What a sweep's trials never score, nobody can choose among them by.
-        roles = [role for role in _stage_of(settings).roles if not (settings.trial and role == "test")]
+        roles = [role for role in stage_of(settings).roles if not (settings.trial and role == "test")]
         self._inputs = Inputs(settings.data, roles)
         self._pretrained = find_pretrained(settings)
         fingerprints = {f"data.{role}": value for role, value in self._inputs.fingerprints.items()}
@@ -55,7 +55,7 @@ class Run:
 
     def prepare(self) -> Stage:
         """Download, check and tokenise. Bad input fails here, before the folder is touched."""
-        return _stage_of(self._context.settings)(self._context, self._inputs, self._pretrained)
+        return stage_of(self._context.settings)(self._context, self._inputs, self._pretrained)
 
     def complete(self, watch: StopWatch) -> None:
         """Raises `Stopped` if the run has to end early."""

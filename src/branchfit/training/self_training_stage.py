@@ -72,6 +72,8 @@ class SelfTrainingStage(ClassifierStage):
             self._doubts.append("nothing checked that the unlabelled text helped: set data.holdout above 0")
         elif self._teacher and plan.folds:
             self._doubts.append("if the teacher learned these labelled rows, cross-validation flatters this model")
+        for doubt in self._doubts:
+            log.warning(doubt)
 
     def _scores(self, split: str) -> Metrics:
         plan = self._plan

@@ -117,7 +117,9 @@ class CachedStates(States):
     def _check_room(self, needed: int) -> None:
         self._folder.mkdir(parents=True, exist_ok=True)
         if needed > (free := shutil.disk_usage(self._folder).free):
+            self_trains = self._context.settings.self_training_rounds
             raise BranchFitError(
                 f"cached states need {needed / 1e9:.1f} GB, and {self._context.cache} has {free / 1e9:.1f} GB free: "
-                "set cache= to a larger disk, or schedule.cache_states=false"
+                "set cache= to a larger disk, or "
+                + ("lower self_training.rows" if self_trains else "schedule.cache_states=false")
             )

@@ -10,6 +10,7 @@ from torch import Tensor
 from branchfit.data.corpus import tokenise
 from branchfit.errors import BranchFitError
 from branchfit.files import digest
+from branchfit.hardware import Compute
 from branchfit.store.encoder import find_encoder
 from branchfit.store.head import SavedHead, head_files, load_head
 from branchfit.text.tokenizer import Document
@@ -51,7 +52,10 @@ class Teacher:
         with context.ranks.leader_first():
             corpus = tokenise(lambda: documents, digest(documents), self.encoder.tokenizer, context.cache)
         encoder, reading = self.encoder.load(), head.readout.reading
-        context = replace(context, compute=context.compute.prepare_frozen(encoder, self.encoder.manifest.vocab_size))
+        # A student may insist on int8, which a transformer cannot run in.
+        own = context.compute
+        compute = Compute.choose(str(own.device)) if own.precision == "int8" else own
+        context = replace(context, compute=compute.prepare_frozen(encoder, self.encoder.manifest.vocab_size))
         states = CachedStates(context, corpus, self.encoder.fingerprint, encoder.widths, reading)
         states.fill(LiveStates(context, corpus, encoder, reading), watch)
         return read_out([head.readout.to(context.compute.device)], states, range(len(documents)), context.ranks)[0]
