@@ -147,3 +147,13 @@ def test_the_mix_starts_as_the_mean_of_normalised_layers():
     layers = [torch.randn(2, 3, 8) * scale for scale in (1, 100)]
     normalised = [torch.nn.functional.layer_norm(layer, [8]) for layer in layers]
     torch.testing.assert_close(Mix([8, 8])(layers), sum(normalised) / 2)
+
+
+@pytest.mark.parametrize(("head", "width"), [("branching", 440), ("branching_narrow", 768)])
+def test_a_head_stays_under_100000_bytes_up_to_its_stated_width(tmp_path, head, width):
+    settings, task = compose_settings([f"head={head}"]), SingleLabel(labels=["neg", "pos"])
+    description = HeadDescription(
+        encoder="e" * 64, text=["text"], label=["label"], task=task, layers=settings.layers, head=settings.head
+    )
+    save_head(tmp_path / "head", SavedHead(description, Readout(settings.layers, settings.head, [width], 2)))
+    assert 90_000 < (tmp_path / "head").stat().st_size < 100_000

@@ -14,7 +14,7 @@ from branchfit.console import log
 from branchfit.errors import BranchFitError
 from branchfit.experiments.comparison_file import OWN_KEYS, ComparisonFile, LabelCount, read_comparison
 from branchfit.experiments.paired import Scores
-from branchfit.experiments.trial import key_of, last_wins
+from branchfit.experiments.trial import key_of, last_wins, sharing_encoder
 from branchfit.settings.compose import compose_settings
 from branchfit.settings.run import BASELINES, Settings
 from branchfit.tasks.base import Metrics
@@ -66,10 +66,7 @@ class Comparison:
             settings = compose_settings(words)
         except BranchFitError as error:
             raise BranchFitError(f"{path}, in {name!r}: {error}") from None
-        if "save.encoder" in map(key_of, words):
-            return settings
-        save = settings.save.model_copy(update={"encoder": not settings.freezes_encoder})
-        return settings.model_copy(update={"save": save})
+        return settings if "save.encoder" in map(key_of, words) else sharing_encoder(settings)
 
     def _check(self, path: Path) -> None:
         first = self.settings

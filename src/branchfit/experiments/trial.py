@@ -25,11 +25,15 @@ def last_wins(overrides: Iterable[str]) -> list[str]:
     return list({key_of(override): override for override in overrides}.values())
 
 
-def as_trial(settings: Settings, trial: TrialSettings, out: Path) -> Settings:
-    """Trials on one frozen encoder save only their heads."""
+def sharing_encoder(settings: Settings) -> Settings:
+    """Runs on one frozen encoder save only their heads."""
     save = settings.save.model_copy(update={"encoder": not settings.freezes_encoder})
+    return settings.model_copy(update={"save": save})
+
+
+def as_trial(settings: Settings, trial: TrialSettings, out: Path) -> Settings:
     trial = trial.model_copy(update={"pruned_by_sigterm": trial.under_agent and not _launcher(settings)})
-    return settings.model_copy(update={"trial": trial, "save": save, "out": str(out), "subfolder": False})
+    return sharing_encoder(settings).model_copy(update={"trial": trial, "out": str(out), "subfolder": False})
 
 
 def run_trial(settings: Settings) -> RunFolder:
