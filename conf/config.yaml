@@ -47,6 +47,12 @@ self_training:
   rows: 10000
   teacher: null
 
+imitation:
+  teacher: null
+  layer: null
+  weight: 5
+  rows: 20000
+
 trainer:
   accelerator: auto
   devices: auto

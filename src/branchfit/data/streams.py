@@ -29,21 +29,24 @@ class Streams:
 
     def batch(self, step: int, streams: range) -> tuple[Tensor, Tensor]:
         """Inputs and targets, each [directions, streams, window]. The corpus wraps round at its end."""
+        ids = self._ids(self.places(step, streams))
+        return ids[..., :-1], ids[..., 1:]
+
+    def places(self, step: int, streams: range) -> Indices:
+        """Where the inputs and the last target stand in the corpus's `tokens`: [directions, streams, window + 1]."""
         epoch, index = divmod(step, self.steps_per_epoch)
         self._shuffle(epoch)
-        positions = self._positions(index, streams) % self.tokens
-        ids = torch.from_numpy(np.stack([self._ids(positions, direction) for direction in self._directions])).long()
-        return ids[..., :-1], ids[..., 1:]
+        return self._places(self._positions(index, streams) % self.tokens)
 
     def sequel(self, step: int, streams: range) -> Sequel:
         epoch, index = divmod(step, self.steps_per_epoch)
         self._shuffle(epoch)
         reached = self._positions(index, streams)[:, :1] + np.arange(self.window + _SEQUEL_TOKENS)
         laps, positions = np.divmod(reached, self.tokens)
-        places = np.searchsorted(self._ends, positions, side="right") + laps * len(self._ends)
-        own = torch.from_numpy(places == places[:, self.window - 1, None])
-        later = np.stack([self._ids(positions[:, self.window :], direction) for direction in self._directions])
-        return Sequel(own[:, : self.window], torch.from_numpy(later).masked_fill(~own[:, self.window :], IGNORED))
+        turns = np.searchsorted(self._ends, positions, side="right") + laps * len(self._ends)
+        own = torch.from_numpy(turns == turns[:, self.window - 1, None])
+        later = self._ids(self._places(positions[:, self.window :]))
+        return Sequel(own[:, : self.window], later.masked_fill(~own[:, self.window :], IGNORED))
 
     def each_token_once(self, streams: range, most_tokens: int) -> Iterator[tuple[Tensor, Tensor]]:
         """Batches for scoring, in which the targets that would repeat are `IGNORED`."""
@@ -63,12 +66,14 @@ class Streams:
             self._order = np.random.default_rng([self._seed, epoch]).permutation(len(self._corpus))
             self._ends = self._corpus.lengths[self._order].cumsum()
 
-    def _ids(self, positions: Indices, direction: str) -> Indices:
-        places = np.searchsorted(self._ends, positions, side="right")
-        documents = self._order[places]
+    def _places(self, positions: Indices) -> Indices:
+        turns = np.searchsorted(self._ends, positions, side="right")
+        documents = self._order[turns]
         lengths = self._corpus.lengths[documents]
-        offsets = positions - (self._ends[places] - lengths)
-        if direction == "backward":
-            # The opening marker stays first, as when the encoder reads a document backwards.
-            offsets = (lengths - offsets) % lengths
-        return np.asarray(self._corpus.tokens[self._corpus.starts[documents] + offsets], np.int64)
+        forward = positions - (self._ends[turns] - lengths)
+        # The opening marker stays first, as when the encoder reads a document backwards.
+        offsets = {"forward": forward, "backward": (lengths - forward) % lengths}
+        return np.stack([self._corpus.starts[documents] + offsets[direction] for direction in self._directions])
+
+    def _ids(self, places: Indices) -> Tensor:
+        return torch.from_numpy(self._corpus.tokens[places]).long()

@@ -12,7 +12,7 @@ from branchfit.errors import BranchFitError
 _TEXT_KEYS = {
     *(f"data.{key}" for key in ("train", "validation", "test", "unlabelled", "exclude", "sheet", "language")),
     *("data.source.path", "data.source.name", "tokenizer.path", "tokenizer.prefix", "task.positive_label"),
-    *("task.separators", "task.class_weights", "self_training.teacher"),
+    *("task.separators", "task.class_weights", "self_training.teacher", "imitation.teacher"),
     *("logger.project", "logger.entity", "logger.name", "save.name", "out", "cache"),
 }
 _TEXT_OR_LIST_KEYS = {"data.text", "data.label", "data.group", "pretrained"}

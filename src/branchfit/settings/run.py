@@ -11,6 +11,7 @@ from branchfit.nn.encoders import ArchitectureSpec, EncoderSpec
 from branchfit.nn.encoders.awd_lstm import Direction
 from branchfit.nn.heads import HeadSpec
 from branchfit.nn.layers import LayersSpec
+from branchfit.settings.imitation import ImitationSettings
 from branchfit.settings.logger import LoggerSettings
 from branchfit.settings.schedule import ScheduleSettings
 from branchfit.settings.self_training import SelfTrainingSettings
@@ -61,6 +62,7 @@ class Settings(Spec):
     head: HeadSpec
     schedule: ScheduleSettings
     self_training: SelfTrainingSettings = SelfTrainingSettings()
+    imitation: ImitationSettings = ImitationSettings()
     baselines: Annotated[tuple[Literal["tfidf", "mean_pool"], ...], BeforeValidator(listed)] = ("tfidf",)
     trainer: TrainerSettings
     logger: LoggerSettings
@@ -128,6 +130,7 @@ class Settings(Spec):
             "data": {*LOCATIONS, "source"},
             "tokenizer": {"path"},
             "self_training": {"teacher"} if self.self_training_rounds else True,
+            "imitation": {"teacher"} if self.imitation.teacher else True,
             "save": {"report"},
             "trainer": TrainerSettings.model_fields.keys() - {"precision", "max_steps"},
         }
@@ -244,6 +247,10 @@ REFUSED: list[tuple[Callable[[Settings], object], str]] = [
     (
         lambda s: s.self_training.teacher and s.self_training.rounds == 0,
         "self_training.teacher labels the first round, and self_training.rounds=0 has none: leave one of them out",
+    ),
+    (
+        lambda s: s.imitation.teacher and (not s.trains_language_model or _is_transformer(s)),
+        "imitation.teacher is for an AWD-LSTM in stage=pretrain or finetune: a classifier takes self_training.teacher",
     ),
     # Directions and pairs.
     (

@@ -10,7 +10,7 @@ from branchfit.data.streams import Streams
 from branchfit.nn.gist import Sequel
 from branchfit.tasks.base import Metrics
 from branchfit.training.module import Batch, Context, StageModule
-from branchfit.training.objectives import Objective
+from branchfit.training.objectives import Objective, WindowLoss
 
 # Fixed, so that perplexities compare across batch sizes, seeds and numbers of ranks.
 _VALIDATION_STREAMS, _VALIDATION_TOKENS = 32, 200_000
@@ -50,7 +50,11 @@ class LanguageModel(StageModule):
         # Ranks and parts are averaged as equals, so one with more streams must weigh more.
         weight = len(streams) * self.ranks.size * self.parts_per_step / self.streams.count
         cross_entropy = result.summed / result.targets.clamp(min=1)
-        return weight * (cross_entropy + result.penalty), weight * cross_entropy
+        return weight * (cross_entropy + self.penalty(result, batch.step, streams)), weight * cross_entropy
+
+    def penalty(self, result: WindowLoss, step: int, streams: range) -> Tensor:
+        """All that is learned beside the cross-entropy."""
+        return result.penalty
 
     def describe_loss(self, loss: float) -> Metrics:
         return {"train/loss": loss, "train/perplexity": _perplexity(loss)}

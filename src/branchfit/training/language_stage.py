@@ -52,12 +52,15 @@ class LanguageStage(Stage):
         self._start = StartingPoint(
             context, pretrained, partial(inputs.documents, *text), inputs.text_fingerprint(*text)
         )
-        self._train, self._validation = self._corpus(*text), None
+        self._train, self._validation = self._training_text(*text), None
         if "validation" in inputs.sources:
             self._validation = self._corpus("validation")
         else:
             self._train, self._validation = self._train.hold_out(self.settings.data.holdout)
         log.info(f"{len(self._train):,} training documents, {self._train.lengths.sum():,} tokens")
+
+    def _training_text(self, *roles: str) -> Corpus:
+        return self._corpus(*roles)
 
     def _corpus(self, *roles: str) -> Corpus:
         documents, content = partial(self.inputs.documents, *roles), self.inputs.text_fingerprint(*roles)
@@ -67,11 +70,14 @@ class LanguageStage(Stage):
         if self.context.compute.device.type == "cpu":
             keep_freed_memory()
         torch.manual_seed(self.settings.seed)
-        self._module = self._language_model(self._start.encoder(), self._start.decoder(), self.settings.schedule)
+        objective = self._objective(self._start.encoder(), self._start.decoder(), self.settings.schedule)
+        self._module = self._trainee(objective, watch)
         return self._module
 
-    def _language_model(self, encoder: Encoder, decoder: Decoder | None, schedule: ScheduleSettings) -> LanguageModel:
-        objective = OBJECTIVES[encoder.spec.model_dump()["kind"]](encoder, decoder, self._train, schedule)
+    def _objective(self, encoder: Encoder, decoder: Decoder | None, schedule: ScheduleSettings) -> Objective:
+        return OBJECTIVES[encoder.spec.model_dump()["kind"]](encoder, decoder, self._train, schedule)
+
+    def _trainee(self, objective: Objective, watch: StopWatch) -> LanguageModel:
         return LanguageModel(self.context, objective, self._train, self._validation)
 
     def save(self, folder: Path) -> None:
@@ -81,12 +87,15 @@ class LanguageStage(Stage):
     def score(self, folder: Path, history: History) -> Outcome:
         saved = SavedEncoder(folder / "encoder")
         plain = self.settings.schedule.model_copy(update={"gist_weight": 0})
-        reloaded = self._language_model(saved.load(), saved.load_decoder(), plain)
+        objective = self._objective(saved.load(), saved.load_decoder(), plain)
+        reloaded = LanguageModel(self.context, objective, self._train, self._validation)
         metrics = reloaded.to(self.context.compute.device).validation_scores()
         warnings = list(self._start.warnings)
         if metrics:
             metrics["validation/perplexity_before"] = history[0]["validation/perplexity"]
-            if metrics["validation/perplexity"] >= metrics["validation/perplexity_before"]:
+            rose = metrics["validation/perplexity"] >= metrics["validation/perplexity_before"]
+            # Imitation gives up some perplexity on purpose.
+            if rose and not self.settings.imitation.teacher:
                 warnings.append("perplexity did not fall: give more text, or lower schedule.lr or schedule.epochs")
         metrics |= {"train/documents": len(self._train), "train/tokens": self._module.streams.tokens}
         return Outcome(saved.manifest.name, metrics, warnings)

@@ -26,6 +26,8 @@ class WindowLoss(NamedTuple):
     targets: Tensor
     penalty: Tensor
     state: State
+    top: Tensor | None = None
+    """An LSTM's last layer after dropout, [directions × streams, window, width]."""
 
 
 class Objective(nn.Module, ABC):
@@ -101,4 +103,4 @@ class NextToken(Objective):
             penalty = penalty + self._schedule.change_penalty * top.diff(dim=1).square().mean()
         if self.gist and sequel:
             penalty = penalty + self._schedule.gist_weight * self.gist(dropped, self.encoder.embedding, sequel)
-        return WindowLoss(summed, (targets != IGNORED).sum(), penalty, carried)
+        return WindowLoss(summed, (targets != IGNORED).sum(), penalty, carried, dropped)

@@ -11,12 +11,13 @@ from branchfit.store.encoder import find_encoder
 from branchfit.training.checkpoints import keep_newest
 from branchfit.training.classifier_stage import ClassifierStage
 from branchfit.training.fit import fit
+from branchfit.training.imitation import ImitationStage
 from branchfit.training.language_stage import LanguageStage
 from branchfit.training.module import Context
 from branchfit.training.run_folder import RunFolder
 from branchfit.training.self_training_stage import SelfTrainingStage
 from branchfit.training.stage import Stage
-from branchfit.training.starting_point import find_pretrained
+from branchfit.training.starting_point import find_named, find_pretrained
 from branchfit.training.stopping import Stop, Stopped, StopWatch
 from branchfit.training.teacher import Teacher
 from branchfit.training.tracking import Tracked, Tracker, check_trackers, tracking
@@ -24,7 +25,7 @@ from branchfit.training.tracking import Tracked, Tracker, check_trackers, tracki
 
 def stage_of(settings: Settings) -> type[Stage]:
     if settings.trains_language_model:
-        return LanguageStage
+        return ImitationStage if settings.imitation.teacher else LanguageStage
     return SelfTrainingStage if settings.self_training_rounds else ClassifierStage
 
 
@@ -50,6 +51,10 @@ class Run:
             teacher = Teacher(settings.self_training.teacher)
             fingerprints["self_training.teacher"] = teacher.fingerprint
             reading.append(teacher.encoder.folder)
+        if settings.imitation.teacher:
+            imitated = find_named(settings.imitation.teacher, context.cache)
+            fingerprints["imitation.teacher"] = imitated.fingerprint
+            reading.append(imitated.folder)
         self.folder = RunFolder(settings, fingerprints)
         self.folder.refuse_if_taken(reading)
 

@@ -26,12 +26,12 @@ _UNSUITED_RATIO = 1.6
 def find_pretrained(settings: Settings) -> SavedEncoder | None:
     """A hub model or a pair is first put together in the cache, so that every encoder is a folder."""
     cache = cache_folder(settings.cache)
-    found = [_find(location, settings.tokenizer.prefix, cache) for location in settings.pretrained_locations]
+    found = [find_named(location, cache, settings.tokenizer.prefix) for location in settings.pretrained_locations]
     settings.refuse_with([Found(one.manifest.encoder, one.tokenizer.fingerprint, one.has_decoder) for one in found])
     return pair_encoder(found, cache) if found[1:] else next(iter(found), None)
 
 
-def _find(location: str, prefix: str | None, cache: Path) -> SavedEncoder:
+def find_named(location: str, cache: Path, prefix: str | None = None) -> SavedEncoder:
     if location.startswith(HUB):
         return hub_encoder(location.removeprefix(HUB), prefix, cache)
     return find_encoder(shipped("data") / "encoder" if location == "bundled" else location)

@@ -3,6 +3,7 @@
 import shutil
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from dataclasses import replace
 from math import ceil
 
 import torch
@@ -10,11 +11,14 @@ from torch import Tensor, nn
 
 from branchfit.console import progress
 from branchfit.data.batches import padded, pieces
-from branchfit.data.corpus import Corpus
+from branchfit.data.corpus import Corpus, tokenise
 from branchfit.data.state_cache import StateCache, document_key
 from branchfit.errors import BranchFitError
 from branchfit.files import digest
+from branchfit.hardware import Compute
 from branchfit.nn.encoders.base import Encoder, Reading
+from branchfit.store.encoder import SavedEncoder
+from branchfit.text.tokenizer import Document
 from branchfit.training.module import Context
 from branchfit.training.stopping import Stopped, StopWatch
 
@@ -117,9 +121,25 @@ class CachedStates(States):
     def _check_room(self, needed: int) -> None:
         self._folder.mkdir(parents=True, exist_ok=True)
         if needed > (free := shutil.disk_usage(self._folder).free):
-            self_trains = self._context.settings.self_training_rounds
+            settings, mend = self._context.settings, "schedule.cache_states=false"
+            if settings.trains_language_model or settings.self_training_rounds:
+                mend = f"lower {'imitation' if settings.trains_language_model else 'self_training'}.rows"
             raise BranchFitError(
                 f"cached states need {needed / 1e9:.1f} GB, and {self._context.cache} has {free / 1e9:.1f} GB free: "
-                "set cache= to a larger disk, or "
-                + ("lower self_training.rows" if self_trains else "schedule.cache_states=false")
+                f"set cache= to a larger disk, or {mend}"
             )
+
+
+def frozen_states(
+    saved: SavedEncoder, reading: Reading, documents: Sequence[Document], context: Context, watch: StopWatch
+) -> CachedStates:
+    """A teacher's, through the cache, so that a stopped run or another student does not pay again."""
+    with context.ranks.leader_first():
+        corpus = tokenise(lambda: documents, digest(documents), saved.tokenizer, context.cache)
+    encoder, own = saved.load(), context.compute
+    # A student may insist on int8, which a transformer cannot run in.
+    compute = Compute.choose(str(own.device)) if own.precision == "int8" else own
+    context = replace(context, compute=compute.prepare_frozen(encoder, saved.manifest.vocab_size))
+    states = CachedStates(context, corpus, saved.fingerprint, encoder.widths, reading)
+    states.fill(LiveStates(context, corpus, encoder, reading), watch)
+    return states

@@ -2,22 +2,19 @@
 
 import hashlib
 from collections.abc import Sequence
-from dataclasses import replace
 
 import torch
 from torch import Tensor
 
-from branchfit.data.corpus import tokenise
 from branchfit.errors import BranchFitError
 from branchfit.files import digest
-from branchfit.hardware import Compute
 from branchfit.store.encoder import find_encoder
 from branchfit.store.head import SavedHead, head_files, load_head
 from branchfit.text.tokenizer import Document
 from branchfit.training.classifier import read_out
 from branchfit.training.head_plan import HeadPlan
 from branchfit.training.module import Context
-from branchfit.training.states import CachedStates, LiveStates
+from branchfit.training.states import frozen_states
 from branchfit.training.stopping import StopWatch
 
 
@@ -48,14 +45,5 @@ class Teacher:
 
     @torch.no_grad()
     def logits(self, head: SavedHead, documents: Sequence[Document], context: Context, watch: StopWatch) -> Tensor:
-        """Through the state cache, so that a stopped run or another student does not pay again."""
-        with context.ranks.leader_first():
-            corpus = tokenise(lambda: documents, digest(documents), self.encoder.tokenizer, context.cache)
-        encoder, reading = self.encoder.load(), head.readout.reading
-        # A student may insist on int8, which a transformer cannot run in.
-        own = context.compute
-        compute = Compute.choose(str(own.device)) if own.precision == "int8" else own
-        context = replace(context, compute=compute.prepare_frozen(encoder, self.encoder.manifest.vocab_size))
-        states = CachedStates(context, corpus, self.encoder.fingerprint, encoder.widths, reading)
-        states.fill(LiveStates(context, corpus, encoder, reading), watch)
+        states = frozen_states(self.encoder, head.readout.reading, documents, context, watch)
         return read_out([head.readout.to(context.compute.device)], states, range(len(documents)), context.ranks)[0]
