@@ -13,6 +13,7 @@ from support import (
     metrics,
     sample_rows,
     train,
+    warnings_of,
     weights_by_rank,
     write_csv,
 )
@@ -44,6 +45,12 @@ def test_the_directions_are_those_in_which_texts_differ_most():
     variances = ((means - centre) @ directions).var(0)
     assert directions[:, -1].argmax() == 39 and directions[:8].abs().max() < 0.05 * directions.max()
     assert variances.mean() == pytest.approx(1, rel=0.01) and variances[-1] > 100 * variances[0]
+
+
+@pytest.mark.parametrize(("odd", "reason"), [(1.0, "reads all these texts alike"), (float("inf"), "overflow")])
+def test_useless_states_are_blamed_on_the_teacher(odd, reason):
+    with pytest.raises(BranchFitError, match=reason):
+        main_directions(torch.tensor([[1.0, 2.0], [odd, 2.0], [1.0, 2.0]]))
 
 
 @pytest.mark.parametrize("direction", ["forward", "backward", "both"])
@@ -82,7 +89,7 @@ def test_the_student_comes_closer_to_its_teacher_and_then_classifies(tmp_path, s
         tmp_path / "lm", *student, *quickly, "pretrained=bundled", "imitation.teacher=bundled", "imitation.layer=1"
     )
     assert np.mean(missed[-10:]) < 0.7 * np.mean(missed[:10])
-    assert metrics(run)["train/documents"] == 36
+    assert metrics(run)["train/documents"] == 36 and "only 40 of the texts" in warnings_of(run)
     assert len(branchfit.load(train(tmp_path / "classifier", f"pretrained={run}")).predict(["Fine."])) == 1
 
 
@@ -115,6 +122,7 @@ def test_an_excluded_text_reaches_neither_teacher_nor_student(tmp_path, student,
     texts, secret = write_csv(tmp_path / "texts.csv", rows), write_csv(tmp_path / "test.csv", rows[:10])
     run = train(tmp_path / "run", *student, f"data.train={texts}", f"data.exclude={secret}")
     assert sorted(read) == sorted((text,) for text, _ in rows[10:]) and metrics(run)["train/documents"] == 18
+    assert "imitation.rows" not in warnings_of(run)
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from platformdirs import user_cache_path
 from branchfit.files import atomic
 
 _SIZES = "sizes.json"
-_PARTS = ("tokenizers", "tokens", "states", "encoders")
+_PARTS = ("tokenizers", "tokens", "states", "lessons", "encoders")
 _ENTRY = re.compile(r"[0-9a-f]{32}(\.lock)?|\.[0-9a-f]{12}\.partial")
 
 

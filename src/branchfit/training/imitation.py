@@ -43,7 +43,7 @@ class ImitatingModel(LanguageModel):
         assert result.top is not None
         wanted = torch.from_numpy(self._lessons[self.streams.places(step, streams)[..., :-1]]).flatten(0, 1)
         with torch.autocast(self.device.type, enabled=False):
-            errors = self.reader(_GAIN * result.top) - wanted.to(self.device)
+            errors: Tensor = self.reader(_GAIN * result.top) - wanted.to(self.device)
         phrases = errors.tensor_split(max(1, round(errors.shape[1] / _PHRASE_TOKENS)), 1)
         missed = torch.cat([phrase.mean(1) for phrase in phrases]).square().mean() + errors.mean(1).square().mean()
         return result.penalty + self.context.settings.imitation.weight * missed
@@ -58,7 +58,13 @@ class ImitationStage(LanguageStage):
         if (layer := own.layer or depth) > depth:
             raise BranchFitError(f"imitation.layer asks for layer {layer}: the teacher has layers 1 to {depth}")
         self._reading = Reading((layer - 1,))
-        self._pool = draw_pool(self.inputs.documents(*roles), (), own.rows)
+        self._pool = draw_pool(self.inputs.documents(*roles), (), own.rows + 1)
+        if len(self._pool) > own.rows:
+            self._pool.pop()
+            self._start.warnings.append(
+                f"only {own.rows:,} of the texts are learned from: raise imitation.rows for more"
+            )
+            log.warning(self._start.warnings[-1])
         if len(self._pool) < _FEWEST_TEXTS:
             raise BranchFitError(
                 f"imitation learns how texts differ, and there are only {len(self._pool)}: give thousands of them"
@@ -69,5 +75,10 @@ class ImitationStage(LanguageStage):
     def _trainee(self, objective: Objective, watch: StopWatch) -> LanguageModel:
         log.info(f"The teacher reads {len(self._pool):,} texts")
         states = frozen_states(self._teacher, self._reading, self._pool, self.context, watch)
-        lessons = draw_up_lessons(self._pool, self._whole, self._start.tokenizer, self._teacher.tokenizer, states)
+        student, teacher = self._start.tokenizer, self._teacher
+        # Whatever the precision, so that a run resumes with the same lessons on another machine.
+        key = digest(digest(self._pool), student.fingerprint, teacher.fingerprint, self._reading)
+        entry = self.context.cache / "lessons" / key[:32]
+        with self.context.ranks.leader_first():
+            lessons = draw_up_lessons(self._pool, self._whole, student, teacher.tokenizer, states, entry)
         return ImitatingModel(self.context, objective, self._train, self._validation, lessons)

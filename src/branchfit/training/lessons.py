@@ -1,13 +1,17 @@
 """What a student imitates: a teacher's states along their main directions, at each of the student's own tokens."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from branchfit.console import progress
+from branchfit.data.cache import cached_entry
 from branchfit.data.corpus import Corpus, Indices
+from branchfit.errors import BranchFitError
 from branchfit.text.tokenizer import Document, Span, Tokenizer
 from branchfit.training.states import States
 
@@ -19,19 +23,24 @@ Lessons = NDArray[np.float16]
 
 
 def draw_up_lessons(
-    documents: Sequence[Document], corpus: Corpus, student: Tokenizer, teacher: Tokenizer, states: States
+    documents: Sequence[Document], corpus: Corpus, student: Tokenizer, teacher: Tokenizer, states: States, entry: Path
 ) -> Lessons:
-    """`corpus` is the student's reading of the documents, and `states` the teacher's."""
+    """`corpus` is the student's reading of the documents, and `states` the teacher's. `entry` is in the cache."""
 
-    def states_of(index: int) -> Tensor:
-        return states([index])[0][0][0].float()
+    def each_text(title: str) -> Iterator[Tensor]:
+        with progress(title, len(documents)) as advance:
+            for index in range(len(documents)):
+                yield states([index])[0][0][0].cpu().float()
+                advance(1, "texts")
 
-    centre, directions = main_directions(torch.stack([states_of(index).mean(0) for index in range(len(documents))]))
-    lessons = np.zeros((len(corpus.tokens), directions.shape[1]), np.float16)
-    for index, (document, start) in enumerate(zip(documents, corpus.starts, strict=True)):
-        matched = matching_tokens(student.spans(document), teacher.spans(document))
-        lessons[start : start + len(matched)] = ((states_of(index) - centre) @ directions).cpu().numpy()[matched]
-    return lessons
+    def build(folder: Path) -> None:
+        centre, directions = main_directions(torch.stack([own.mean(0) for own in each_text("Comparing the texts")]))
+        with (folder / "lessons").open("wb") as file:
+            for document, own in zip(documents, each_text("Matching the tokens"), strict=True):
+                matched = matching_tokens(student.spans(document), teacher.spans(document))
+                file.write(((own - centre) @ directions).half().numpy()[matched].tobytes())
+
+    return np.memmap(cached_entry(entry, build) / "lessons", np.float16, mode="r").reshape(len(corpus.tokens), -1)
 
 
 def main_directions(means: Tensor) -> tuple[Tensor, Tensor]:
@@ -40,7 +49,10 @@ def main_directions(means: Tensor) -> tuple[Tensor, Tensor]:
     Tokens differ mostly by grammar, and whole texts by subject and tone. One scale serves all the directions,
     so that the strongest weigh the most. It gives the texts a variance of 1 along an average one.
     """
-    centre = means.mean(0)
+    if not means.isfinite().all():
+        raise BranchFitError("the teacher's states overflow: set trainer.precision=bf16 or fp32")
+    if means.std(0).norm() <= 1e-4 * (centre := means.mean(0)).norm():
+        raise BranchFitError("the teacher reads all these texts alike: choose one that knows their language")
     centred = (means - centre).double()
     variances, directions = torch.linalg.eigh(centred.T @ centred / len(means))
     variances, directions = variances[-_DIRECTIONS:], directions[:, -_DIRECTIONS:]
@@ -52,7 +64,7 @@ def main_directions(means: Tensor) -> tuple[Tensor, Tensor]:
 def matching_tokens(ours: Sequence[Span], theirs: Sequence[Span]) -> Indices:
     """For each of our tokens, the first of theirs that ends no sooner."""
     reached = np.maximum.accumulate(_ends(theirs))
-    return np.searchsorted(reached, np.minimum(_ends(ours), reached[-1]))
+    return np.asarray(np.searchsorted(reached, np.minimum(_ends(ours), reached[-1])))
 
 
 def _ends(spans: Sequence[Span]) -> Indices:

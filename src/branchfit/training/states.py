@@ -126,7 +126,7 @@ class CachedStates(States):
                 mend = f"lower {'imitation' if settings.trains_language_model else 'self_training'}.rows"
             raise BranchFitError(
                 f"cached states need {needed / 1e9:.1f} GB, and {self._context.cache} has {free / 1e9:.1f} GB free: "
-                f"set cache= to a larger disk, or {mend}"
+                f"set cache= to a larger disk, or {mend}, with overwrite=true"
             )
 
 
