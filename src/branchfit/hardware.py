@@ -10,6 +10,7 @@ import torch
 from branchfit.errors import BranchFitError
 from branchfit.nn.encoders.base import Encoder
 from branchfit.nn.int8.switch import try_int8, use_int8
+from branchfit.nn.lstm_steps import has_bf16
 
 # What a token's state is kept in.
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16, "int8": torch.float16}
@@ -84,6 +85,4 @@ def _fastest_float(device: torch.device) -> str:
     if device.type == "cuda":
         # cuDNN's LSTM runs in fp16 on every GPU, and in bf16 only on some.
         return "fp16"
-    # Without these instructions bf16 is emulated, and slower than fp32.
-    native = device.type == "cpu" and torch.backends.mkldnn.is_available() and torch.cpu._is_avx512_bf16_supported()
-    return "bf16" if native else "fp32"
+    return "bf16" if device.type == "cpu" and has_bf16() else "fp32"

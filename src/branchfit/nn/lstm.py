@@ -14,6 +14,7 @@ from torch.nn import functional
 
 from branchfit.nn.dropout import Dropouts, keep_mask, masked
 from branchfit.nn.int8.lstm import Int8Lstm
+from branchfit.nn.lstm_steps import gains_by_stepping, stepped_lstm
 
 State = list[Tensor]
 """The hidden and the cell state of each layer in turn, each [batch, width]."""
@@ -84,11 +85,13 @@ def run_window(inputs: Tensor, state: State, draws: list[Draw], cells: bool = Fa
             dtype = weights[0].dtype
             inputs = masked(inputs, None if input_mask is None else input_mask[: len(inputs)]).to(dtype)
             hidden, cell = (part.to(dtype) for part in state[2 * index : 2 * index + 2])
+            # With gradients on, the kernel keeps every gate for a backward pass, even in a frozen layer.
+            learns = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in (inputs, *weights))
             if int8:
                 outputs, last_hidden, last_cell = int8(inputs, hidden, cell)
+            elif learns and gains_by_stepping(weights, len(inputs)):
+                outputs, last_hidden, last_cell = stepped_lstm(inputs, hidden, cell, weights)
             else:
-                # With gradients on, the kernel keeps every gate for a backward pass, even in a frozen layer.
-                learns = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in (inputs, *weights))
                 with torch.set_grad_enabled(learns):
                     outputs, last_hidden, last_cell = torch.lstm(
                         inputs, (hidden[None], cell[None]), weights, True, 1, 0.0, learns, False, True

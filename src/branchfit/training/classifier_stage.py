@@ -13,6 +13,7 @@ from branchfit.data.batches import in_input_order
 from branchfit.data.corpus import tokenise
 from branchfit.data.inputs import Inputs
 from branchfit.files import digest
+from branchfit.hardware import keep_freed_memory
 from branchfit.nn.encoders.base import Encoder
 from branchfit.nn.heads.base import mean_state
 from branchfit.nn.readout import Readout
@@ -76,6 +77,8 @@ class ClassifierStage(Stage):
             )
             states.fill(live, watch)
         else:
+            if self.context.compute.device.type == "cpu":
+                keep_freed_memory()
             states = LiveStates(self.context, self._corpus, self._encoder, self._reading)
         self._module = self._new_module(states)
         if self.settings.layers.standardise:
