@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Build an environment with the real fastai and sentence-transformers, for the parity tests and the benchmarks:
+# Build an environment with the real fastai, sentence-transformers and SetFit, for the parity tests and the benchmarks:
 #
 #   benchmarks/peers_env.sh DIR
 #   BRANCHFIT_FASTAI_PYTHON=DIR/bin/python pytest tests/test_fastai_parity.py
@@ -30,6 +30,8 @@ install fastcore==2.2.22 'plum-dispatch<2.10' fastprogress fastdownload fasttran
 install --no-deps fastai==2.8.12
 # All that it requires comes with BranchFiT's hub extra.
 install --no-deps sentence-transformers
+install accelerate evaluate
+install --no-deps setfit
 # Version 1 has the same name, so it stays off the path until a test asks for it.
 install --no-deps --target "$folder/fastai1" fastai==1.0.61
 
