@@ -4,6 +4,7 @@
 # usage: benchmarks/gpu.sh DATA RESULTS [tests] [throughput] [speed] [recipes] [KEY=VALUE]...
 # DATA holds wiki_en/train.parquet and imdb/{train,unsupervised,test}.parquet. With no part named, all run.
 # speed needs PEERS, the python of peers_env.sh. The settings go to the runs of throughput and recipes.
+# Where the hub is out of reach, recipes needs TEACHER=hf:FOLDER, a copy of intfloat/e5-small-v2.
 # RESULTS gets a log for each part, and the trained encoder.
 set -uo pipefail
 if (($# < 2)); then
@@ -52,7 +53,10 @@ recipes() {
     "${train[@]}" experiment=bundled_finetune pretrained=runs/gpu/pretrain out=runs/gpu/finetune \
       "data.train=$data/imdb/train.parquet" "data.unlabelled=$data/imdb/unsupervised.parquet" \
       "data.exclude=$data/imdb/test.parquet" "${settings[@]}" &&
-    tar -czf "$results/encoder.tar.gz" -C runs/gpu/finetune model config.yaml metrics.json history.csv
+    "${train[@]}" experiment=bundled_imitate pretrained=runs/gpu/finetune out=runs/gpu/imitate \
+      "data.train=$data/imdb/unsupervised.parquet" "data.exclude=$data/imdb/test.parquet" \
+      "imitation.teacher=${TEACHER:-hf:intfloat/e5-small-v2}" "${settings[@]}" &&
+    tar -czf "$results/encoder.tar.gz" -C runs/gpu/imitate model config.yaml metrics.json history.csv
 }
 
 status=0 summary=()

@@ -50,7 +50,7 @@ self_training:
 imitation:
   teacher: null
   layer: null
-  weight: 5
+  weight: 30
   rows: 20000
 
 trainer:

@@ -66,6 +66,7 @@ def test_each_state_is_taught_its_own_tokens_lesson(tmp_path, tmp_path_factory, 
         with monkeypatch.context() as patch:
             patch.setitem(own._modules, "reader", torch.nn.Identity())
             for states in (inputs, inputs.roll(1, 1)):
+                patch.setattr(own, "_summed", torch.zeros_like(own._summed))
                 exact = result._replace(top=states / imitation._GAIN, penalty=0)
                 missed.append(penalty(own, exact, step, streams).item())
         return penalty(own, result, step, streams)
@@ -74,6 +75,33 @@ def test_each_state_is_taught_its_own_tokens_lesson(tmp_path, tmp_path_factory, 
     start = pretrained(tmp_path_factory, direction)
     train(tmp_path / "run", *student, f"pretrained={start}", "schedule.window=48", "trainer.max_steps=2")
     assert missed[::2] == [0, 0] and min(missed[1::2]) > 1
+
+
+@pytest.mark.parametrize("parts", [1, 2])
+def test_errors_are_summed_across_windows_and_never_across_texts(tmp_path, student, monkeypatch, parts):
+    penalty, sums, found, expected = ImitatingModel.penalty, {}, [], []
+
+    def token_by_token(own, result, step, streams):
+        places = own.streams.places(step, streams)[0, :, :-1]
+        errors = own.reader(imitation._GAIN * result.top).detach().numpy() - own._lessons[places]
+        starts, lengths, missed = own.streams._corpus.starts, own.streams._corpus.lengths, []
+        for stream, row_places, row_errors in zip(streams, places, errors, strict=True):
+            if step % own.steps_per_epoch == 0:
+                sums[stream] = 0
+            for place, error in zip(row_places, row_errors, strict=True):
+                (text,) = np.flatnonzero((starts <= place) & (place < starts + lengths))
+                read = place - starts[text] + 1
+                sums[stream] = error + (sums[stream] if read > 1 else 0)
+                missed.append(np.mean((sums[stream] / read) ** 2) * 2 * read / lengths[text])
+        expected.append(3 * np.mean(missed))
+        found.append(((total := penalty(own, result, step, streams)) - result.penalty).item())
+        return total
+
+    monkeypatch.setattr(ImitatingModel, "penalty", token_by_token)
+    shape = ["schedule.batch_size=4", "schedule.window=24", f"trainer.accumulate_grad_batches={parts}"]
+    two_epochs = ["imitation.rows=12", "trainer.max_steps=null", "schedule.epochs=2", "schedule.phases=[{groups: all}]"]
+    train(tmp_path / "run", *student, *shape, *two_epochs, "imitation.weight=3", "trainer.precision=fp32")
+    assert len(found) >= 6 * parts and found == pytest.approx(expected, rel=1e-3)
 
 
 def test_the_student_comes_closer_to_its_teacher_and_then_classifies(tmp_path, student, monkeypatch):

@@ -11,10 +11,10 @@ schedule:
   lr: 0.003
   lr_decay: 1
   epochs: 3
-  batch_size: 48
+  batch_size: 64
   window: 96
   weight_decay: 0.02
-  drop_mult: 0.7
+  drop_mult: 0.4
   sampled_pieces: 600
   phases:
     - {groups: all}

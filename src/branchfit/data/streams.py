@@ -48,6 +48,13 @@ class Streams:
         later = self._ids(self._places(positions[:, self.window :]))
         return Sequel(own[:, : self.window], later.masked_fill(~own[:, self.window :], IGNORED))
 
+    def progress(self, step: int, streams: range) -> tuple[Tensor, Tensor]:
+        """At each input, how many tokens of its document have been read, and how many it has: [streams, window]."""
+        epoch, index = divmod(step, self.steps_per_epoch)
+        self._shuffle(epoch)
+        _, offsets, lengths = self._within_documents(self._positions(index, streams)[:, :-1] % self.tokens)
+        return torch.from_numpy(offsets + 1), torch.from_numpy(lengths).long()
+
     def each_token_once(self, streams: range, most_tokens: int) -> Iterator[tuple[Tensor, Tensor]]:
         """Batches for scoring, in which the targets that would repeat are `IGNORED`."""
         for index in range(min(self.steps_per_epoch, ceil(most_tokens / (self.count * self.window)))):
@@ -66,11 +73,15 @@ class Streams:
             self._order = np.random.default_rng([self._seed, epoch]).permutation(len(self._corpus))
             self._ends = self._corpus.lengths[self._order].cumsum()
 
-    def _places(self, positions: Indices) -> Indices:
+    def _within_documents(self, positions: Indices) -> tuple[Indices, Indices, Indices]:
+        """Each position's document, its offset there, and that document's length."""
         turns = np.searchsorted(self._ends, positions, side="right")
         documents = self._order[turns]
         lengths = self._corpus.lengths[documents]
-        forward = positions - (self._ends[turns] - lengths)
+        return documents, positions - (self._ends[turns] - lengths), lengths
+
+    def _places(self, positions: Indices) -> Indices:
+        documents, forward, lengths = self._within_documents(positions)
         # The opening marker stays first, as when the encoder reads a document backwards.
         offsets = {"forward": forward, "backward": (lengths - forward) % lengths}
         return np.stack([self._corpus.starts[documents] + offsets[direction] for direction in self._directions])

@@ -10,6 +10,6 @@ class ImitationSettings(Spec):
     """Named as in `pretrained`."""
     layer: PositiveInt | None = None
     """The teacher's, counted from 1. Null stands for its last."""
-    weight: PositiveFloat = 5
+    weight: PositiveFloat = 30
     rows: PositiveInt = 20_000
     """The most texts to train on, since the teacher's states for each take room in the cache."""

@@ -18,14 +18,17 @@ from branchfit.training.starting_point import find_named
 from branchfit.training.states import frozen_states
 from branchfit.training.stopping import StopWatch
 
-_PHRASE_TOKENS = 24
 # A mean of states varies little, and the weights that read it would take long to grow.
 _GAIN = 4
 _FEWEST_TEXTS = 10
 
 
 class ImitatingModel(LanguageModel):
-    """A head pools many states, so only the mean errors of phrases and of whole windows are penalised."""
+    """A head pools a text's states, so what is penalised at each token is the mean error of its text so far.
+
+    That teaches a state to hold what its token adds. Were each state's own error penalised, it would hold a guess at
+    the whole text, and the mean of such guesses gives the end of a text too little say.
+    """
 
     def __init__(
         self, context: Context, objective: Objective, train: Corpus, validation: Corpus | None, lessons: Lessons
@@ -34,6 +37,8 @@ class ImitatingModel(LanguageModel):
         self._lessons = lessons
         self.reader = nn.Linear(objective.encoder.widths[-1] // len(objective.directions), lessons.shape[1])
         nn.init.zeros_(self.reader.weight)
+        self._summed = torch.zeros(self.streams.count, len(objective.directions), lessons.shape[1])
+        """The errors of each stream's unfinished text. A rank keeps up its own rows only."""
 
     def layer_groups(self) -> list[list[nn.Parameter]]:
         *lower, top = super().layer_groups()
@@ -41,12 +46,39 @@ class ImitatingModel(LanguageModel):
 
     def penalty(self, result: WindowLoss, step: int, streams: range) -> Tensor:
         assert result.top is not None
-        wanted = torch.from_numpy(self._lessons[self.streams.places(step, streams)[..., :-1]]).flatten(0, 1)
+        wanted = torch.from_numpy(self._lessons[self.streams.places(step, streams)[..., :-1]]).to(self.device)
+        read, lengths = (counts.to(self.device) for counts in self.streams.progress(step, streams))
         with torch.autocast(self.device.type, enabled=False):
-            errors: Tensor = self.reader(_GAIN * result.top) - wanted.to(self.device)
-        phrases = errors.tensor_split(max(1, round(errors.shape[1] / _PHRASE_TOKENS)), 1)
-        missed = torch.cat([phrase.mean(1) for phrase in phrases]).square().mean() + errors.mean(1).square().mean()
+            errors = self.reader(_GAIN * result.top).view(wanted.shape) - wanted
+        self._summed = self._summed.to(self.device)
+        carried = self._summed[streams.start : streams.stop].transpose(0, 1)
+        if step % self.steps_per_epoch == 0:
+            carried.zero_()
+        sums = sums_so_far(errors, read, carried)
+        carried.copy_(sums[:, :, -1].detach())
+        # A text's first tokens say little about it, so the weight grows from 0 to 2 along the text.
+        missed = ((sums / read[..., None]).square().mean(-1) * 2 * read / lengths).mean()
         return result.penalty + self.context.settings.imitation.weight * missed
+
+    def carried_state(self) -> dict[str, Tensor]:
+        own = self.ranks.share(self.streams.count)
+        summed = self.ranks.join_rows(self._summed[own.start : own.stop].cpu(), self.streams.count)
+        return {**super().carried_state(), "errors": summed}
+
+    def load_carried_state(self, state: dict[str, Tensor]) -> None:
+        super().load_carried_state({name: values for name, values in state.items() if name != "errors"})
+        self._summed = state["errors"].clone()
+
+
+def sums_so_far(values: Tensor, read: Tensor, carried: Tensor) -> Tensor:
+    """Sum `values` [directions, streams, window, width] over the last `read` [streams, window] tokens up to each.
+
+    Where those reach back past the window, `carried` [directions, streams, width] is their sum before it.
+    """
+    totals = values.cumsum(2)
+    bases = torch.cat([-carried[:, :, None], torch.zeros_like(carried)[:, :, None], totals], 2)
+    firsts = torch.arange(values.shape[2], device=values.device) + 1 - read
+    return totals - bases.gather(2, (firsts.clamp(min=-1) + 1)[..., None].expand_as(values))
 
 
 class ImitationStage(LanguageStage):
