@@ -45,6 +45,7 @@ self_training:
   rounds: auto
   epochs: 1.5
   rows: 10000
+  tolerance: 0
   teacher: null
 
 imitation:

@@ -22,6 +22,7 @@ from branchfit.errors import BranchFitError
 from branchfit.training import self_training
 from branchfit.training.pseudo_labels import choose, draw_pool, shares_taken
 from branchfit.training.self_training import SelfTrainingModule
+from branchfit.training.self_training_stage import no_worse
 from branchfit.training.wandb_privacy import MetricNames
 
 ROWS = sample_rows()
@@ -69,8 +70,17 @@ def test_a_class_that_a_fold_left_out_gets_no_text():
 
 
 def test_rounds_take_more_and_more():
-    assert shares_taken(3, taught=False) == pytest.approx([0.4, 0.6, 0.8])
-    assert shares_taken(1, taught=False) == [0.8]
+    assert shares_taken(3, taught=False) == pytest.approx([0.6, 0.8, 1])
+    assert shares_taken(1, taught=False) == [1]
+
+
+def test_a_rise_in_loss_is_measured_against_its_own_noise():
+    reference = torch.rand(100, generator=torch.Generator().manual_seed(0)) * 9
+    # A mean of 0.15, with a standard error of 0.1.
+    noisy = reference + torch.tensor([1.15, -0.85] * 50)
+    assert [no_worse(noisy, reference, tolerance) for tolerance in (0, 1.4, 1.6)] == [False, False, True]
+    assert no_worse(reference, noisy, 0) and not no_worse(reference + 0.01, reference, 2)
+    assert no_worse(noisy[:0], reference[:0], 2) and not no_worse(noisy[:1], reference[:1], 2)
 
 
 def test_the_pool_is_an_even_sample_of_new_texts():
@@ -134,6 +144,9 @@ def test_a_teacher_that_misleads_is_found_out(tmp_path, few):
     assert metrics(run)["unlabelled/kept"] == 0 and "did not help" in warnings_of(run)
     assert saved_head(run) == saved_head(plain)
     assert metrics(run)["labels_alone/test/loss"] == metrics(run)["test/loss"] == metrics(plain)["test/loss"]
+    lenient = train(tmp_path / "lenient", *arguments, f"self_training.teacher={liar}", "self_training.tolerance=99")
+    assert metrics(lenient)["unlabelled/kept"] == 1 and "may not have helped" in warnings_of(lenient)
+    assert saved_head(lenient) != saved_head(plain)
 
 
 @pytest.mark.parametrize("step", [4, 6, 8])

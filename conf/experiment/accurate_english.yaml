@@ -2,7 +2,12 @@
 # The most accurate recipe found for English on a CPU. docs/encoders.md says how it was chosen.
 defaults:
   - override /head: branching_narrow
+  - override /schedule: head_only_steady
 
 pretrained: hf:intfloat/e5-base-v2
 layers:
   index: 10
+self_training:
+  epochs: 3
+  # On this encoder the texts seldom hurt, so most of a strict check's refusals are noise.
+  tolerance: 2

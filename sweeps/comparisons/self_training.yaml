@@ -1,6 +1,6 @@
-description: What unlabelled text adds to 100 labels, in the most accurate recipe.
+description: What unlabelled text adds to the labels, in the most accurate recipe.
 overrides: [experiment=accurate_english, data=imdb, data.test_sample=3000, self_training.rows=5000]
-labels: 100
+labels: [100, 1000]
 seeds: 5
 configurations:
   labels alone: self_training.rounds=0

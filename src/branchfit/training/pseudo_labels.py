@@ -8,7 +8,7 @@ from torch import Tensor
 from branchfit.data.rows import repeat_key
 from branchfit.text.tokenizer import Document
 
-_FIRST_SHARE, _LAST_SHARE = 0.4, 0.8
+_FIRST_SHARE = 0.6
 _BALANCING_STEPS = 100
 
 
@@ -27,8 +27,11 @@ def draw_pool(documents: Iterable[Document], labelled: Collection[int], most: in
 
 
 def shares_taken(rounds: int, taught: bool) -> list[float]:
-    """Of the pool, in each round. A head's first guesses are its worst, while all of a teacher's are trusted."""
-    shares: list[float] = torch.linspace(_LAST_SHARE, _FIRST_SHARE, rounds, dtype=torch.float64).flip(0).tolist()
+    """Of the pool, in each round. A head's first guesses are its worst, while all of a teacher's are trusted.
+
+    The last round takes all, since the doubtful texts are those that show where the classes meet.
+    """
+    shares: list[float] = torch.linspace(1, _FIRST_SHARE, rounds, dtype=torch.float64).flip(0).tolist()
     return [1.0, *shares[1:]] if taught else shares
 
 

@@ -3,7 +3,9 @@
 from dataclasses import replace
 from pathlib import Path
 
+import torch
 from torch import Tensor
+from torch.nn import functional
 
 from branchfit.console import log
 from branchfit.errors import BranchFitError
@@ -19,6 +21,13 @@ from branchfit.training.stage import Outcome
 from branchfit.training.states import States
 from branchfit.training.stopping import StopWatch
 from branchfit.training.teacher import Teacher
+
+
+def no_worse(losses: Tensor, reference: Tensor, tolerance: float) -> bool:
+    """Whether the rows' losses rose by at most `tolerance` standard errors of their paired differences."""
+    rises = losses - reference
+    error = rises.std() * len(rises) ** 0.5 if len(rises) > 1 else 0
+    return bool(rises.sum() <= tolerance * error)
 
 
 class SelfTrainingStage(ClassifierStage):
@@ -54,19 +63,25 @@ class SelfTrainingStage(ClassifierStage):
         self._module.swap_heads()
         super().settle()
         self._alone, task_alone = self._scores("validation") | self._scores("test"), plan.task
+        before = self._held_out_losses()
         self._module.swap_heads()
         plan.task = untuned
         super().settle()
-        before, after = (own.get("validation/loss", 0) for own in (self._alone, self._scores("validation")))
+        after = self._held_out_losses()
         # Ranks on unlike hardware might differ by a rounding.
-        self._helped = self.context.ranks.collect(after <= before)[0]
+        self._kept = self.context.ranks.collect(no_worse(after, before, self.settings.self_training.tolerance))[0]
+        losses = f"validation loss {before.mean():.3f} without it, {after.mean():.3f} with it"
         self._doubts = []
-        if not self._helped:
+        if not self._kept:
             self._module.swap_heads()
             plan.task = task_alone
             self._doubts.append(
-                f"the unlabelled text did not help (validation loss {before:.3f} without it, {after:.3f} with it), "
-                "so the head from the labels alone is kept"
+                f"the unlabelled text did not help ({losses}), so the head from the labels alone is kept"
+            )
+        elif not no_worse(after, before, 0):
+            self._doubts.append(
+                f"the unlabelled text may not have helped ({losses}). That is within self_training.tolerance, "
+                "so the head that learned from it is kept"
             )
         elif "validation" not in plan.rows:
             self._doubts.append("nothing checked that the unlabelled text helped: set data.holdout above 0")
@@ -74,6 +89,13 @@ class SelfTrainingStage(ClassifierStage):
             self._doubts.append("if the teacher learned these labelled rows, cross-validation flatters this model")
         for doubt in self._doubts:
             log.warning(doubt)
+
+    def _held_out_losses(self) -> Tensor:
+        plan = self._plan
+        if (logits := self._logits("validation").get(plan.name)) is None:
+            return torch.zeros(0)
+        known = (targets := plan.targets["validation"]) < len(plan.task.labels)
+        return functional.cross_entropy(logits[known], targets[known], reduction="none")
 
     def _scores(self, split: str) -> Metrics:
         plan = self._plan
@@ -86,5 +108,5 @@ class SelfTrainingStage(ClassifierStage):
     def score(self, folder: Path, history: History) -> Outcome:
         outcome = super().score(folder, history)
         metrics = {f"{LABELS_ALONE}/{key}": score for key, score in self._alone.items()}
-        metrics |= {"unlabelled/rows": len(self._pool), "unlabelled/kept": int(self._helped)}
+        metrics |= {"unlabelled/rows": len(self._pool), "unlabelled/kept": int(self._kept)}
         return replace(outcome, metrics=outcome.metrics | metrics, warnings=outcome.warnings + self._doubts)
