@@ -85,7 +85,8 @@ def _through(branch: nn.Sequential, states: Tensor, kept: Tensor | None) -> Tens
         values: Tensor = branch(masked(states, kept))
         return values
     # A long text has more states than the first layer has weights, so the mask is put on those.
-    values = states @ (first.weight * kept).mT + (0 if first.bias is None else first.bias)
+    # MKL's batched product takes twice as long on transposed ones.
+    values = states @ (first.weight.T.contiguous() * kept.mT) + (0 if first.bias is None else first.bias)
     for layer in list(branch)[1:]:
         values = layer(values)
     return values
