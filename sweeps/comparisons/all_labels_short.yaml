@@ -3,4 +3,5 @@ overrides: [data=imdb, data.test_sample=3000]
 seeds: 5
 configurations:
   head only: schedule=head_only
+  concat, head only: [schedule=head_only, head=concat]
   gradual: [schedule=gradual, head=branching_article, trainer.max_steps=940]
