@@ -147,6 +147,7 @@ def test_a_teacher_that_misleads_is_found_out(tmp_path, few):
     lenient = train(tmp_path / "lenient", *arguments, f"self_training.teacher={liar}", "self_training.tolerance=99")
     assert metrics(lenient)["unlabelled/kept"] == 1 and "may not have helped" in warnings_of(lenient)
     assert saved_head(lenient) != saved_head(plain)
+    assert "flatters" in warnings_of(lenient) and "flatters" not in warnings_of(run)
 
 
 @pytest.mark.parametrize("step", [4, 6, 8])

@@ -1,4 +1,4 @@
-# Larger batches give batch norm steadier statistics. On a strong encoder that is worth about as much as three heads averaged.
+# On a strong encoder, larger batches at a lower rate are worth about as much as three heads averaged.
 defaults:
   - head_only
   - _self_

@@ -62,12 +62,13 @@ class SelfTrainingStage(ClassifierStage):
         plan, untuned = self._plan, self._plan.task
         self._module.swap_heads()
         super().settle()
-        self._alone, task_alone = self._scores("validation") | self._scores("test"), plan.task
-        before = self._held_out_losses()
+        alone, task_alone = {split: self._logits(split).get(plan.name) for split in ("validation", "test")}, plan.task
+        self._alone = self._scores("validation", alone["validation"]) | self._scores("test", alone["test"])
+        before = self._held_out_losses(alone["validation"])
         self._module.swap_heads()
         plan.task = untuned
         super().settle()
-        after = self._held_out_losses()
+        after = self._held_out_losses(self._logits("validation").get(plan.name))
         # Ranks on unlike hardware might differ by a rounding.
         self._kept = self.context.ranks.collect(no_worse(after, before, self.settings.self_training.tolerance))[0]
         losses = f"validation loss {before.mean():.3f} without it, {after.mean():.3f} with it"
@@ -85,21 +86,21 @@ class SelfTrainingStage(ClassifierStage):
             )
         elif "validation" not in plan.rows:
             self._doubts.append("nothing checked that the unlabelled text helped: set data.holdout above 0")
-        elif self._teacher and plan.folds:
+        if self._kept and self._teacher and plan.folds:
             self._doubts.append("if the teacher learned these labelled rows, cross-validation flatters this model")
         for doubt in self._doubts:
             log.warning(doubt)
 
-    def _held_out_losses(self) -> Tensor:
+    def _held_out_losses(self, logits: Tensor | None) -> Tensor:
         plan = self._plan
-        if (logits := self._logits("validation").get(plan.name)) is None:
+        if logits is None:
             return torch.zeros(0)
         known = (targets := plan.targets["validation"]) < len(plan.task.labels)
         return functional.cross_entropy(logits[known], targets[known], reduction="none")
 
-    def _scores(self, split: str) -> Metrics:
+    def _scores(self, split: str, logits: Tensor | None) -> Metrics:
         plan = self._plan
-        if (logits := self._logits(split).get(plan.name)) is None:
+        if logits is None:
             return {}
         targets = plan.targets[split]
         scores = plan.task.metrics(logits, targets) | {"loss": plan.task.unweighted().loss(logits, targets).item()}
