@@ -4,9 +4,10 @@ import pytest
 import torch
 
 from branchfit.nn import lstm
+from branchfit.nn.bf16 import has_bf16
 from branchfit.nn.dropout import Dropouts
 from branchfit.nn.lstm import LstmLayer, LstmStack, run_window
-from branchfit.nn.lstm_steps import has_bf16, stepped_lstm
+from branchfit.nn.lstm_steps import stepped_lstm
 
 pytestmark = pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
 

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 import torch
 
 from branchfit.errors import BranchFitError
+from branchfit.nn.bf16 import has_bf16
 from branchfit.nn.encoders.base import Encoder
 from branchfit.nn.int8.switch import try_int8, use_int8
-from branchfit.nn.lstm_steps import has_bf16
 
 # What a token's state is kept in.
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16, "int8": torch.float16}
@@ -38,6 +38,7 @@ class Compute:
     def prepare_frozen(self, encoder: Encoder, vocab_size: int) -> "Compute":
         """Ready an encoder that will not train. Gives the precision that it then runs in."""
         encoder.requires_grad_(False).eval().to(self.device)
+        encoder.frozen = True
         if self.precision == "int8":
             use_int8(encoder)
         return Compute(self.device, "int8") if self.tries_int8 and try_int8(encoder, vocab_size) else self

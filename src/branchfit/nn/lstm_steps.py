@@ -5,12 +5,13 @@ the recurrent product is made at each token, with weights that are packed once. 
 gradient are each one large product.
 """
 
-from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional
+
+from branchfit.nn.bf16 import has_bf16, packed_product
 
 # Outside these bounds, or in fp32, the fused kernel is as fast.
 _FEWEST_WEIGHTS, _MOST_ROWS = 2_000_000, 48
@@ -23,22 +24,12 @@ def gains_by_stepping(weights: list[Tensor], rows: int) -> bool:
     return native and rows <= _MOST_ROWS and sum(weight.numel() for weight in weights) >= _FEWEST_WEIGHTS
 
 
-def has_bf16() -> bool:
-    """Without these instructions a CPU emulates bf16, more slowly than it runs fp32."""
-    return torch.backends.mkldnn.is_available() and torch.cpu._is_avx512_bf16_supported()
-
-
 def stepped_lstm(inputs: Tensor, hidden: Tensor, cell: Tensor, weights: list[Tensor]) -> tuple[Tensor, Tensor, Tensor]:
     """As `torch.lstm`: outputs [batch, tokens, width], and the last states [1, batch, width]."""
     weight_ih, weight_hh, bias_ih, bias_hh = weights
     gates = functional.linear(inputs.transpose(0, 1).contiguous(), weight_ih, bias_ih + bias_hh)
     outputs, last_cell = _Recurrence.apply(gates, hidden, cell, weight_hh)
     return outputs.transpose(0, 1), outputs[-1:], last_cell[None]
-
-
-def _product(weight: Tensor, rows: int) -> Callable[[Tensor], Tensor]:
-    packed = torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), rows)
-    return lambda values: torch.ops.mkldnn._linear_pointwise(values, packed, None, "none", [], "")
 
 
 class _Recurrence(torch.autograd.Function):
@@ -50,7 +41,7 @@ class _Recurrence(torch.autograd.Function):
         gates, hiddens = torch.empty_like(given), given.new_empty(tokens + 1, rows, width)
         cells = torch.empty_like(hiddens, dtype=torch.float32)
         hiddens[0], cells[0] = hidden, cell
-        recur = _product(weight, rows)
+        recur = packed_product(weight, rows)
         for at in range(tokens):
             own = given[at].float() + recur(hiddens[at])
             # tanh(x) = 2·sigmoid(2x) − 1, so one call serves all four gates.
@@ -68,7 +59,7 @@ class _Recurrence(torch.autograd.Function):
         gates, hiddens, cells, weight = ctx.saved_tensors
         of_outputs, of_cell = upstream[0], upstream[1].float()
         of_gates, of_hidden = torch.empty_like(gates), torch.zeros_like(hiddens[0])
-        recur = _product(weight.T, len(of_hidden))
+        recur = packed_product(weight.T, len(of_hidden))
         for at in reversed(range(len(gates))):
             own, squashed = gates[at].float(), cells[at + 1].tanh()
             admit, forget, candidate, show = own.chunk(4, 1)

@@ -23,6 +23,8 @@ class Encoder(nn.Module, ABC):
     dropouts = Dropouts()
     rate_scale = 1.0
     """Multiplies a schedule's rates for this encoder's weights."""
+    frozen = False
+    """Whether the weights are fixed for good, so that faster forms of them may be kept."""
 
     @property
     @abstractmethod

@@ -1,6 +1,6 @@
 """A masked or causal transformer from the Hugging Face hub, run by the `transformers` library's own code."""
 
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from contextvars import ContextVar
 from functools import partial
 from itertools import pairwise
@@ -15,6 +15,7 @@ from torch.nn import functional
 from branchfit.errors import BranchFitError
 from branchfit.extras import require
 from branchfit.nn.encoders.base import Encoder, Reading
+from branchfit.nn.encoders.hub_kernels import FrozenKernels, gains_by_kernels
 from branchfit.nn.encoders.windows import Windowing
 from branchfit.spec import Spec
 
@@ -106,8 +107,9 @@ class HubEncoder(Encoder):
         top = len(self._blocks) - 1
         taken = dict.fromkeys((layer for layer in layers if layer < top), torch.empty(0))
         token = _TAKING.set((taken, max(layers)))
+        kernels = FrozenKernels() if self.frozen and gains_by_kernels(ids.device) else nullcontext()
         try:
-            with suppress(_HighEnough):
+            with suppress(_HighEnough), kernels:
                 taken[top] = self.model(input_ids=ids, attention_mask=mask.long()).last_hidden_state
         finally:
             _TAKING.reset(token)
