@@ -1,7 +1,7 @@
 """BranchFiT beside SetFit (Tunstall et al., 2022), on the same encoder and samples: accuracy and time.
 
     benchmarks/peers_env.sh PEERS
-    python benchmarks/beside_setfit.py DATA/trec PEERS/bin/python --labels 100
+    python benchmarks/beside_setfit.py DATA/trec --peer PEERS/bin/python --labels 100
 
 The folder holds train.parquet and test.parquet. A time is a whole process: it starts, trains, and scores the test rows.
 Both sides take OMP_NUM_THREADS and their default precision. SetFit cuts a text at the model's length.
@@ -27,7 +27,8 @@ MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("python", help="of the environment that has SetFit")
+    parser.add_argument("--peer", help="the Python of the environment that has SetFit. Without it, only BranchFiT runs")
+    parser.add_argument("--schedule", default="head_only")
     parser.add_argument("--labels", type=int, default=100)
     parser.add_argument("--seeds", type=int, default=5)
     options = parser.parse_args()
@@ -48,12 +49,13 @@ def main() -> None:
             shared = [f"data.train={sample}", f"data.test={test}", f"pretrained=hf:{MODEL}", f"seed={seed}"]
             # Without the baselines and the report, which SetFit does not make.
             shared += ["baselines=[]", "save.report=false", f"cache={scratch}/cache"]
-            metrics, ours = train(Path(scratch) / "run", *shared)
-            peer = Path(__file__).with_name("with_setfit.py")
-            theirs = measure(options.python, peer, MODEL, sample, test, seed, score)
-            own = {"BranchFiT, %": 100 * metrics["test/accuracy"], "SetFit, %": 100 * json.loads(score.read_bytes())}
-        own |= {"difference": own["BranchFiT, %"] - own["SetFit, %"]}
-        own |= {"BranchFiT, s": ours.seconds, "SetFit, s": theirs.seconds}
+            metrics, ours = train(Path(scratch) / "run", *shared, f"schedule={options.schedule}")
+            own = {"BranchFiT, %": 100 * metrics["test/accuracy"], "BranchFiT, s": ours.seconds}
+            if options.peer:
+                script = Path(__file__).with_name("with_setfit.py")
+                own["SetFit, s"] = measure(options.peer, script, MODEL, sample, test, seed, score).seconds
+                own["SetFit, %"] = 100 * json.loads(score.read_bytes())
+                own["difference"] = own["BranchFiT, %"] - own["SetFit, %"]
         print(f"seed {seed}:", "; ".join(f"{name} {value:.1f}" for name, value in own.items()), flush=True)
         for name, value in own.items():
             found[name].append(value)

@@ -149,9 +149,12 @@ def test_the_mix_starts_as_the_mean_of_normalised_layers():
     torch.testing.assert_close(Mix([8, 8])(layers), sum(normalised) / 2)
 
 
-@pytest.mark.parametrize(("head", "width"), [("branching", 440), ("branching_narrow", 768)])
-def test_a_head_stays_under_100000_bytes_up_to_its_stated_width(tmp_path, head, width):
-    settings, task = compose_settings([f"head={head}"]), SingleLabel(labels=["neg", "pos"])
+@pytest.mark.parametrize(
+    ("choice", "width"),
+    [("head=branching", 440), ("head=branching_narrow", 768), ("experiment=accurate_english_large", 1024)],
+)
+def test_a_head_stays_under_100000_bytes_up_to_its_stated_width(tmp_path, choice, width):
+    settings, task = compose_settings([choice, "layers.index=null"]), SingleLabel(labels=["neg", "pos"])
     description = HeadDescription(
         encoder="e" * 64, text=["text"], label=["label"], task=task, layers=settings.layers, head=settings.head
     )
