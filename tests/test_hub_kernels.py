@@ -47,13 +47,23 @@ def test_attention_is_pytorchs(kernels_run, options, ours):
     assert found.isfinite().all() and bool(kernels_run) == ours
 
 
-def test_a_large_part_that_all_keys_share_costs_no_precision():
+def test_neither_a_large_part_that_all_keys_share_nor_padding_costs_precision():
     queries, keys, values = torch.randn(3, 1, 2, 130, 16, generator=torch.Generator().manual_seed(0)).bfloat16()
-    inputs = queries, keys + 40, values
+    real = torch.arange(130) < 50
+    inputs = queries, keys + torch.where(real, 40, -100)[:, None], values
     with BF16.autocast(), FrozenKernels():
-        found = functional.scaled_dot_product_attention(*inputs)
-    exact = functional.scaled_dot_product_attention(*(part.float() for part in inputs))
+        found = functional.scaled_dot_product_attention(*inputs, attn_mask=real[None])
+    exact = functional.scaled_dot_product_attention(*(part.float() for part in inputs), attn_mask=real[None])
     torch.testing.assert_close(found.float(), exact, atol=0.02, rtol=0)
+
+
+def test_products_that_need_fp32_or_gradients_are_left_alone(kernels_run):
+    layer, values = torch.nn.Linear(8, 8).requires_grad_(False), torch.ones(2, 8)
+    with BF16.autocast(), FrozenKernels():
+        with torch.autocast("cpu", enabled=False):
+            assert layer(values).dtype == torch.float32
+        assert layer(values.requires_grad_()).requires_grad
+    assert not kernels_run
 
 
 @pytest.mark.parametrize("name", ["masked", "causal"])

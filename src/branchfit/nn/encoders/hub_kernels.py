@@ -23,8 +23,11 @@ _PRODUCTS = WeakIdKeyDictionary()
 
 
 def gains_by_kernels(device: torch.device) -> bool:
-    in_bf16 = torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype("cpu") == torch.bfloat16
-    return device.type == "cpu" and in_bf16 and has_bf16() and not torch.cpu._is_amx_tile_supported()
+    return device.type == "cpu" and _in_bf16() and has_bf16() and not torch.cpu._is_amx_tile_supported()
+
+
+def _in_bf16() -> bool:
+    return torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype("cpu") == torch.bfloat16
 
 
 class FrozenKernels(TorchFunctionMode):
@@ -37,11 +40,17 @@ class FrozenKernels(TorchFunctionMode):
         args: Sequence[Any] = (),
         kwargs: dict[str, Any] | None = None,
     ) -> Any:
-        if function is functional.linear and not kwargs and isinstance(args[1], nn.Parameter):
+        # A model may leave autocast for a part that needs fp32, as the routers of some mixtures of experts do.
+        if function is functional.linear and not kwargs and _in_bf16() and _is_fixed(*args):
             return _linear(*args)
-        if function is functional.scaled_dot_product_attention and _is_plain(args, kwargs or {}):
+        if function is functional.scaled_dot_product_attention and _in_bf16() and _is_plain(args, kwargs or {}):
             return _attention(*args, **kwargs or {})
         return function(*args, **kwargs or {})
+
+
+def _is_fixed(values: Tensor, weight: Tensor, bias: Tensor | None = None) -> bool:
+    """The packed product has no gradient."""
+    return isinstance(weight, nn.Parameter) and not (values.requires_grad or weight.requires_grad)
 
 
 def _linear(values: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -68,15 +77,18 @@ def _attention(
 ) -> Tensor:
     """A text at a time, so that its scores stay in the cache."""
     queries = queries * (queries.shape[-1] ** -0.5 if scale is None else scale)
-    # Softmax ignores what all keys share, but that part can be so large that bf16 scores would lose the rest.
-    keys = keys - keys.mean(-2, keepdim=True)
+    allowed = torch.tensor(True) if attn_mask is None else attn_mask
     shape = (*queries.shape[:-1], keys.shape[-2])
+    # Softmax ignores what all keys share, but that part can be so large that bf16 scores would lose the rest.
+    # The first token is never padding, so the keys that it sees are real ones.
+    seen = allowed.expand(shape)[..., :1, :].to(keys.dtype)
+    keys = keys - seen @ keys / seen.sum(-1, keepdim=True).clamp(min=1)
     # Not minus infinity: a padded token may see no key at all, and must not give NaN.
-    barred = None if attn_mask is None else torch.where(attn_mask, 0, -1e30).bfloat16().expand(shape)
+    barred = torch.where(allowed, 0, -1e30).bfloat16().expand(shape)
     attended = []
     for row in range(len(queries)):
         scores = queries[row] @ keys[row].contiguous().mT
-        if barred is not None:
+        if attn_mask is not None:
             scores += barred[row]
         attended.append(scores.softmax(-1) @ values[row].contiguous())
     return torch.stack(attended)
