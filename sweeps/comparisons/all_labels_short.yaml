@@ -5,3 +5,4 @@ configurations:
   head only: schedule=head_only
   concat, head only: [schedule=head_only, head=concat]
   gradual: [schedule=gradual, head=branching_article, trainer.max_steps=940]
+  concat, gradual: [schedule=gradual, head=concat, trainer.max_steps=940]
