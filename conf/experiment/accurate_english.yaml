@@ -1,5 +1,5 @@
 # @package _global_
-# The most accurate recipe scored for English, at a size for a CPU. docs/encoders.md says how it was chosen.
+# An accurate recipe for English, at a size for a laptop. docs/encoders.md says how it was chosen.
 defaults:
   - override /head: branching_narrow
   - override /schedule: head_only_steady
