@@ -14,12 +14,12 @@ from collections import defaultdict
 from pathlib import Path
 
 from huggingface_hub import snapshot_download
+from means import print_means
 from pyarrow import parquet
 from runs import measure, train
 from sklearn.model_selection import train_test_split
 
 from branchfit.data.rows import repeat_key
-from branchfit.experiments.paired import estimate
 
 MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 
@@ -59,9 +59,7 @@ def main() -> None:
         print(f"seed {seed}:", "; ".join(f"{name} {value:.1f}" for name, value in own.items()), flush=True)
         for name, value in own.items():
             found[name].append(value)
-    for name, values in found.items():
-        mean, margin = estimate(values)
-        print(f"{name}: {mean:.1f}" + (f" ± {margin:.1f}" if margin else ""))
+    print_means(found)
 
 
 if __name__ == "__main__":

@@ -12,9 +12,8 @@ from collections import defaultdict
 from pathlib import Path
 
 import yaml
+from means import print_means
 from runs import train
-
-from branchfit.experiments.paired import estimate
 
 
 def teachers(comparison: Path, labels: int) -> dict[int, Path]:
@@ -45,16 +44,22 @@ def main() -> None:
     shared += ["baselines=[]", "save.report=false", "trainer.validations=1"]
     found: dict[str, list[float]] = defaultdict(list)
     for seed, teacher in sorted(by_seed.items()):
-        students = {"alone": [], "self-trained": [texts], "distilled": [texts, f"self_training.teacher={teacher}"]}
-        for name, own in students.items():
-            metrics, _ = train(options.out / f"{options.labels}-{seed}" / name, *shared, f"seed={seed}", *own)
-            found[name].append(100 * metrics["test/accuracy"])
-            if own:
-                found[f"{name}, less alone"].append(found[name][-1] - found["alone"][-1])
-        print(f"seed {seed}:", "; ".join(f"{name} {found[name][-1]:.1f}" for name in students), flush=True)
-    for name, values in found.items():
-        mean, margin = estimate(values)
-        print(f"{name}: {mean:.1f}" + (f" ± {margin:.1f}" if margin else ""))
+        folder, seeded = options.out / f"{options.labels}-{seed}", [*shared, f"seed={seed}", texts]
+        self_trained, _ = train(folder / "self-trained", *seeded)
+        distilled, _ = train(folder / "distilled", *seeded, f"self_training.teacher={teacher}")
+        alone = 100 * self_trained["labels_alone/test/accuracy"]
+        students = {"self-trained": 100 * self_trained["test/accuracy"], "distilled": 100 * distilled["test/accuracy"]}
+        found["alone"].append(alone)
+        for name, score in students.items():
+            found[name].append(score)
+            found[f"{name}, less alone"].append(score - alone)
+        print(
+            f"seed {seed}: alone {alone:.1f}",
+            *(f"{name} {students[name]:.1f}" for name in students),
+            sep="; ",
+            flush=True,
+        )
+    print_means(found)
 
 
 if __name__ == "__main__":
