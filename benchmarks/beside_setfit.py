@@ -19,7 +19,7 @@ from pyarrow import parquet
 from runs import measure, train
 from sklearn.model_selection import train_test_split
 
-from branchfit.data.rows import repeat_key
+from branchfit.data.readers.rows import repeat_key
 
 MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 
@@ -54,7 +54,7 @@ def main() -> None:
             if options.peer:
                 script = Path(__file__).with_name("with_setfit.py")
                 own["SetFit, s"] = measure(options.peer, script, MODEL, sample, test, seed, score).seconds
-                own["SetFit, %"] = 100 * json.loads(score.read_bytes())
+                own["SetFit, %"] = 100 * json.loads(score.read_bytes())["accuracy"]
                 own["difference"] = own["BranchFiT, %"] - own["SetFit, %"]
         print(f"seed {seed}:", "; ".join(f"{name} {value:.1f}" for name, value in own.items()), flush=True)
         for name, value in own.items():

@@ -1,7 +1,8 @@
-"""SetFit's side of beside_setfit.py, with its paper's settings: 20 rounds of pairs, one epoch, batches of 16."""
+"""SetFit's side of the benchmarks, with its paper's settings: 20 rounds of pairs, one epoch, batches of 16."""
 
 import json
 import sys
+import time
 from pathlib import Path
 
 from datasets import Dataset
@@ -16,8 +17,11 @@ def main() -> None:
     quiet = {"output_dir": str(Path(score).parent), "report_to": "none", "save_strategy": "no"}
     arguments = TrainingArguments(num_iterations=20, seed=int(seed), **quiet)
     Trainer(model, arguments, Dataset.from_dict(rows)).train()
-    right = sum(guess == label for guess, label in zip(model.predict(tested["text"]), tested["label"], strict=True))
-    Path(score).write_text(json.dumps(int(right) / len(tested["label"])))
+    began = time.perf_counter()
+    guesses = model.predict(tested["text"], as_numpy=True).tolist()
+    accuracy = sum(guess == label for guess, label in zip(guesses, tested["label"], strict=True)) / len(guesses)
+    found = {"accuracy": accuracy, "guesses": guesses, "scoring_seconds": time.perf_counter() - began}
+    Path(score).write_text(json.dumps(found))
 
 
 if __name__ == "__main__":
