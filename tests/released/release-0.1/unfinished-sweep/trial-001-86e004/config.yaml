@@ -1,0 +1,123 @@
+stage: classifier
+data:
+  source: sample
+  language: null
+  train: ../format-1/rows.csv
+  validation: null
+  test: null
+  unlabelled: null
+  exclude: null
+  text:
+  - text
+  label:
+  - label
+  group: null
+  sample: null
+  test_sample: null
+  holdout: 0.2
+  folds: null
+  encoding: utf-8
+  sheet: null
+  format: null
+pretrained: ../format-1/lstm
+encoder: null
+tokenizer:
+  vocab_size: null
+  path: null
+  sample_characters: 20000000
+  prefix: null
+direction: null
+task:
+  labels: []
+  class_weights: null
+  threshold: auto
+  kind: single_label
+  positive_label: null
+layers:
+  kind: last
+  index: null
+  cells: false
+  standardise: true
+head:
+  kind: branching
+  att:
+  - 4
+  agg:
+  - 4
+  - 3
+  last_token: false
+  att_dropout: 0.3
+  agg_dropout: 0.4
+  dropout: 0.1
+schedule:
+  name: head_only
+  phases:
+  - groups: 1
+    epochs: null
+    lr_scale: 1.0
+  lr: 0.03
+  epochs: 5.0
+  batch_size: 8
+  shape: one_cycle
+  lr_decay: 2.6
+  weight_decay: 0.1
+  clip: null
+  drop_mult: 0.0
+  dropout:
+    embedding: 0.05
+    input: 0.4
+    weight: 0.5
+    hidden: 0.3
+    output: 0.0
+  window: 70
+  activation_penalty: 2.0
+  change_penalty: 1.0
+  gist_weight: 0.0
+  sampled_pieces: null
+  label_smoothing: 0.1
+  min_steps: 80
+  like_lengths: false
+  cache_states: true
+  grad_tokens: 1400
+self_training:
+  rounds: auto
+  epochs: 1.5
+  rows: 10000
+  tolerance: 0.0
+  teacher: null
+imitation:
+  teacher: null
+  layer: null
+  weight: 30.0
+  rows: 20000
+baselines: []
+trainer:
+  accelerator: cpu
+  devices: auto
+  num_nodes: auto
+  precision: fp32
+  max_steps: 4
+  max_time: null
+  threads: null
+  accumulate_grad_batches: 1
+  token_budget: 16384
+  validations: 2
+  checkpoint_seconds: 120.0
+logger:
+  kind: csv
+  project: null
+  entity: null
+  name: null
+  offline: false
+  private: false
+  artifacts: true
+save:
+  name: null
+  half: false
+  encoder: false
+  report: false
+seed: 0
+out: unfinished-sweep/trial-001-86e004
+subfolder: false
+overwrite: false
+cache: cache
