@@ -58,20 +58,20 @@ def predicting(run, texts, options):
 
 def training(run, texts, options):
     """Forward and backward through the whole encoder, with Adam's step, on batches of 24."""
-    from branchfit.data.batches import padded, pieces
-    from branchfit.nn.encoders.base import Reading
+    from branchfit.data.batches import micro_batches, padded
+    from branchfit.nn.encoders.base import LayerSelection
 
     torch.set_num_threads(options.threads)
     # The first optimiser imports much of torch.
     torch.optim.AdamW([torch.zeros(1)])
     before, saved = gigabytes("VmRSS"), find_encoder(run)
     encoder = saved.load().train()
-    optimiser, top = torch.optim.AdamW(encoder.parameters(), fused=True), Reading((len(encoder.widths) - 1,))
+    optimiser, top = torch.optim.AdamW(encoder.parameters(), fused=True), LayerSelection((len(encoder.widths) - 1,))
     started = time.perf_counter()
     for first in range(0, len(texts), 24):
         encoded, loss = saved.tokenizer.encode([(text,) for text in texts[first : first + 24]]), 0
-        for piece in pieces([len(ids) for ids in encoded], 16384):
-            ids, mask = padded([encoded[at] for at in piece], torch.device("cpu"))
+        for micro_batch in micro_batches([len(ids) for ids in encoded], 16384):
+            ids, mask = padded([encoded[at] for at in micro_batch], torch.device("cpu"))
             loss = loss + encoder(ids, mask, top, 1400)[0].mean()
         loss.backward()
         optimiser.step()
@@ -158,8 +158,8 @@ def main():
     parser.add_argument("--precision", default="fp32")
     options = parser.parse_args()
 
-    from branchfit.data.rows import Rows
-    from branchfit.data.sources import Files
+    from branchfit.data.readers.rows import Rows
+    from branchfit.data.readers.sources import Files
 
     rows = Rows(Files(str(options.data / "imdb/train.parquet")), ["text"])
     reviews = [row.document[0] for row in islice(rows, max(options.reviews, options.tokens // 20))]

@@ -13,10 +13,10 @@ import numpy as np
 import torch
 from torch.func import functional_call
 
-from branchfit.data.batches import padded, pieces
-from branchfit.data.rows import Rows
-from branchfit.data.sources import Files
-from branchfit.hardware import Compute
+from branchfit.data.batches import micro_batches, padded
+from branchfit.data.readers.rows import Rows
+from branchfit.data.readers.sources import Files
+from branchfit.features.compute import Compute
 from branchfit.inference.model import Model, only_head
 from branchfit.nn.encoders.recurrent import RecurrentEncoder
 
@@ -34,9 +34,9 @@ def logits_of(head, states, mask):
 @torch.no_grad()
 def logits_of_ids(model, head, encoded):
     logits = torch.empty(len(encoded), len(head.description.task.labels))
-    for piece in pieces([len(ids) for ids in encoded], 16384):
-        ids, mask = padded([encoded[at] for at in piece], model.compute.device)
-        logits[piece] = logits_of(head, model.encoder(ids, mask, head.readout.reading), mask)
+    for micro_batch in micro_batches([len(ids) for ids in encoded], 16384):
+        ids, mask = padded([encoded[at] for at in micro_batch], model.compute.device)
+        logits[micro_batch] = logits_of(head, model.encoder(ids, mask, head.readout.selection), mask)
     return logits
 
 
@@ -48,7 +48,7 @@ def gradient_times_input(model, head, ids, label):
         if name.endswith("embedding")
     }
     positions, mask = padded([np.arange(len(ids))], model.compute.device)
-    logits = logits_of(head, functional_call(model.encoder, rows, (positions, mask, head.readout.reading)), mask)[0]
+    logits = logits_of(head, functional_call(model.encoder, rows, (positions, mask, head.readout.selection)), mask)[0]
     (logits[label] - logits.mean()).backward()
     return sum((table.grad * table.detach()).sum(1) for table in rows.values() if table.grad is not None).numpy()
 

@@ -28,7 +28,7 @@ done
 tests() {
   # With no GPU the tests would all skip, and so pass.
   "$python" -c 'import torch; print(torch.__version__, torch.cuda.get_device_name())' &&
-    "$python" -m pytest -q --tb=short tests/test_cuda.py
+    "$python" -m pytest -q --tb=short tests/distributed/test_cuda.py
 }
 
 # A GPU's share of a step is 128 streams under experiment=wikipedia, and 64 under experiment=wikipedia_64.

@@ -15,13 +15,13 @@ import torch
 from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
 
-from branchfit.data.batches import RowSampler, length_mask, padded, pieces
-from branchfit.data.rows import Rows
-from branchfit.data.sources import Files
-from branchfit.nn.encoders.base import Reading
+from branchfit.data.batches import RowSampler, length_mask, micro_batches, padded
+from branchfit.data.readers.rows import Rows
+from branchfit.data.readers.sources import Files
+from branchfit.fitting.phases import one_cycle
+from branchfit.nn.encoders.base import LayerSelection
 from branchfit.nn.readout import Readout
 from branchfit.settings.compose import compose_settings
-from branchfit.training.schedules import one_cycle
 from branchfit.training.starting_point import find_pretrained
 
 FOLDS, STEPS = 3, 110
@@ -32,12 +32,12 @@ def encode(saved, documents):
     """By layer, counted from 1, each document's states. Also the tokens a second, through all layers."""
     encoder, ids = saved.load(), saved.tokenizer.encode(documents)
     depth = len(encoder.widths)
-    reading = Reading(tuple(sorted(range(depth - 1, depth // 3, -2))))
+    reading = LayerSelection(tuple(sorted(range(depth - 1, depth // 3, -2))))
     states, started = {layer + 1: [None] * len(ids) for layer in reading.layers}, time.process_time()
-    for piece in pieces([len(own) for own in ids], 4096):
-        layers = encoder(*padded([ids[at] for at in piece], torch.device("cpu")), reading)
+    for micro_batch in micro_batches([len(own) for own in ids], 4096):
+        layers = encoder(*padded([ids[at] for at in micro_batch], torch.device("cpu")), reading)
         for by_row, layer in zip(states.values(), layers, strict=True):
-            for at, row in zip(piece, layer, strict=True):
+            for at, row in zip(micro_batch, layer, strict=True):
                 by_row[at] = row[: len(ids[at])].clone()
     return states, sum(map(len, ids)) / (time.process_time() - started)
 

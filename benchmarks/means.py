@@ -1,6 +1,6 @@
 """The closing lines of a benchmark that repeats over samples of labels."""
 
-from branchfit.experiments.paired import estimate
+from branchfit.experiments.compare.paired import estimate
 
 
 def print_means(found: dict[str, list[float]]) -> None:

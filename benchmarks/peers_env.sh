@@ -2,7 +2,7 @@
 # Build an environment with the real fastai, sentence-transformers and SetFit, for the parity tests and the benchmarks:
 #
 #   benchmarks/peers_env.sh DIR
-#   BRANCHFIT_FASTAI_PYTHON=DIR/bin/python pytest tests/test_fastai_parity.py
+#   BRANCHFIT_FASTAI_PYTHON=DIR/bin/python pytest tests/store/test_fastai_parity.py
 #
 # Run it with BranchFiT's environment active. DIR borrows that one's packages, so both sides use the
 # same torch, spaCy and SentencePiece, and nothing is installed outside DIR.

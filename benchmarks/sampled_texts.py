@@ -14,7 +14,7 @@ from pyarrow import parquet
 
 from branchfit.data.inputs import Inputs
 from branchfit.settings.compose import compose_settings
-from branchfit.training.head_plan import HeadPlans
+from branchfit.training.classifier.planning import HeadPlans
 
 
 def main() -> None:

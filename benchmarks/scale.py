@@ -2,7 +2,7 @@
 
 python benchmarks/scale.py DATA/imdb/unsupervised.parquet [--only corpus|labelled|predict|limits]
 
-The texts are stretches of the reviews. The encoder is a narrow one, so that the network's steady cost
+The texts are segments of the reviews. The encoder is a narrow one, so that the network's steady cost
 for each row cannot hide a cost elsewhere that grows.
 """
 

@@ -29,7 +29,7 @@ import psutil
 import torch
 from pyarrow import parquet
 
-from branchfit.hardware import Compute
+from branchfit.features.compute import Compute
 from branchfit.inference.model import Model
 from branchfit.store.head import SavedHead, head_path, save_head
 

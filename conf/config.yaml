@@ -1,5 +1,7 @@
-# docs/settings.md explains every key. A group lower in this list may override one above it.
+# docs/settings.md explains every key, and `--cfg job` prints their values. A name that ends in _spec brings the
+# defaults of a spec in the code. A group lower in this list may override one above it.
 defaults:
+  - run_spec
   - _self_
   - data: sample
   - tokenizer: sentencepiece
@@ -14,64 +16,7 @@ defaults:
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none
 
-pretrained: bundled
-direction: null
-baselines: [tfidf]
-seed: 0
-out: null
-subfolder: false
-overwrite: false
 cache: ${oc.env:BRANCHFIT_CACHE,null}
-
-data:
-  source: null
-  train: null
-  validation: null
-  test: null
-  unlabelled: null
-  exclude: null
-  text: text
-  label: label
-  group: null
-  sample: null
-  test_sample: null
-  holdout: 0.1
-  folds: auto
-  encoding: utf-8
-  sheet: null
-  format: null
-
-self_training:
-  rounds: auto
-  epochs: 1.5
-  rows: 10000
-  tolerance: 0
-  teacher: null
-
-imitation:
-  teacher: null
-  layer: null
-  weight: 30
-  rows: 20000
-
-trainer:
-  accelerator: auto
-  devices: auto
-  num_nodes: auto
-  precision: auto
-  max_steps: null
-  max_time: null
-  threads: null
-  accumulate_grad_batches: 1
-  token_budget: 16384
-  validations: 10
-  checkpoint_seconds: 120
-
-save:
-  name: null
-  half: false
-  encoder: true
-  report: true
 
 # The run folder is BranchFiT's to make, so Hydra makes none.
 hydra:

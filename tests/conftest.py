@@ -5,11 +5,11 @@ import sys
 import pytest
 import torch
 from hypothesis import settings
-from support import SHORT_LM, TINY_ENCODER, train
+from support.runs import SHORT_LM, TINY_ENCODER, train
 
 from branchfit.cli.app import main
+from branchfit.evaluation import intervals
 from branchfit.nn.encoders.awd_lstm import AwdLstm
-from branchfit.tasks import intervals
 
 # Some tests import ONNX Runtime themselves.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"

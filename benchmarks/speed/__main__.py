@@ -22,7 +22,7 @@ from job import HEAD_EPOCHS, VOCABULARY, Job
 from peak import peaks
 from pyarrow import parquet
 
-from branchfit.hardware import Compute
+from branchfit.features.compute import Compute
 from branchfit.inference.model import Model
 
 HERE = Path(__file__).resolve().parent

@@ -36,7 +36,7 @@ def write_rows(path: Path, texts: list[str], labels: list[str]) -> Path:
 def train(job: Job, out: Path, rows: tuple[list[str], list[str]], *overrides: str) -> float:
     """Seconds for a whole run from a cold cache, with nothing held out, as on fastai's side."""
     from branchfit.settings.compose import compose_settings
-    from branchfit.training import baselines, launch  # noqa: F401
+    from branchfit.training import launch
 
     # The first optimiser imports much of torch, which fastai has done by now.
     torch.optim.AdamW([torch.zeros(1)])
@@ -97,7 +97,7 @@ def recipe(job: Job, *overrides: str) -> Timing:
 
 
 def gradual(job: Job) -> Timing:
-    from branchfit.training.module import StageModule
+    from branchfit.training.engine.module import StageModule
 
     marks: list[float] = []
     # A phase ends with a checkpoint, which is not part of an epoch.

@@ -1,10 +1,11 @@
 # @package _global_
 defaults:
+  - /awd_lstm_spec@encoder
+  - _self_
   - override /schedule: full
 
 pretrained: null
 encoder:
-  kind: awd_lstm
   embedding: 256
   hidden: 512
   layers: 2

@@ -1,12 +1,9 @@
 # @package _global_
 defaults:
+  - /bilstm_spec@encoder
+  - _self_
   - override /schedule: full
 
 pretrained: null
-encoder:
-  kind: bilstm
-  embedding: 300
-  hidden: 300
-  layers: 1
 tokenizer:
   vocab_size: 8000

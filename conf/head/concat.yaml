@@ -1,4 +1,2 @@
-kind: concat
-hidden: 50
-dropout: 0.4
-hidden_dropout: 0.1
+defaults:
+  - /concat_spec@_here_

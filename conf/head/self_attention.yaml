@@ -1,6 +1,2 @@
-kind: self_attention
-att_width: 350
-rows: 30
-hidden: 64
-penalty: 1
-dropout: 0.4
+defaults:
+  - /self_attention_spec@_here_

@@ -1,4 +1,2 @@
-kind: last
-index: null
-cells: false
-standardise: true
+defaults:
+  - /layers_spec@_here_

@@ -1,7 +1,5 @@
+defaults:
+  - /logger_spec@_here_
+  - _self_
+
 kind: wandb
-project: null
-entity: null
-name: null
-offline: false
-private: false
-artifacts: true

@@ -5,7 +5,6 @@ defaults:
 name: finetune
 lr: 0.002
 epochs: 10
-drop_mult: 1
 phases:
   - {groups: 1, epochs: 1, lr_scale: 10}
   - {groups: all}

@@ -11,6 +11,5 @@ batch_size: 8
 window: 256
 shape: slanted_triangular
 weight_decay: 0.01
-drop_mult: 1
 phases:
   - {groups: all}

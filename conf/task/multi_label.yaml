@@ -1,4 +1,2 @@
-kind: multi_label
-class_weights: null
-separators: ",;|"
-threshold: auto
+defaults:
+  - /multi_label_spec@_here_

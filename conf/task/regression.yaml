@@ -1,1 +1,2 @@
-kind: regression
+defaults:
+  - /regression_spec@_here_

@@ -1,4 +1,2 @@
-kind: single_label
-class_weights: null
-positive_label: null
-threshold: auto
+defaults:
+  - /single_label_spec@_here_

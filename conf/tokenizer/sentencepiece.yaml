@@ -1,4 +1,2 @@
-vocab_size: null
-path: null
-sample_characters: 20000000
-prefix: null
+defaults:
+  - /tokenizer_spec@_here_

@@ -2,4 +2,4 @@
 
 
 class BranchFitError(ValueError):
-    """A mistake in the input. Its message is one line that names the cause and the mend."""
+    """A mistake in the input. Its message is one line that names the cause and the fix."""

@@ -17,7 +17,7 @@ from sklearn.preprocessing import MultiLabelBinarizer
 from sklearn.utils import RegressorTags, Tags
 from sklearn.utils.validation import check_is_fitted
 
-from branchfit.data.records import as_cell
+from branchfit.data.readers.records import as_cell
 from branchfit.errors import BranchFitError
 from branchfit.files import atomic
 from branchfit.inference.classifier import Text, as_document, load

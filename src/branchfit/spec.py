@@ -1,5 +1,7 @@
 """The base of every typed setting, in configs and in saved files alike."""
 
+from typing import get_args
+
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 
@@ -20,6 +22,11 @@ def first_problem(error: ValidationError) -> str:
     given = problem["input"]
     shown = "" if isinstance(given, dict | bytes) else f", not {str(given)[:60]!r}"
     return f"{key or 'the content'}: {problem['msg'][0].lower()}{problem['msg'][1:]}{shown}"
+
+
+def members(union: object) -> tuple[type[Spec], ...]:
+    """The classes of an annotated union of specs."""
+    return get_args(get_args(union)[0])
 
 
 def listed(value: object) -> object:

@@ -10,11 +10,11 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
-from support import sample_rows, train, write_csv
+from support.runs import sample_rows, train, write_csv
 
 import branchfit
+from branchfit.run.stop import Stopped
 from branchfit.store.tensors import FORMAT
-from branchfit.training.stopping import Stopped
 
 TEXTS = ["A warm and funny film.", "I never want to see it again!", "", "映画 🎬"]
 SMALL = ["encoder.embedding=8", "encoder.hidden=8", "encoder.layers=2", "tokenizer.vocab_size=330"]

@@ -4,8 +4,8 @@ import json
 from pathlib import Path
 
 import pytest
-from branchfit.run.identity import identity
 
+from branchfit.run.identity import identity
 from branchfit.settings.compose import compose_settings
 
 RECORDED = json.loads((Path(__file__).resolve().parent / "release-0.1/settings.json").read_bytes())

@@ -3,9 +3,9 @@
 import sys
 
 from branchfit.cli.mistakes import one_line_errors
+from branchfit.run.stop import Stop, Stopped
 from branchfit.settings.run import Settings
 from branchfit.training.launch import train
-from branchfit.training.stopping import Stop, Stopped
 
 if __name__ == "__main__":
     with one_line_errors():

@@ -23,9 +23,9 @@ def main() -> None:
     threading.Thread(target=_end_with_parent, daemon=True).start()
     log.addFilter(lambda record: record.getMessage() not in brief["said"])
 
+    from branchfit.run.stop import Stopped
     from branchfit.settings.run import Settings
     from branchfit.training.launch import train
-    from branchfit.training.stopping import Stopped
 
     try:
         train(Settings.model_validate_json(brief["settings"]))

@@ -17,8 +17,8 @@ def cache(
     """Show where the cache is and how large, or clear it."""
     from rich.filesize import decimal
 
+    from branchfit.cache import cache_folder, entries, size
     from branchfit.console import printable
-    from branchfit.data.cache import cache_folder, entries, size
     from branchfit.files import remove
 
     root = cache_folder(folder)

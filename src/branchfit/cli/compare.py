@@ -20,9 +20,9 @@ def compare(
     show: Annotated[bool, Option("--show", help="Train nothing, and report on the samples that are finished.")] = False,
 ) -> None:
     """Compare configurations on the same samples. Run it again to resume, or several times at once to share."""
-    from branchfit.experiments.comparison import Comparison
-    from branchfit.experiments.comparison_report import ComparisonReport, log_to_wandb
-    from branchfit.training.stopping import Stopped
+    from branchfit.experiments.compare.comparison import Comparison
+    from branchfit.experiments.compare.report import ComparisonReport, log_to_wandb
+    from branchfit.run.stop import Stopped
 
     comparison = Comparison(file.expanduser(), overrides or [], seeds, metric)
     try:

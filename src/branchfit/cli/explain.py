@@ -35,9 +35,9 @@ def explain(
 
     from rich.console import Console
 
-    from branchfit.data.rows import checked_text
+    from branchfit.data.readers.rows import checked_text
     from branchfit.inference.model import only_head
-    from branchfit.reports.terminal import print_explanation
+    from branchfit.inference.page.terminal import print_explanation
 
     loaded = options.open_model(model, device, precision, threads)
     heads = loaded.load_heads([] if head is None else [head])
@@ -61,7 +61,7 @@ def explain(
 
 
 def _standard_input() -> str:
-    from branchfit.data.rows import MAX_TEXT_CHARACTERS
+    from branchfit.data.readers.rows import MAX_TEXT_CHARACTERS
 
     with open(sys.stdin.fileno(), encoding="utf-8-sig", newline="", closefd=False) as stream:
         try:

@@ -24,7 +24,7 @@ def import_fastai(
     language: Annotated[str, Option(metavar="CODE", help="spaCy's language, for a vocabulary of words.")] = "en",
 ) -> None:
     """Turn a fastai language model or encoder into a folder for pretrained=."""
-    from branchfit.store.fastai import import_model
+    from branchfit.store.fastai.convert import import_model
 
     vocab, spm = (path.expanduser() if path else None for path in (vocab, spm))
     import_model(source.expanduser(), out.expanduser(), vocab, spm, direction, rules, language)

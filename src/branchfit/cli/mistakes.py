@@ -39,8 +39,8 @@ def one_line_errors() -> Iterator[None]:
         sys.exit(1)
     except OSError as error:
         full = error.errno in (errno.ENOSPC, errno.EDQUOT) or "No space left" in str(error)
-        mend = (
+        fix = (
             "free some space, or move out= or cache= to another disk" if full else "check the path and its permissions"
         )
-        log.error(f"{error}: {mend}")
+        log.error(f"{error}: {fix}")
         sys.exit(1)

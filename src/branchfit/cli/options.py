@@ -26,7 +26,7 @@ PASS_THROUGH = {"allow_extra_args": True, "ignore_unknown_options": True}
 def open_model(location: str, device: str, precision: str, threads: int | None) -> "Model":
     import torch
 
-    from branchfit.hardware import Compute
+    from branchfit.features.compute import Compute
     from branchfit.inference.model import Model
 
     if threads:

@@ -14,7 +14,7 @@ from branchfit.console import log
 from branchfit.files import atomic
 
 if TYPE_CHECKING:
-    from branchfit.data.rows import Row
+    from branchfit.data.readers.rows import Row
 
 Predicted = Iterable[tuple["Row", dict[str, Any]]]
 

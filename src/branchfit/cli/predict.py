@@ -35,8 +35,8 @@ def predict(
     threads: options.Threads = None,
 ) -> None:
     """Predict each row of FILE, in order: a JSON line each, or CSV beside the file's own columns."""
-    from branchfit.data.formats import ReadOptions
-    from branchfit.data.sources import Files
+    from branchfit.data.readers.formats import ReadOptions
+    from branchfit.data.readers.sources import Files
     from branchfit.inference.scoring import predict_rows
 
     source = Files(file, ReadOptions(encoding, sheet, file_format))
@@ -70,8 +70,8 @@ def evaluate(
     threads: options.Threads = None,
 ) -> None:
     """Print the model's scores on the labelled rows of FILE, as JSON."""
-    from branchfit.data.formats import ReadOptions
-    from branchfit.data.sources import Files
+    from branchfit.data.readers.formats import ReadOptions
+    from branchfit.data.readers.sources import Files
     from branchfit.inference.scoring import evaluate_rows
 
     source = Files(file, ReadOptions(encoding, sheet, file_format))

@@ -24,7 +24,7 @@ def serve(
     """Answer HTTP requests with all of MODEL's heads, and show a demo page."""
     for library in ("fastapi", "fastapi_offline", "uvicorn"):
         require(library, "serve")
-    from branchfit.serving import server
+    from branchfit.serving.http import server
 
     # Typer would take an empty variable for none, and so leave open a service that was meant to be closed.
     token = os.environ.get("BRANCHFIT_TOKEN") if token is None else token

@@ -18,9 +18,9 @@ def sweep(
     ] = None,
 ) -> None:
     """Search for good settings, with no W&B account. Run it again to resume, or several times at once to share."""
-    from branchfit.experiments.ranking import print_ranking
-    from branchfit.experiments.search import Search
-    from branchfit.training.stopping import Stopped
+    from branchfit.experiments.sweep.ranking import print_ranking
+    from branchfit.experiments.sweep.search import Search
+    from branchfit.run.stop import Stopped
 
     search = Search(file.expanduser(), overrides or [])
     try:

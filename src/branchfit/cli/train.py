@@ -19,7 +19,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     with one_line_errors(), named_mistakes():
         arguments = sys.argv[1:] if arguments is None else arguments
         if {"WANDB_SWEEP_ID", "WANDB_RUN_ID"} <= os.environ.keys():
-            from branchfit.experiments.agent import run_agents_trial
+            from branchfit.experiments.sweep.agent import run_agents_trial
 
             return run_agents_trial(arguments)
         sys.argv = [sys.argv[0], *quote_overrides(arguments)]
@@ -37,8 +37,8 @@ def _train(config: DictConfig) -> None:
         settings = settings.model_copy(update={"subfolder": True})
 
     from branchfit.reports.summary import print_summary
+    from branchfit.run.stop import Stop, Stopped
     from branchfit.training.launch import train
-    from branchfit.training.stopping import Stop, Stopped
 
     try:
         if folder := train(settings):

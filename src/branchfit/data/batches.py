@@ -1,4 +1,4 @@
-"""A classifier's batches: the rows of a step, and the pieces that the encoder takes them in."""
+"""A classifier's batches: the rows of a step, and the micro-batches that the encoder takes them in."""
 
 from collections.abc import Sequence
 from math import ceil
@@ -13,6 +13,10 @@ from branchfit.text.tokenizer import Ids
 Places = NDArray[np.float64]
 # So that a row meets other rows in each epoch.
 _JITTER = 0.1
+TOKEN_BUDGET = 16384
+"""The padded tokens that an encoder takes at once."""
+MOST_PADDING = 1024
+"""How many padded tokens cost as much as one more micro-batch."""
 
 
 class RowSampler:
@@ -51,8 +55,8 @@ def length_places(lengths: Sequence[int], classes: Sequence[str]) -> Places:
     return np.asarray((ranks + 0.5) / sizes[numbers])
 
 
-def pieces(lengths: Sequence[int], token_budget: int, most_padding: int = 1024) -> list[list[int]]:
-    """Group positions by length. A piece stays within the budget, padding included, unless it is one text."""
+def micro_batches(lengths: Sequence[int], token_budget: int, most_padding: int = MOST_PADDING) -> list[list[int]]:
+    """Group positions by length. A micro-batch stays within the budget, padding included, unless it is one text."""
     result: list[list[int]] = []
     longest = padding = 0
     for position in sorted(range(len(lengths)), key=lambda position: -lengths[position]):
@@ -65,9 +69,11 @@ def pieces(lengths: Sequence[int], token_budget: int, most_padding: int = 1024) 
 
 
 def in_input_order(results: Sequence[Tensor], grouped: Sequence[Sequence[int]]) -> Tensor:
-    """Join the results of `pieces`."""
+    """Join the results of `micro_batches`."""
     joined = torch.cat(list(results))
-    return joined[torch.tensor([position for piece in grouped for position in piece], device=joined.device).argsort()]
+    return joined[
+        torch.tensor([position for micro_batch in grouped for position in micro_batch], device=joined.device).argsort()
+    ]
 
 
 def length_mask(lengths: Sequence[int]) -> Tensor:

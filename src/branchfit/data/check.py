@@ -4,8 +4,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
 from branchfit.data.labelled import LabelledRow, Table, labelled
-from branchfit.data.records import column_key
-from branchfit.data.rows import repeat_key
+from branchfit.data.readers.records import column_key
+from branchfit.data.readers.rows import repeat_key
 from branchfit.tasks.base import Task
 
 _MOST_SHOWN = 12
@@ -26,7 +26,7 @@ def describe(tables: dict[str, Table], task: Task, names: Sequence[str]) -> Iter
             yield f"Classes of {name}: {', '.join(shown)}"
 
 
-def doubts(tables: dict[str, Table], task: Task) -> Iterator[str]:
+def warnings(tables: dict[str, Table], task: Task) -> Iterator[str]:
     """Warnings about labels that may be wrong, and scores that may flatter."""
     yield from _conflicts([*tables["train"], *tables.get("validation", ())])
     yield from _near_spellings([row for table in tables.values() for row in table], task)

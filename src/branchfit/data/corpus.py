@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from branchfit.cache import cached_entry
 from branchfit.console import log
-from branchfit.data.cache import cached_entry
-from branchfit.data.rows import chunks, repeat_key
+from branchfit.data.readers.rows import chunks, repeat_key
 from branchfit.errors import BranchFitError
 from branchfit.files import digest
 from branchfit.text.tokenizer import Document, Ids, Tokenizer

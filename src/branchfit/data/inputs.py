@@ -6,11 +6,11 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, PositiveInt, model_validator
 
-from branchfit.data.formats import ReadOptions
-from branchfit.data.named import NamedSet, Split
-from branchfit.data.records import Source
-from branchfit.data.rows import Rows, repeat_key
-from branchfit.data.sources import Files
+from branchfit.data.readers.formats import ReadOptions
+from branchfit.data.readers.named import NamedSet, Split
+from branchfit.data.readers.records import Source
+from branchfit.data.readers.rows import Rows, repeat_key
+from branchfit.data.readers.sources import Files
 from branchfit.files import digest, shipped
 from branchfit.spec import Spec, listed
 from branchfit.text.tokenizer import Document

@@ -3,10 +3,11 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from branchfit.data.records import Cell, Source
-from branchfit.data.rows import Rows, find_cell
+from branchfit.data.readers.records import Source
+from branchfit.data.readers.rows import Rows, find_cell
 from branchfit.errors import BranchFitError
 from branchfit.tasks.base import Task
+from branchfit.tasks.cell import Cell
 from branchfit.text.tokenizer import Document
 
 

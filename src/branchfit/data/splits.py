@@ -7,7 +7,7 @@ import numpy as np
 
 from branchfit.data.inputs import DataSettings
 from branchfit.data.labelled import Table
-from branchfit.data.rows import repeat_key
+from branchfit.data.readers.rows import repeat_key
 from branchfit.errors import BranchFitError
 from branchfit.tasks.base import Task
 from branchfit.text.tokenizer import Document

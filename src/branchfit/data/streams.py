@@ -12,10 +12,11 @@ import torch
 from torch import Tensor
 
 from branchfit.data.corpus import Corpus, Indices
-from branchfit.nn.decoder_loss import IGNORED
-from branchfit.nn.gist import Sequel
+from branchfit.nn.directions import backward_positions
+from branchfit.nn.losses.decoder import IGNORED
+from branchfit.nn.losses.topic import Continuation
 
-_SEQUEL_TOKENS = 400
+_CONTINUATION_TOKENS = 400
 
 
 class Streams:
@@ -38,15 +39,15 @@ class Streams:
         self._shuffle(epoch)
         return self._places(self._positions(index, streams) % self.tokens)
 
-    def sequel(self, step: int, streams: range) -> Sequel:
+    def continuation(self, step: int, streams: range) -> Continuation:
         epoch, index = divmod(step, self.steps_per_epoch)
         self._shuffle(epoch)
-        reached = self._positions(index, streams)[:, :1] + np.arange(self.window + _SEQUEL_TOKENS)
+        reached = self._positions(index, streams)[:, :1] + np.arange(self.window + _CONTINUATION_TOKENS)
         laps, positions = np.divmod(reached, self.tokens)
         turns = np.searchsorted(self._ends, positions, side="right") + laps * len(self._ends)
         own = torch.from_numpy(turns == turns[:, self.window - 1, None])
         later = self._ids(self._places(positions[:, self.window :]))
-        return Sequel(own[:, : self.window], later.masked_fill(~own[:, self.window :], IGNORED))
+        return Continuation(own[:, : self.window], later.masked_fill(~own[:, self.window :], IGNORED))
 
     def progress(self, step: int, streams: range) -> tuple[Tensor, Tensor]:
         """At each input, how many tokens of its document have been read, and how many it has: [streams, window]."""
@@ -82,8 +83,7 @@ class Streams:
 
     def _places(self, positions: Indices) -> Indices:
         documents, forward, lengths = self._within_documents(positions)
-        # The opening marker stays first, as when the encoder reads a document backwards.
-        offsets = {"forward": forward, "backward": (lengths - forward) % lengths}
+        offsets = {"forward": forward, "backward": backward_positions(forward, lengths)}
         return np.stack([self._corpus.starts[documents] + offsets[direction] for direction in self._directions])
 
     def _ids(self, places: Indices) -> Tensor:

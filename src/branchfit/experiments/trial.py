@@ -8,13 +8,14 @@ import sys
 from collections.abc import Iterable
 from pathlib import Path
 
+from branchfit.distributed.placement import launched_ranks
+from branchfit.distributed.stop_signal import handling
 from branchfit.errors import BranchFitError
+from branchfit.run.folder import RunFolder
+from branchfit.run.stop import Stop, Stopped
 from branchfit.settings.run import Settings
 from branchfit.settings.trial import TrialSettings
 from branchfit.training.launch import train
-from branchfit.training.placement import launched_ranks
-from branchfit.training.run_folder import RunFolder
-from branchfit.training.stopping import Stop, Stopped, handling
 
 
 def key_of(override: str) -> str:
@@ -74,4 +75,4 @@ def _run_on_ranks(launcher: list[str], settings: Settings, folder: RunFolder) ->
         return
     if reason := folder.stopped or next(iter(asked), None):
         raise Stopped(reason)
-    raise BranchFitError(f"the ranks ended with status {ranks.returncode}: mend the cause above")
+    raise BranchFitError(f"the ranks ended with status {ranks.returncode}: fix the cause above")

@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
-from branchfit.data.rows import checked_text
+from branchfit.data.readers.rows import checked_text
 from branchfit.errors import BranchFitError
-from branchfit.hardware import Compute
+from branchfit.features.compute import Compute
 from branchfit.inference.explanation import Explanation
 from branchfit.inference.model import Model, only_head
 from branchfit.store.head import SavedHead

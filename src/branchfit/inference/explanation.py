@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from branchfit.errors import BranchFitError
-from branchfit.nn.heads.base import Pooled
+from branchfit.features.states import StateBatch, States
 from branchfit.store.head import SavedHead
 from branchfit.text.tokenizer import Document, Span
 
@@ -52,12 +52,12 @@ class Explanation:
 
     def to_html(self, label: str | None = None) -> str:
         """A page that needs no other file. It opens on `label`, or on the predicted one."""
-        from branchfit.reports.explanation import page
+        from branchfit.inference.page.widget import page
 
         return page(self, label)
 
     def _repr_html_(self) -> str:
-        from branchfit.reports.explanation import standalone
+        from branchfit.inference.page.widget import standalone
 
         return str(standalone(self))
 
@@ -68,14 +68,26 @@ def refuse_if_too_long(tokens: int, head: SavedHead) -> None:
 
 
 @torch.no_grad()
-def explain_pooled(
-    head: SavedHead, pooled: Pooled, mask: Tensor, documents: Sequence[Document], spans: Sequence[Sequence[Span]]
+def explain_states(
+    states: States, heads: Sequence[SavedHead], documents: Sequence[Document], spans: Sequence[Sequence[Span]]
+) -> list[list[Explanation]]:
+    """For each head, one for each of the source's documents. `spans` come from the tokenizer."""
+    found: list[dict[int, Explanation]] = [{} for _ in heads]
+    for positions, batch in states.batches(range(len(documents))):
+        texts, places = [documents[at] for at in positions], [spans[at] for at in positions]
+        for head, own in zip(heads, found, strict=True):
+            own.update(zip(positions, _explain_batch(head, batch, texts, places), strict=True))
+    return [[own[at] for at in range(len(documents))] for own in found]
+
+
+def _explain_batch(
+    head: SavedHead, batch: StateBatch, documents: Sequence[Document], spans: Sequence[Sequence[Span]]
 ) -> list[Explanation]:
-    """One for each row of a pooled batch. `spans` come from the tokenizer."""
+    pooled, mask = batch.pool(head.readout), batch.mask
     task, fields = head.description.task, head.description.text
     logits = head.readout.classify(pooled.vector).cpu()
     weights = head.readout.head.weigh(pooled, mask).transpose(1, 2).cpu()  # [batch, tokens, rows]
-    split = head.readout.split(pooled, mask)
+    attribution = head.readout.attribute(pooled, mask)
 
     def by_label(values: Tensor) -> list[dict[str, float]]:
         return [dict(zip(task.labels, row, strict=True)) for row in task.centred(values).tolist()]
@@ -89,7 +101,7 @@ def explain_pooled(
                 places,
                 own.mean(1).tolist(),
                 own.tolist() if own.shape[1] > 1 else nothing,
-                by_label(split.contributions[row, : len(places)]) if split else nothing,
+                by_label(attribution.contributions[row, : len(places)]) if attribution else nothing,
                 strict=True,
             )
         ]
@@ -97,10 +109,10 @@ def explain_pooled(
             Explanation(
                 text=dict(zip(fields, document, strict=True)),
                 prediction=prediction,
-                exact=split is not None,
+                exact=attribution is not None,
                 note=head.readout.head.explains,
                 logits=by_label(logits[row, None])[0],
-                bias=by_label(split.bias[None])[0] if split else None,
+                bias=by_label(attribution.bias[None])[0] if attribution else None,
                 tokens=tokens,
             )
         )

@@ -15,8 +15,8 @@ from branchfit.errors import BranchFitError
 from branchfit.files import atomic
 from branchfit.inference.export_graph import OnnxClassifier
 from branchfit.inference.model import Model, only_head
-from branchfit.inference.stacks import OneWay, one_way_stacks
-from branchfit.nn.int8.operator import runtime
+from branchfit.nn.encoders.base import OneWay
+from branchfit.nn.kernels.int8.operator import runtime
 from branchfit.store.head import SavedHead
 
 _OPSET = 18
@@ -26,8 +26,8 @@ _TRIAL_TEXTS = ("", "A short text.", "A longer text, which is read in more than 
 
 def export_onnx(model: Model, head_name: str | None, out: Path) -> float:
     """Writes the file only if ONNX Runtime agrees with the model. Gives their largest difference."""
-    if not (stacks := one_way_stacks(model.encoder)):
-        kind = model.encoder.spec.model_dump()["kind"]
+    if not (stacks := model.encoder.one_way_stacks()):
+        kind = model.encoder.spec.kind
         raise BranchFitError(f"only an AWD-LSTM can be exported, and this encoder is {kind!r}: use branchfit serve")
     heads = model.load_heads([] if head_name is None else [head_name])
     head = heads[only_head(heads, "--head NAME")]

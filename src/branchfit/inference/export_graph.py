@@ -4,8 +4,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from branchfit.inference.stacks import OneWay
-from branchfit.nn.int8.lstm import onnx_gates
+from branchfit.nn.directions import backward_order
+from branchfit.nn.encoders.base import OneWay
+from branchfit.nn.kernels.int8.lstm import onnx_gates
 from branchfit.nn.lstm import LstmLayer
 from branchfit.store.head import SavedHead
 
@@ -50,9 +51,7 @@ class OnnxStack(nn.Module):
         self.lstms = nn.ModuleList(OnnxLstm(layer, cells and index in layers) for index, layer in needed)
 
     def forward(self, ids: Tensor, mask: Tensor) -> list[Tensor]:
-        # Its own inverse: the opening marker and the padding stay, and the rest is reversed.
-        positions = torch.arange(ids.shape[1])[None]
-        order = torch.where(mask & (positions > 0), mask.sum(1, keepdim=True) - positions, positions)
+        order = backward_order(mask)
         inputs = functional.embedding((ids.gather(1, order) if self.backward else ids).T, self.embedding)
         read = []
         for index, lstm in enumerate(self.lstms):
@@ -66,7 +65,7 @@ class OnnxStack(nn.Module):
 class OnnxClassifier(nn.Module):
     def __init__(self, stacks: list[OneWay], head: SavedHead) -> None:
         super().__init__()
-        self.stacks = nn.ModuleList(OnnxStack(part, *head.readout.reading) for part in stacks)
+        self.stacks = nn.ModuleList(OnnxStack(part, *head.readout.selection) for part in stacks)
         self.readout, self.task = head.readout, head.description.task
         [prediction] = self.task.predictions(torch.zeros(1, len(self.task.labels)))
         self.outputs = ["logits", "probabilities"] if "probabilities" in prediction else ["logits"]

@@ -1,22 +1,19 @@
 """One encoder and the heads that share it."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-import torch
 from torch import Tensor
 
-from branchfit.data.batches import padded, pieces
+from branchfit.data.batches import MOST_PADDING
 from branchfit.errors import BranchFitError
-from branchfit.hardware import Compute
-from branchfit.inference.explanation import Explanation, explain_pooled, refuse_if_too_long
-from branchfit.nn.encoders.base import Reading
-from branchfit.nn.heads.base import Pooled
+from branchfit.features.compute import Compute
+from branchfit.features.pooling import read_logits
+from branchfit.features.states import LiveStates
+from branchfit.inference.explanation import Explanation, explain_states, refuse_if_too_long
 from branchfit.store.encoder import find_encoder
 from branchfit.store.head import SavedHead, head_files, load_head
-from branchfit.text.tokenizer import Document
-
-_TOKEN_BUDGET = 16384
+from branchfit.text.tokenizer import Document, Ids
 
 
 class Model:
@@ -43,46 +40,24 @@ class Model:
             raise BranchFitError(f"{self.folder} has no head {unknown[0]!r}: choose from {known}")
         return {name: self.load_head(files[name]) for name in names or files}
 
+    def states(self, tokens: Sequence[Ids], heads: Iterable[SavedHead], most_padding: int = MOST_PADDING) -> LiveStates:
+        """What these heads read of the tokenised documents."""
+        selections = {head.readout.selection for head in heads}
+        return LiveStates(tokens, self.encoder, selections, self.compute, most_padding=most_padding)
+
     def logits(self, documents: Sequence[Document], heads: Mapping[str, SavedHead]) -> dict[str, Tensor]:
         """Each head's logits [documents, outputs], in input order, from one pass of the encoder."""
-        logits = {name: torch.empty(len(documents), len(head.description.task.labels)) for name, head in heads.items()}
-        for piece, name, pooled, _ in self.pool(documents, heads):
-            logits[name][piece] = heads[name].readout.classify(pooled.vector).cpu()
-        return logits
+        states = self.states(self.tokenizer.encode(documents) if documents else [], heads.values())
+        logits = read_logits(states, range(len(documents)), [head.readout for head in heads.values()])
+        return dict(zip(heads, logits, strict=True))
 
     def explain(self, documents: Sequence[Document], heads: Mapping[str, SavedHead]) -> dict[str, list[Explanation]]:
         """Each head's explanations, in input order, from one pass of the encoder."""
         spans = [self.tokenizer.spans(document) for document in documents]
         for head in heads.values():
             refuse_if_too_long(max(map(len, spans), default=0), head)
-        found: dict[str, dict[int, Explanation]] = {name: {} for name in heads}
-        for piece, name, pooled, mask in self.pool(documents, heads):
-            texts, places = [documents[at] for at in piece], [spans[at] for at in piece]
-            found[name].update(zip(piece, explain_pooled(heads[name], pooled, mask, texts, places), strict=True))
-        return {name: [found[name][at] for at in range(len(documents))] for name in heads}
-
-    @torch.no_grad()
-    def pool(
-        self, documents: Sequence[Document], heads: Mapping[str, SavedHead]
-    ) -> Iterator[tuple[list[int], str, Pooled, Tensor]]:
-        """For each piece and head: the documents' positions, the head's name, its pooling and the mask."""
-        encoded = self.tokenizer.encode(documents) if documents else []
-        for piece in pieces([len(ids) for ids in encoded], _TOKEN_BUDGET):
-            ids, mask = padded([encoded[position] for position in piece], self.compute.device)
-            states = self.states(ids, mask, {head.readout.reading for head in heads.values()})
-            for name, head in heads.items():
-                layers, cells = head.readout.reading
-                yield piece, name, head.readout.pool([states[layer, cells] for layer in layers], mask), mask
-
-    def states(self, ids: Tensor, mask: Tensor, readings: set[Reading]) -> dict[tuple[int, bool], Tensor]:
-        states: dict[tuple[int, bool], Tensor] = {}
-        for cells in {reading.cells for reading in readings}:
-            layers = sorted({layer for reading in readings if reading.cells == cells for layer in reading.layers})
-            with self.compute.autocast():
-                outputs = self.encoder(ids, mask, Reading(tuple(layers), cells))
-            # Rounded as the state cache rounds them, so that a run's scores are those of its saved model.
-            states |= {(layer, cells): out.to(self.compute.dtype) for layer, out in zip(layers, outputs, strict=True)}
-        return states
+        states = self.states(self.tokenizer.encode(documents) if documents else [], heads.values())
+        return dict(zip(heads, explain_states(states, list(heads.values()), documents, spans), strict=True))
 
 
 def only_head(heads: Mapping[str, SavedHead], option: str) -> str:

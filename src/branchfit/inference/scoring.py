@@ -9,13 +9,13 @@ from torch import Tensor
 
 from branchfit.console import log
 from branchfit.data.labelled import Labelled, Table, check_spelling, labelled, read_table
-from branchfit.data.records import Source
-from branchfit.data.rows import Row, Rows, chunks
+from branchfit.data.readers.records import Source
+from branchfit.data.readers.rows import Row, Rows, chunks
 from branchfit.errors import BranchFitError
+from branchfit.evaluation.metrics import head_scores, keyed
 from branchfit.inference.model import Model
 from branchfit.store.head import SavedHead
-from branchfit.tasks.base import Metrics, mean_over_heads
-from branchfit.tasks.intervals import MOST_HEADS, with_intervals
+from branchfit.tasks.base import Metrics
 from branchfit.text.tokenizer import Document
 
 
@@ -60,15 +60,9 @@ def evaluate_rows(
             check_spelling(task, cells)
         if unseen := task.unseen_labels(cells):
             log.warning(f"for {name!r}, {unseen}" if len(heads) > 1 else unseen)
-        targets = task.targets(cells)
-        scores = task.metrics(logits, targets) if len(heads) > MOST_HEADS else with_intervals(task, logits, targets)
-        by_head[name] = scores | {"rows": len(cells)}
+        by_head[name] = head_scores(task, logits, task.targets(cells), len(heads))
     grouped = any(head.description.group for head in heads.values())
-    overall = next(iter(by_head.values())) if len(heads) == 1 else mean_over_heads(by_head.values(), grouped)
-    metrics = {f"test/{key}": score for key, score in overall.items()}
-    if grouped or len(heads) > 1:
-        metrics |= {f"test/{name}/{key}": score for name, own in by_head.items() for key, score in own.items()}
-    return metrics
+    return keyed({"test": by_head}, grouped or len(heads) > 1, grouped)
 
 
 def _logits_of_own_rows(model: Model, heads: Mapping[str, SavedHead], rows: dict[str, Labelled]) -> dict[str, Tensor]:

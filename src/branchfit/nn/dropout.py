@@ -6,6 +6,7 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
+from branchfit.nn.randomness import current_generator
 from branchfit.spec import Spec
 
 Rate = Annotated[float, Field(ge=0, lt=1)]
@@ -36,7 +37,7 @@ def keep_mask(shape: tuple[int, ...], rate: float, device: torch.device) -> Tens
     """Zeros at `rate`, and elsewhere the factor that keeps the mean. None stands for no dropout."""
     if rate == 0:
         return None
-    return torch.rand(shape, device=device).ge_(rate).div_(1 - rate)
+    return torch.rand(shape, device=device, generator=current_generator()).ge_(rate).div_(1 - rate)
 
 
 def masked(values: Tensor, mask: Tensor | None) -> Tensor:

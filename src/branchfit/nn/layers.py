@@ -12,7 +12,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from branchfit.errors import BranchFitError
-from branchfit.nn.encoders.base import Reading
+from branchfit.nn.encoders.base import LayerSelection
+from branchfit.nn.randomness import Linear
 from branchfit.spec import Spec, listed
 
 
@@ -21,13 +22,13 @@ class LayersSpec(Spec):
     index: Annotated[tuple[PositiveInt, ...], BeforeValidator(listed), Field(min_length=1)] | None = None
     """The layers to read, counted from 1. Null stands for the last under `last`, and otherwise for all."""
     cells: bool = False
-    standardise: bool = False
+    standardise: bool = True
 
-    def reading(self, depth: int) -> Reading:
+    def selection(self, depth: int) -> LayerSelection:
         chosen = self.index or ([depth] if self.kind == "last" else range(1, depth + 1))
         if max(chosen) > depth:
             raise BranchFitError(f"layers.index asks for layer {max(chosen)}: this encoder has layers 1 to {depth}")
-        return Reading(tuple(sorted({layer - 1 for layer in chosen})), self.cells)
+        return LayerSelection(tuple(sorted({layer - 1 for layer in chosen})), self.cells)
 
 
 class Join(nn.Module):
@@ -49,7 +50,7 @@ class Mix(Join):
     def __init__(self, widths: Sequence[int]) -> None:
         super().__init__([min(widths)])
         self.projections = nn.ModuleList(
-            nn.Identity() if width == self.width else nn.Linear(width, self.width, bias=False) for width in widths
+            nn.Identity() if width == self.width else Linear(width, self.width, bias=False) for width in widths
         )
         self.scores = nn.Parameter(torch.zeros(len(widths)))
         self.gamma = nn.Parameter(torch.ones(()))

@@ -13,8 +13,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from branchfit.nn.dropout import Dropouts, keep_mask, masked
-from branchfit.nn.int8.lstm import Int8Lstm
-from branchfit.nn.lstm_steps import gains_by_stepping, stepped_lstm
+from branchfit.nn.kernels.int8.lstm import Int8Lstm
+from branchfit.nn.kernels.lstm_steps import gains_by_stepping, stepped_lstm
 
 State = list[Tensor]
 """The hidden and the cell state of each layer in turn, each [batch, width]."""
@@ -107,9 +107,11 @@ def _cell_states(inputs: Tensor, outputs: Tensor, hidden: Tensor, cell: Tensor, 
     weight_ih, weight_hh, bias_ih, bias_hh = weights
     previous = torch.cat([hidden[:, None], outputs[:, :-1]], 1)
     gates = functional.linear(inputs, weight_ih, bias_ih) + functional.linear(previous, weight_hh, bias_hh)
-    admit, forget, candidate, _ = gates.float().chunk(4, -1)
+    input_gate, forget_gate, candidate, _ = gates.float().chunk(4, -1)
     cells = []
-    for kept, added in zip(forget.sigmoid().unbind(1), (admit.sigmoid() * candidate.tanh()).unbind(1), strict=True):
+    for kept, added in zip(
+        forget_gate.sigmoid().unbind(1), (input_gate.sigmoid() * candidate.tanh()).unbind(1), strict=True
+    ):
         cell = torch.addcmul(added, kept, cell.float())
         cells.append(cell)
     return torch.stack(cells, 1).to(outputs.dtype)

@@ -6,8 +6,9 @@ import torch
 from torch import Tensor, nn
 
 from branchfit.nn.heads import HEADS, HeadSpec
-from branchfit.nn.heads.base import Pooled, Split
+from branchfit.nn.heads.base import Attribution, Pooled
 from branchfit.nn.layers import JOINS, LayersSpec
+from branchfit.nn.randomness import drawing_from
 
 
 class Readout(nn.Module):
@@ -17,13 +18,20 @@ class Readout(nn.Module):
     """A scale and a shift for each logit."""
 
     def __init__(
-        self, layers: LayersSpec, head: HeadSpec, encoder_widths: Sequence[int], outputs: int, drop_mult: float = 1
+        self,
+        layers: LayersSpec,
+        head: HeadSpec,
+        encoder_widths: Sequence[int],
+        outputs: int,
+        drop_mult: float = 1,
+        seed: int = 0,
     ) -> None:
         super().__init__()
         self.layers_spec, self.head_spec, self.outputs = layers, head, outputs
-        self.reading = layers.reading(len(encoder_widths))
-        self.join = JOINS[layers.kind]([encoder_widths[layer] for layer in self.reading.layers])
-        self.head = HEADS[head.kind](head, self.join.width, outputs, drop_mult)
+        self.selection = layers.selection(len(encoder_widths))
+        with drawing_from(torch.Generator().manual_seed(seed)):
+            self.join = JOINS[layers.kind]([encoder_widths[layer] for layer in self.selection.layers])
+            self.head = HEADS[head.kind](head, self.join.width, outputs, drop_mult)
         self.register_buffer("calibration", torch.cat([torch.ones(outputs), torch.zeros(outputs)]))
         if layers.standardise:
             self.register_buffer("mean", torch.zeros(self.join.width))
@@ -57,8 +65,8 @@ class Readout(nn.Module):
             logits: Tensor = self.head.classify(vector) * scales + shifts
             return logits
 
-    def split(self, pooled: Pooled, mask: Tensor) -> Split | None:
+    def attribute(self, pooled: Pooled, mask: Tensor) -> Attribution | None:
         """Adds up to what `classify` gives."""
-        split = self.head.split(pooled, mask)
+        parts = self.head.attribute(pooled, mask)
         scales, shifts = self.calibration.view(2, -1)
-        return split and Split(split.contributions * scales, split.bias * scales + shifts)
+        return parts and Attribution(parts.contributions * scales, parts.bias * scales + shifts)

@@ -3,7 +3,7 @@
 import re
 
 from branchfit.reports.plots import Line, Plot
-from branchfit.training.checkpoints import History
+from branchfit.run.outcome import History
 
 
 def curves(history: History, score: str) -> list[Plot]:

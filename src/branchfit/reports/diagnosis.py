@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from branchfit.reports.plots import Line, Plot
-from branchfit.training.stage import Scored
+from branchfit.run.outcome import Scored
 
 MOST_CLASSES = 50
 _MOST_MISTAKES, _MOST_POINTS, _BINS = 50, 1000, 10

@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from branchfit.reports.colours import FAINT, LINES
+from branchfit.inference.page.colours import FAINT, LINES
 
 # Dashes tell lines apart where colour does not.
 _DASHES = ((), (4, 1.5), (1, 1), (5, 1, 1, 1), (2, 2), (8, 2))

@@ -8,20 +8,19 @@ from typing import NamedTuple
 import numpy as np
 from markupsafe import Markup
 
+from branchfit.features.compute import Compute
 from branchfit.files import write_text
-from branchfit.hardware import Compute
 from branchfit.inference.explanation import MAX_CONTRIBUTIONS
 from branchfit.inference.model import Model
-from branchfit.reports import colours
+from branchfit.inference.page import colours
+from branchfit.inference.page.widget import SCRIPT, STYLE, fragment
 from branchfit.reports.curves import curves, metric_name
 from branchfit.reports.diagnosis import MOST_CLASSES, Confusion, Diagnosis, Mistake, diagnose
-from branchfit.reports.explanation import SCRIPT, STYLE, fragment
 from branchfit.reports.html import render
+from branchfit.run.folder import RunFolder
+from branchfit.run.outcome import History, Outcome, Scored
 from branchfit.settings.run import Settings
 from branchfit.store.head import SavedHead, head_files
-from branchfit.training.checkpoints import History
-from branchfit.training.run_folder import RunFolder
-from branchfit.training.stage import Outcome, Scored
 
 # These bound the time and the size, however many heads and classes a run has.
 _HEADS_IN_DETAIL, _MISTAKES, _LONGEST_TOKENS = 4, 8, 3000

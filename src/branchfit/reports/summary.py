@@ -8,9 +8,9 @@ from rich.console import Console
 from rich.table import Table
 
 from branchfit.console import log, printable
+from branchfit.run.folder import RunFolder
 from branchfit.settings.run import Settings
 from branchfit.tasks.base import Metrics, Task
-from branchfit.training.run_folder import RunFolder
 
 _TITLES = {"r2": "R²", "mae": "MAE", "rmse": "RMSE"}
 

@@ -13,9 +13,12 @@ from pydantic import ValidationError
 
 from branchfit.errors import BranchFitError
 from branchfit.files import shipped
+from branchfit.settings.defaults import register_defaults
 from branchfit.settings.overrides import quote_overrides
 from branchfit.settings.run import Settings
 from branchfit.spec import first_problem
+
+register_defaults()
 
 
 def compose_settings(overrides: Sequence[str]) -> Settings:
@@ -51,8 +54,8 @@ def named_mistakes() -> Iterator[None]:
 
 def _unknown_key(key: str) -> str:
     close = difflib.get_close_matches(key, sorted(_known_keys() - {key}), n=1, cutoff=0.75)
-    mend = f"did you mean {close[0]}?" if close else "add --cfg job to see those that there are"
-    return f"{key} is not a setting of this run: {mend}"
+    fix = f"did you mean {close[0]}?" if close else "add --cfg job to see those that there are"
+    return f"{key} is not a setting of this run: {fix}"
 
 
 def _known_keys() -> set[str]:

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, NonNegativeInt, PositiveFloat, PositiveInt
 
+from branchfit.data.batches import TOKEN_BUDGET
 from branchfit.spec import Spec
 
 _PRECISIONS = {"32": "fp32", "32-true": "fp32", "bf16-mixed": "bf16", "16": "fp16", "16-mixed": "fp16"}
@@ -44,6 +45,6 @@ class TrainerSettings(Spec):
     max_time: Annotated[PositiveFloat | None, BeforeValidator(_seconds)] = None
     threads: PositiveInt | None = None
     accumulate_grad_batches: PositiveInt = 1
-    token_budget: PositiveInt = 16384
+    token_budget: PositiveInt = TOKEN_BUDGET
     validations: PositiveInt = 10
     checkpoint_seconds: PositiveFloat = 120

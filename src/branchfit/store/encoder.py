@@ -26,6 +26,8 @@ from branchfit.store.tensors import (
 from branchfit.text import TOKENIZERS
 from branchfit.text.tokenizer import Tokenizer
 
+HUB = "hf:"
+"""What opens the name of a hub model in `pretrained`."""
 MANIFEST, _WEIGHTS, _DECODER = "encoder.json", "weights.safetensors", "decoder.safetensors"
 
 
@@ -108,7 +110,7 @@ def save_encoder(
         "format": FORMAT,
         "name": name,
         "encoder": encoder.spec.model_dump(mode="json"),
-        "vocab_size": len(tokenizer.pieces),
+        "vocab_size": len(tokenizer.vocabulary),
         "tokenizer": tokenizer.kind,
         "pieces_per_letter": pieces_per_letter,
         "files": {path.name: file_digest(path) for path in sorted(folder.iterdir())},

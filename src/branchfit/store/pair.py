@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from branchfit.data.cache import cached_entry
+from branchfit.cache import cached_entry
 from branchfit.files import digest
 from branchfit.nn.encoders.pair import Pair, PairSpec
 from branchfit.store.encoder import SavedEncoder, save_encoder

@@ -2,18 +2,16 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from statistics import fmean
+from collections.abc import Sequence
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 import torch
 from pydantic import BeforeValidator, Field, PositiveFloat
 from torch import Tensor
 
-from branchfit.data.records import Cell
 from branchfit.errors import BranchFitError
 from branchfit.spec import Spec
+from branchfit.tasks.cell import Cell
 
 Metrics = dict[str, float]
 Affine = tuple[Tensor, Tensor]
@@ -32,6 +30,8 @@ class Task(Spec, ABC):
     """What users call the answer that ignores the text."""
     rates: ClassVar[bool] = True
     """Whether the headline metrics run from 0 to 1."""
+    self_trains: ClassVar[bool] = False
+    """Whether a head can go on to learn from its own guesses at unlabelled texts."""
     labels: tuple[str, ...] = ()
     """One for each logit."""
 
@@ -149,16 +149,6 @@ def check_labels(labels: Sequence[str], **named: Sequence[str]) -> None:
     for key, names in named.items():
         if unknown := [name for name in names if name not in labels]:
             raise BranchFitError(f"task.{key} names {unknown[0]!r}: use one of {', '.join(map(repr, labels[:20]))}")
-
-
-def mean_over_heads(heads: Iterable[Metrics], grouped: bool) -> Metrics:
-    """Without the intervals, which do not average. Groups have rows of their own, and label columns share theirs."""
-    values = defaultdict(list)
-    for scores in heads:
-        for name, score in scores.items():
-            values[name].append(score)
-    means = {name: fmean(own) for name, own in values.items() if not name.endswith(("_low", "_high"))}
-    return means | ({"rows": sum(rows) if grouped else max(rows)} if (rows := values["rows"]) else {})
 
 
 def rounded(scores: dict[str, Tensor]) -> Metrics:

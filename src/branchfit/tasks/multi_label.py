@@ -11,10 +11,10 @@ from pydantic import Field
 from torch import Tensor
 from torch.nn import functional
 
-from branchfit.data.records import Cell
 from branchfit.errors import BranchFitError
 from branchfit.tasks.base import Affine, Classes, Metrics, check_labels, rounded
 from branchfit.tasks.calibration import best_threshold, most_likely
+from branchfit.tasks.cell import Cell
 
 _FLAGS = dict.fromkeys(("1", "1.0", "true", "yes", "x"), True) | dict.fromkeys(("0", "0.0", "false", "no", ""), False)
 _QUOTED = re.compile(r""" "((?:[^"\\]|\\.)*)" | '((?:[^'\\]|\\.)*)' """, re.VERBOSE)

@@ -10,9 +10,9 @@ from pydantic import PositiveFloat
 from torch import Tensor
 from torch.nn import functional
 
-from branchfit.data.records import Cell
 from branchfit.errors import BranchFitError
 from branchfit.tasks.base import Affine, Metrics, Task, rounded
+from branchfit.tasks.cell import Cell
 
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?", re.IGNORECASE)
 _THOUSANDS_OR_DECIMALS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")

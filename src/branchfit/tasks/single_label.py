@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from branchfit.data.records import Cell
 from branchfit.errors import BranchFitError
 from branchfit.tasks.base import Affine, Classes, Metrics, check_labels, rounded
 from branchfit.tasks.calibration import best_threshold, most_likely
+from branchfit.tasks.cell import Cell
 
 # Between classes more even than this, a tuned threshold is only noise around one half.
 _EVEN_SHARE = 0.4
@@ -19,6 +19,7 @@ _EVEN_SHARE = 0.4
 
 class SingleLabel(Classes):
     headline = ("accuracy", "macro_f1", "average_precision")
+    self_trains = True
     kind: Literal["single_label"] = "single_label"
     positive_label: str | None = None
 

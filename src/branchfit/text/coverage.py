@@ -1,4 +1,4 @@
-"""How well a vocabulary fits a text: a foreign language falls into far more pieces."""
+"""How well a vocabulary fits a text: a foreign language falls into far more tokens."""
 
 import re
 from collections.abc import Iterable

@@ -31,26 +31,26 @@ Token = tuple[str, int, int]
 
 
 class FastaiTokenizer(Tokenizer):
-    def __init__(self, pieces: Sequence[str], version: Version, rules: Rules) -> None:
-        self._pieces, self.version, self._rules = list(pieces), version, rules
-        self._ids = {piece: index for index, piece in enumerate(pieces)}
+    def __init__(self, vocabulary: Sequence[str], version: Version, rules: Rules) -> None:
+        self._vocabulary, self.version, self._rules = list(vocabulary), version, rules
+        self._ids = {piece: index for index, piece in enumerate(vocabulary)}
 
     @abstractmethod
     def _split(self, text: str) -> Iterator[Token]: ...
 
     def _settings(self) -> dict[str, Any]:
-        return {"version": self.version, "pieces": self._pieces}
+        return {"version": self.version, "pieces": self._vocabulary}
 
     @cached_property
     def fingerprint(self) -> str:
         return digest(self.kind, self._settings())
 
     @property
-    def pieces(self) -> list[str]:
-        return list(self._pieces)
+    def vocabulary(self) -> list[str]:
+        return list(self._vocabulary)
 
     def tokens(self, document: Document) -> list[str]:
-        """The document's pieces, known to the vocabulary or not."""
+        """The document's tokens, known to the vocabulary or not."""
         text = "".join(opening + field for opening, field in zip(_openings(document), document, strict=True))
         return [piece for piece, _, _ in self._split(self._rewrite(TracedText(text, None)).text)]
 
@@ -98,8 +98,8 @@ def _joined(document: Document, bases: list[int]) -> TracedText:
 class FastaiWords(FastaiTokenizer, Refittable):
     kind = "fastai_words"
 
-    def __init__(self, pieces: Sequence[str], version: Version, language: str) -> None:
-        super().__init__(pieces, version, WORD_RULES[version])
+    def __init__(self, vocabulary: Sequence[str], version: Version, language: str) -> None:
+        super().__init__(vocabulary, version, WORD_RULES[version])
         self.language = language
         self._spacy = _spacy_tokenizer(language)
 
@@ -121,12 +121,12 @@ class FastaiWords(FastaiTokenizer, Refittable):
         counts = Counter(word for document in documents for word in self.tokens(document))
         # One occurrence is too little to learn a new word from.
         used = [word for word, count in counts.most_common() if count > 1 or word in self._ids]
-        pieces = dict.fromkeys([self._pieces[_UNKNOWN], *MARKERS, *used, *self._pieces])
-        return type(self)(list(pieces)[:vocab_size], self.version, self.language)
+        vocabulary = dict.fromkeys([self._vocabulary[_UNKNOWN], *MARKERS, *used, *self._vocabulary])
+        return type(self)(list(vocabulary)[:vocab_size], self.version, self.language)
 
     @classmethod
     def load(cls, folder: Path) -> Self:
-        return cls(**json.loads((folder / _SETTINGS).read_bytes()))
+        return cls(**_read_settings(folder))
 
 
 def _spacy_tokenizer(language: str) -> Any:
@@ -155,8 +155,8 @@ class FastaiSentencePiece(FastaiTokenizer):
 
     kind = "fastai_sentencepiece"
 
-    def __init__(self, pieces: Sequence[str], version: Version, model: bytes) -> None:
-        super().__init__(pieces, version, SENTENCEPIECE_RULES[version])
+    def __init__(self, vocabulary: Sequence[str], version: Version, model: bytes) -> None:
+        super().__init__(vocabulary, version, SENTENCEPIECE_RULES[version])
         self._model = model
         self._processor = SentencePieceProcessor(model_proto=model)
 
@@ -178,4 +178,9 @@ class FastaiSentencePiece(FastaiTokenizer):
 
     @classmethod
     def load(cls, folder: Path) -> Self:
-        return cls(**json.loads((folder / _SETTINGS).read_bytes()), model=(folder / _MODEL).read_bytes())
+        return cls(**_read_settings(folder), model=(folder / _MODEL).read_bytes())
+
+
+def _read_settings(folder: Path) -> dict[str, Any]:
+    settings = dict(json.loads((folder / _SETTINGS).read_bytes()))
+    return {"vocabulary": settings.pop("pieces"), **settings}

@@ -16,9 +16,9 @@ Rules = Sequence[Callable[[TracedText], TracedText]]
 MARKERS = ("xxunk", "xxpad", "xxbos", "xxeos", "xxfld", "xxrep", "xxwrep", "xxup", "xxmaj")
 
 
-def version_of(pieces: Sequence[str]) -> Version | None:
+def version_of(vocabulary: Sequence[str]) -> Version | None:
     """Each version opens its vocabulary with the markers, in an order of its own."""
-    opening = [piece.removeprefix("▁") for piece in pieces[: 2 * len(MARKERS)]]
+    opening = [piece.removeprefix("▁") for piece in vocabulary[: 2 * len(MARKERS)]]
     if not {"xxbos", "xxmaj", "xxrep"} <= set(opening):
         return None
     return "v1" if opening.index("xxmaj") < opening.index("xxrep") else "v2"

@@ -44,21 +44,21 @@ class HubTokenizer(Tokenizer):
         return digest(self._rules, self.frame.model_dump())
 
     @property
-    def pieces(self) -> list[str]:
-        by_id = {index: piece for piece, index in self._backend.get_vocab().items()}
+    def vocabulary(self) -> list[str]:
+        by_id = {index: token for token, index in self._backend.get_vocab().items()}
         return [by_id.get(index, "") for index in range(max(by_id) + 1)]
 
     def encode(self, documents: Sequence[Document]) -> list[Ids]:
         texts = [text for document in documents for text in self._with_gap(document)]
         fields = iter(self._backend.encode_batch_fast(texts, add_special_tokens=False))
         frame, encoded = self.frame, []
-        # A unigram vocabulary lists its markers among its pieces, and would match them all the same.
+        # A unigram vocabulary lists its markers among its tokens, and would match them all the same.
         reserved = frozenset(() if frame.unknown is None else frame.reserved)
         for document in documents:
             ids: list[int | None] = []
             for index in range(len(document)):
                 ids += frame.between if index else frame.opening
-                ids += [frame.unknown if piece in reserved else piece for piece in next(fields).ids]
+                ids += [frame.unknown if token in reserved else token for token in next(fields).ids]
             encoded.append(np.array([*ids, *frame.closing], np.int32))
         return encoded
 

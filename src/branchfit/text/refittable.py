@@ -1,4 +1,4 @@
-"""A tokenizer that makes its own successor, because a new SentencePiece would share no pieces with it."""
+"""A tokenizer that makes its own successor, because a new SentencePiece would share no tokens with it."""
 
 from abc import abstractmethod
 from collections.abc import Iterable

@@ -62,7 +62,7 @@ class SentencePieceTokenizer(Tokenizer):
         return hashlib.sha256(self._model).hexdigest()
 
     @property
-    def pieces(self) -> list[str]:
+    def vocabulary(self) -> list[str]:
         return list(self._processor.id_to_piece(list(range(self._processor.get_piece_size()))))
 
     def encode(self, documents: Sequence[Document]) -> list[Ids]:

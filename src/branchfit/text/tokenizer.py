@@ -31,7 +31,7 @@ class Tokenizer(ABC):
 
     @property
     @abstractmethod
-    def pieces(self) -> list[str]:
+    def vocabulary(self) -> list[str]:
         """The vocabulary, by id."""
 
     @abstractmethod

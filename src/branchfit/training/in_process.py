@@ -10,19 +10,20 @@ import numpy as np
 from pydantic import ValidationError
 
 from branchfit.data.inputs import Inputs
+from branchfit.distributed.ranks import Ranks
+from branchfit.distributed.stop_signal import StopSignal
 from branchfit.errors import BranchFitError
-from branchfit.hardware import Compute
+from branchfit.features.compute import Compute
+from branchfit.run.folder import RunFolder
+from branchfit.run.stop import Stop, Stopped
 from branchfit.settings.compose import compose_settings
 from branchfit.settings.run import Settings
 from branchfit.spec import first_problem
-from branchfit.training.fit import fit
-from branchfit.training.module import Context
-from branchfit.training.ranks import Ranks
-from branchfit.training.run_folder import RunFolder
+from branchfit.tracking.tracker import Tracker
+from branchfit.training.context import Context
+from branchfit.training.engine.loop import fit
 from branchfit.training.runner import stage_of
 from branchfit.training.starting_point import find_pretrained
-from branchfit.training.stopping import Stop, Stopped, StopWatch
-from branchfit.training.tracking import Tracker
 
 
 def train_model(values: Mapping[str, Any], device: str, folder: Path) -> None:
@@ -32,14 +33,14 @@ def train_model(values: Mapping[str, Any], device: str, folder: Path) -> None:
         context = Context(settings, Ranks(), Compute.choose(device, settings.trainer.precision))
         kind = stage_of(settings)
         stage = kind(context, Inputs(settings.data, kind.roles), find_pretrained(settings))
-        run, watch = RunFolder(settings, {}), StopWatch(context.ranks, None)
+        run, stop_signal = RunFolder(settings, {}), StopSignal(context.ranks, None)
         try:
-            fit(stage.module(watch), run.checkpoints, watch, Tracker())
+            fit(stage.module(stop_signal), run.checkpoints, stop_signal, Tracker())
         except Stopped as stopped:
             raise (
                 KeyboardInterrupt if stopped.reason is Stop.INTERRUPT else SystemExit(stopped.reason.exit_code)
             ) from None
-        stage.settle()
+        stage.calibrate()
         stage.save(folder)
 
 

@@ -8,12 +8,8 @@ from pathlib import Path
 import torch
 
 from branchfit.console import log
-from branchfit.errors import BranchFitError
-from branchfit.hardware import Compute
-from branchfit.settings.run import Settings
-from branchfit.training.local_ranks import messages_said, run_local_ranks
-from branchfit.training.module import Context
-from branchfit.training.placement import (
+from branchfit.distributed.local_ranks import messages_said, run_local_ranks
+from branchfit.distributed.placement import (
     check_batch,
     check_own_gpus,
     launched_ranks,
@@ -22,26 +18,31 @@ from branchfit.training.placement import (
     ranks_to_start,
     warn_if_idle,
 )
-from branchfit.training.process_group import process_group, reported_once
-from branchfit.training.ranks import Ranks
-from branchfit.training.run_folder import RunFolder
+from branchfit.distributed.process_group import process_group, reported_once
+from branchfit.distributed.ranks import Ranks
+from branchfit.distributed.stop_signal import StopSignal
+from branchfit.errors import BranchFitError
+from branchfit.features.compute import Compute
+from branchfit.run.folder import RunFolder
+from branchfit.run.stop import Stop, Stopped
+from branchfit.settings.run import Settings
+from branchfit.training.context import Context
 from branchfit.training.runner import Run
-from branchfit.training.stopping import Stop, Stopped, StopWatch
 
 
-def train(settings: Settings, watch: StopWatch | None = None) -> RunFolder | None:
+def train(settings: Settings, stop_signal: StopSignal | None = None) -> RunFolder | None:
     """Run a stage to its end. Rank 0 gets the folder. Raises `Stopped` if the run saved and ended early.
 
-    A caller that trains many runs on one rank passes its own `watch`, so that no signal falls between them.
+    A caller that trains many runs on one rank passes its own `stop_signal`, so that no signal falls between them.
     """
     with reported_once():
         ranks = launched_ranks(settings.trainer)
-        count = ranks.size if ranks else ranks_to_start(settings)
+        count = ranks.world_size if ranks else ranks_to_start(settings)
         check_batch(settings, count)
         if ranks is None and count > 1:
             return _start_ranks(settings, count)
         ranks = ranks or Ranks()
-        return _train_as_rank(Context(settings, ranks, rank_compute(settings.trainer, ranks)), watch)
+        return _train_as_rank(Context(settings, ranks, rank_compute(settings.trainer, ranks)), stop_signal)
 
 
 def locate(settings: Settings) -> Run:
@@ -67,31 +68,31 @@ def _start_ranks(settings: Settings, count: int) -> RunFolder:
     return folder
 
 
-def _train_as_rank(context: Context, watch: StopWatch | None) -> RunFolder | None:
+def _train_as_rank(context: Context, stop_signal: StopSignal | None) -> RunFolder | None:
     settings, ranks, device = context.settings, context.ranks, context.compute.device
-    if not ranks.leads:
+    if not ranks.is_global_zero:
         log.setLevel(logging.ERROR)
     if threads := rank_threads(settings.trainer, ranks):
         torch.set_num_threads(threads)
-    if ranks.size > 1:
+    if ranks.world_size > 1:
         # Without this variable, Lightning's DDP gives every rank all the machine's cores.
         os.environ["OMP_NUM_THREADS"] = str(torch.get_num_threads())
     warn_if_idle(settings, ranks, device)
-    watch = watch or StopWatch(ranks, settings.trainer.max_time, device)
-    with watch.listening(Stop.REQUEUE), process_group(ranks, device):
+    stop_signal = stop_signal or StopSignal(ranks, settings.trainer.max_time, device)
+    with stop_signal.listening(Stop.REQUEUE), process_group(ranks, device):
         check_own_gpus(ranks, device)
-        with ranks.leader_first():
+        with ranks.global_zero_first():
             run = Run(context)
-        if len(set(ranks.collect(run.folder.name))) > 1:
+        if len(set(ranks.all_gather(run.folder.name))) > 1:
             raise BranchFitError("the ranks have different settings or data: give every node the same files")
         try:
-            run.complete(watch)
+            run.complete(stop_signal)
         except Stopped as stopped:
-            if ranks.leads:
+            if ranks.is_global_zero:
                 requeue_or_advise(run.folder.path, stopped.reason)
-            ranks.wait()
+            ranks.barrier()
             raise
-    return run.folder if ranks.leads else None
+    return run.folder if ranks.is_global_zero else None
 
 
 def requeue_or_advise(folder: Path, reason: Stop) -> None:

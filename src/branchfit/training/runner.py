@@ -4,23 +4,25 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
 from branchfit.data.inputs import Inputs
+from branchfit.distributed.stop_signal import StopSignal
 from branchfit.files import atomic
 from branchfit.reports.report import write_report
+from branchfit.run.folder import RunFolder
+from branchfit.run.stop import Stop, Stopped
 from branchfit.settings.run import Settings
 from branchfit.store.encoder import find_encoder
-from branchfit.training.checkpoints import keep_newest
-from branchfit.training.classifier_stage import ClassifierStage
-from branchfit.training.fit import fit
-from branchfit.training.imitation import ImitationStage
-from branchfit.training.language_stage import LanguageStage
-from branchfit.training.module import Context
-from branchfit.training.run_folder import RunFolder
-from branchfit.training.self_training_stage import SelfTrainingStage
+from branchfit.tracking.selection import check_trackers, tracking
+from branchfit.tracking.tracker import Tracked, Tracker
+from branchfit.training.classifier.self_training.stage import SelfTrainingStage
+from branchfit.training.classifier.self_training.teacher import Teacher
+from branchfit.training.classifier.stage import ClassifierStage
+from branchfit.training.context import Context
+from branchfit.training.engine.checkpoints import keep_newest
+from branchfit.training.engine.loop import fit
+from branchfit.training.language.imitation import ImitationStage
+from branchfit.training.language.stage import LanguageStage
 from branchfit.training.stage import Stage
 from branchfit.training.starting_point import find_named, find_pretrained
-from branchfit.training.stopping import Stop, Stopped, StopWatch
-from branchfit.training.teacher import Teacher
-from branchfit.training.tracking import Tracked, Tracker, check_trackers, tracking
 
 
 def stage_of(settings: Settings) -> type[Stage]:
@@ -62,40 +64,42 @@ class Run:
         """Download, check and tokenise. Bad input fails here, before the folder is touched."""
         return stage_of(self._context.settings)(self._context, self._inputs, self._pretrained)
 
-    def complete(self, watch: StopWatch) -> None:
+    def complete(self, stop_signal: StopSignal) -> None:
         """Raises `Stopped` if the run has to end early."""
         settings, ranks, folder = self._context.settings, self._context.ranks, self.folder
-        if ranks.collect(folder.finished)[0]:
+        if ranks.all_gather(folder.finished)[0]:
             return
-        with ranks.leader_first():
-            if ranks.leads:
+        with ranks.global_zero_first():
+            if ranks.is_global_zero:
                 check_trackers(settings)
             stage = self.prepare()
         with ExitStack() as stack:
             tracker, trial = Tracker(), settings.trial
             if trial:
                 # Held until W&B's run is closed, which a late signal from its agent would cut short.
-                stack.enter_context(watch.listening(Stop.PRUNED, *[Stop.TERMINATE] * trial.pruned_by_sigterm))
-            if ranks.leads:
+                stack.enter_context(stop_signal.listening(Stop.PRUNED, *[Stop.TERMINATE] * trial.pruned_by_sigterm))
+            if ranks.is_global_zero:
                 stack.enter_context(folder.claimed())
-                tracker = stack.enter_context(tracking(Tracked(settings, ranks.size, folder, self._pretrained, watch)))
+                tracker = stack.enter_context(
+                    tracking(Tracked(settings, ranks.world_size, folder, self._pretrained, stop_signal))
+                )
                 stack.enter_context(self._noting_a_trials_stop())
-            ranks.wait_to_see(folder.path / "config.yaml")
-            history = fit(stage.module(watch), folder.checkpoints, watch, tracker)
-            stage.settle()
-            if ranks.leads:
+            ranks.barrier_on_file(folder.path / "config.yaml")
+            history = fit(stage.module(stop_signal), folder.checkpoints, stop_signal, tracker)
+            stage.calibrate()
+            if ranks.is_global_zero:
                 with atomic(folder.model) as scratch:
                     stage.save(scratch)
-            ranks.wait_to_see(folder.model)
+            ranks.barrier_on_file(folder.model)
             outcome = stage.score(folder.model, history)
-            if ranks.leads:
+            if ranks.is_global_zero:
                 if settings.save.report:
                     encoder = folder.model if settings.save.encoder or not self._pretrained else self._pretrained.folder
                     write_report(folder, settings, history, outcome, encoder, self._context.compute)
                 tracker.finish(outcome)
                 folder.finish(outcome.metrics, outcome.encoder, outcome.warnings)
                 keep_newest(folder.checkpoints, 1)
-            ranks.wait()
+            ranks.barrier()
 
     @contextmanager
     def _noting_a_trials_stop(self) -> Iterator[None]:

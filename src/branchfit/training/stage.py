@@ -1,42 +1,15 @@
 """What the runner asks of a stage."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import ClassVar
 
-from torch import Tensor
-
 from branchfit.data.inputs import Inputs
-from branchfit.data.labelled import Labelled
-from branchfit.nn.readout import Readout
+from branchfit.distributed.stop_signal import StopSignal
+from branchfit.run.outcome import History, Outcome
 from branchfit.store.encoder import SavedEncoder
-from branchfit.tasks.base import Metrics, Task
-from branchfit.training.checkpoints import History
-from branchfit.training.module import Context, StageModule
-from branchfit.training.stopping import StopWatch
-
-
-@dataclass(frozen=True)
-class Scored:
-    """What a saved head made of one split."""
-
-    head: str
-    split: str
-    task: Task
-    rows: Labelled
-    targets: Tensor
-    logits: Tensor
-    fold_readouts: dict[int, Readout] = field(default_factory=dict)
-    """By row, what scored it in the saved head's place, under cross-validation."""
-
-
-@dataclass
-class Outcome:
-    encoder: str
-    metrics: Metrics
-    warnings: list[str] = field(default_factory=list)
-    scored: list[Scored] = field(default_factory=list)
+from branchfit.training.context import Context
+from branchfit.training.engine.module import StageModule
 
 
 class Stage(ABC):
@@ -50,9 +23,9 @@ class Stage(ABC):
         self.settings = context.settings
 
     @abstractmethod
-    def module(self, watch: StopWatch) -> StageModule: ...
+    def module(self, stop_signal: StopSignal) -> StageModule: ...
 
-    def settle(self) -> None:  # noqa: B027
+    def calibrate(self) -> None:  # noqa: B027
         """Finish the trained model before it is saved. Every rank is asked."""
 
     @abstractmethod

@@ -5,18 +5,20 @@ from pathlib import Path
 
 from torch import Tensor
 
+from branchfit.cache import cache_folder
 from branchfit.console import log
-from branchfit.data.cache import cache_folder
+from branchfit.errors import BranchFitError
 from branchfit.files import shipped
 from branchfit.nn.encoders import build_encoder
 from branchfit.nn.encoders.base import Encoder
-from branchfit.settings.run import HUB, Found, Settings
-from branchfit.store.encoder import SavedEncoder, find_encoder, save_encoder
-from branchfit.store.hub import hub_encoder
+from branchfit.settings.refusals import refusals
+from branchfit.settings.run import Settings
+from branchfit.store.encoder import HUB, SavedEncoder, find_encoder, save_encoder
+from branchfit.store.hub.convert import hub_encoder
 from branchfit.store.pair import pair_encoder
 from branchfit.text.coverage import pieces_per_letter
 from branchfit.text.tokenizer import Document
-from branchfit.training.module import Context
+from branchfit.training.context import Context
 from branchfit.training.vocabulary import move_rows, new_tokenizer
 
 # Against the text that a tokenizer was trained on. See docs/training.md for measured values.
@@ -27,7 +29,8 @@ def find_pretrained(settings: Settings) -> SavedEncoder | None:
     """A hub model or a pair is first put together in the cache, so that every encoder is a folder."""
     cache = cache_folder(settings.cache)
     found = [find_named(location, cache, settings.tokenizer.prefix) for location in settings.pretrained_locations]
-    settings.refuse_with([Found(one.manifest.encoder, one.tokenizer.fingerprint, one.has_decoder) for one in found])
+    if reason := next(refusals(settings, found), None):
+        raise BranchFitError(reason)
     return pair_encoder(found, cache) if found[1:] else next(iter(found), None)
 
 
@@ -66,29 +69,31 @@ class StartingPoint:
         if here and self._fit and here / self._fit > _UNSUITED_RATIO:
             self.warnings.append(
                 f"the encoder does not suit this text, whose words fall into {here / self._fit:.1f} times as many "
-                "pieces as those it knows: run stage=pretrain on text in this language, and use it as pretrained="
+                "tokens as those it knows: run stage=pretrain on text in this language, and use it as pretrained="
             )
             log.warning(self.warnings[-1])
 
     def encoder(self) -> Encoder:
-        pieces = self.tokenizer.pieces
+        vocabulary = self.tokenizer.vocabulary
         if self._pretrained is None:
             assert self._settings.encoder is not None
             direction = {"direction": self._settings.direction} if self._settings.direction else {}
-            return build_encoder(self._settings.encoder.model_copy(update=direction), len(pieces))
+            return build_encoder(self._settings.encoder.model_copy(update=direction), len(vocabulary))
         encoder = self._pretrained.load()
         if not self._moves_vocabulary:
             return encoder
         weights = encoder.state_dict()
-        weights["embedding"] = move_rows(weights["embedding"], self._pretrained.tokenizer.pieces, pieces)
-        moved = build_encoder(self._pretrained.manifest.encoder, len(pieces))
+        weights["embedding"] = move_rows(weights["embedding"], self._pretrained.tokenizer.vocabulary, vocabulary)
+        moved = build_encoder(self._pretrained.manifest.encoder, len(vocabulary))
         moved.load_state_dict(weights)
         return moved
 
     def decoder(self) -> dict[str, Tensor] | None:
         decoder = self._pretrained.load_decoder() if self._pretrained else None
         if self._pretrained and decoder and self._moves_vocabulary:
-            return {"bias": move_rows(decoder["bias"], self._pretrained.tokenizer.pieces, self.tokenizer.pieces)}
+            return {
+                "bias": move_rows(decoder["bias"], self._pretrained.tokenizer.vocabulary, self.tokenizer.vocabulary)
+            }
         return decoder
 
     def save_trained(self, folder: Path, encoder: Encoder, decoder: Mapping[str, Tensor] | None = None) -> SavedEncoder:

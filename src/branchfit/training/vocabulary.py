@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from branchfit.cache import cached_entry
 from branchfit.console import log
-from branchfit.data.cache import cached_entry
 from branchfit.data.corpus import Corpus
 from branchfit.files import digest
 from branchfit.settings.run import TokenizerSettings
@@ -36,7 +36,7 @@ def new_tokenizer(
         return old.load(cached_entry(entry, lambda folder: old.refit(documents(), size).save(folder)))
 
     def train(folder: Path) -> None:
-        log.info(f"Training a tokenizer of up to {size:,} pieces")
+        log.info(f"Training a tokenizer of up to {size:,} tokens")
         texts = (field for document in documents() for field in document)
         SentencePieceTokenizer.train(texts, size, settings.sample_characters).save(folder)
 
@@ -44,11 +44,11 @@ def new_tokenizer(
     return SentencePieceTokenizer.load(cached_entry(cache / "tokenizers" / key, train))
 
 
-def move_rows(rows: Tensor, old_pieces: list[str], new_pieces: list[str]) -> Tensor:
-    """Match rows by their piece. A new piece gets the mean row."""
-    old_ids = {piece: index for index, piece in enumerate(old_pieces)}
+def move_rows(rows: Tensor, old_vocabulary: list[str], new_vocabulary: list[str]) -> Tensor:
+    """Match rows by their token. A new token gets the mean row."""
+    old_ids = {token: index for index, token in enumerate(old_vocabulary)}
     with_mean = torch.cat([rows, rows.mean(0, keepdim=True)])
-    return with_mean[[old_ids.get(piece, len(rows)) for piece in new_pieces]]
+    return with_mean[[old_ids.get(token, len(rows)) for token in new_vocabulary]]
 
 
 def log_frequencies(corpus: Corpus, vocab_size: int) -> Tensor:

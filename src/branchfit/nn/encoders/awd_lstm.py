@@ -5,15 +5,16 @@ from typing import Literal
 from pydantic import PositiveInt
 from torch import Tensor, nn
 
-from branchfit.nn.encoders.base import Reading, side_by_side
-from branchfit.nn.encoders.recurrent import RecurrentEncoder, flipped
+from branchfit.nn.directions import flipped
+from branchfit.nn.encoders.base import BaseEncoderSpec, LayerSelection, OneWay, side_by_side
+from branchfit.nn.encoders.recurrent import RecurrentEncoder
 from branchfit.nn.lstm import LstmStack
-from branchfit.spec import Spec
 
 Direction = Literal["forward", "backward", "both"]
 
 
-class AwdLstmSpec(Spec):
+class AwdLstmSpec(BaseEncoderSpec):
+    has_direction = joins_a_pair = True
     kind: Literal["awd_lstm"] = "awd_lstm"
     embedding: PositiveInt = 400
     hidden: PositiveInt = 1152
@@ -45,14 +46,17 @@ class AwdLstm(RecurrentEncoder):
     def lstm_inputs(self) -> list[tuple[LstmStack, Tensor | None]]:
         return [(stack, self.embedding) for stack in self.lstms]
 
-    def forward(self, ids: Tensor, mask: Tensor, reading: Reading, grad_tokens: int | None = None) -> list[Tensor]:
+    def one_way_stacks(self) -> list[OneWay]:
+        sides = zip(self.directions, self.lstms, strict=True)
+        return [OneWay(self.embedding, stack, direction == "backward") for direction, stack in sides]
+
+    def forward(
+        self, ids: Tensor, mask: Tensor, selection: LayerSelection, grad_tokens: int | None = None
+    ) -> list[Tensor]:
         by_direction = []
         for direction, stack in zip(self.directions, self.lstms, strict=True):
-            draws = stack.draw(len(ids), self.active_dropouts, depth=max(reading.layers) + 1)
-            # A backward model also starts from the opening marker.
-            inputs = self.embed(ids if direction == "forward" else flipped(ids, mask, fixed=1))
-            states = self.read(inputs, mask, stack.initial_state(len(ids)), draws, reading, grad_tokens)
-            by_direction.append(
-                [layer if direction == "forward" else flipped(layer, mask, fixed=1) for layer in states]
-            )
+            draws = stack.draw(len(ids), self.active_dropouts, depth=max(selection.layers) + 1)
+            inputs = self.embed(ids if direction == "forward" else flipped(ids, mask))
+            states = self.read(inputs, mask, stack.initial_state(len(ids)), draws, selection, grad_tokens)
+            by_direction.append([layer if direction == "forward" else flipped(layer, mask) for layer in states])
         return side_by_side(by_direction)

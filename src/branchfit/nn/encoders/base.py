@@ -1,7 +1,7 @@
 """The encoder contract: ids and a mask become whole-document states."""
 
 from abc import ABC, abstractmethod
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -10,16 +10,45 @@ from branchfit.nn.dropout import Dropouts
 from branchfit.nn.lstm import LstmStack
 from branchfit.spec import Spec
 
+LayerKey = tuple[int, bool]
+"""A layer, and whether its cells are meant."""
 
-class Reading(NamedTuple):
+
+class LayerSelection(NamedTuple):
     """What to take from an encoder. Layers count from 0, and those above the highest are not run."""
 
     layers: tuple[int, ...]
     cells: bool = False
 
+    @property
+    def keys(self) -> list[LayerKey]:
+        return [(layer, self.cells) for layer in self.layers]
+
+
+class OneWay(NamedTuple):
+    """A stack of LSTMs that reads in one direction, for code that runs it in a way of its own."""
+
+    embedding: Tensor
+    stack: LstmStack
+    backward: bool
+
+
+class BaseEncoderSpec(Spec):
+    """An encoder's sizes. Its class says what that kind can do, which is known before anything is downloaded."""
+
+    not_a_language_model: ClassVar[str | None] = None
+    """Why it cannot be trained as one, with the fix."""
+    has_direction: ClassVar[bool] = False
+    has_cells: ClassVar[bool] = True
+    joins_a_pair: ClassVar[bool] = False
+    fixed_tokenizer: ClassVar[bool] = False
+    fixed_objective: ClassVar[bool] = False
+    """Whether it is fine-tuned with its own loss alone."""
+    kind: str
+
 
 class Encoder(nn.Module, ABC):
-    spec: Spec
+    spec: BaseEncoderSpec
     dropouts = Dropouts()
     rate_scale = 1.0
     """Multiplies a schedule's rates for this encoder's weights."""
@@ -35,16 +64,22 @@ class Encoder(nn.Module, ABC):
     def layer_groups(self) -> list[list[nn.Parameter]]:
         """The embedding's parameters, then the layers' from the lowest up."""
 
-    def groups_run(self, reading: Reading) -> list[list[nn.Parameter]]:
+    def groups_run(self, selection: LayerSelection) -> list[list[nn.Parameter]]:
         """The layer groups, without what lies above the highest layer read."""
-        return self.layer_groups()[: max(reading.layers) + 2]
+        return self.layer_groups()[: max(selection.layers) + 2]
 
     @abstractmethod
-    def forward(self, ids: Tensor, mask: Tensor, reading: Reading, grad_tokens: int | None = None) -> list[Tensor]:
+    def forward(
+        self, ids: Tensor, mask: Tensor, selection: LayerSelection, grad_tokens: int | None = None
+    ) -> list[Tensor]:
         """States [batch, tokens, width] for each layer read. Gradients reach about `grad_tokens` a document."""
 
     def lstm_inputs(self) -> list[tuple[LstmStack, Tensor | None]]:
         """Each stack of LSTMs, with the embedding whose rows it reads, or None if it reads other LSTMs."""
+        return []
+
+    def one_way_stacks(self) -> list[OneWay]:
+        """The stacks whose states, side by side, are the encoder's. Only an AWD-LSTM or a pair has any."""
         return []
 
     def set_dropouts(self, dropouts: Dropouts) -> None:

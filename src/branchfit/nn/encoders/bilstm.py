@@ -6,14 +6,17 @@ import torch
 from pydantic import PositiveInt
 from torch import Tensor, nn
 
-from branchfit.nn.encoders.base import Reading
-from branchfit.nn.encoders.recurrent import RecurrentEncoder, flipped
+from branchfit.nn.directions import flipped
+from branchfit.nn.encoders.base import BaseEncoderSpec, LayerSelection
+from branchfit.nn.encoders.recurrent import RecurrentEncoder
 from branchfit.nn.lstm import Draw, LstmStack
-from branchfit.spec import Spec
 
 
-class BiLstmSpec(Spec):
-    kind: Literal["bilstm"]
+class BiLstmSpec(BaseEncoderSpec):
+    not_a_language_model = (
+        "a bilstm sees the token that it would predict: for a language model use encoder=awd_lstm direction=both"
+    )
+    kind: Literal["bilstm"] = "bilstm"
     embedding: PositiveInt = 300
     hidden: PositiveInt = 300
     """The width of each direction."""
@@ -42,20 +45,24 @@ class BiLstm(RecurrentEncoder):
     def lstm_inputs(self) -> list[tuple[LstmStack, Tensor | None]]:
         return [(side, None if level else self.embedding) for level, sides in enumerate(self._levels) for side in sides]
 
-    def forward(self, ids: Tensor, mask: Tensor, reading: Reading, grad_tokens: int | None = None) -> list[Tensor]:
+    def forward(
+        self, ids: Tensor, mask: Tensor, selection: LayerSelection, grad_tokens: int | None = None
+    ) -> list[Tensor]:
         def both_ways(inputs: Tensor, start: list[Tensor], draws: list[list[Draw]], cells: bool) -> Tensor:
-            (ahead,) = self.read(inputs, mask, start, draws[0], Reading((0,), cells), grad_tokens)
-            (behind,) = self.read(flipped(inputs, mask), mask, start, draws[1], Reading((0,), cells), grad_tokens)
-            return torch.cat([ahead, flipped(behind, mask)], -1)
+            (ahead,) = self.read(inputs, mask, start, draws[0], LayerSelection((0,), cells), grad_tokens)
+            (behind,) = self.read(
+                flipped(inputs, mask, marker=False), mask, start, draws[1], LayerSelection((0,), cells), grad_tokens
+            )
+            return torch.cat([ahead, flipped(behind, mask, marker=False)], -1)
 
-        inputs, dropouts, top = self.embed(ids), self.active_dropouts, max(reading.layers)
+        inputs, dropouts, top = self.embed(ids), self.active_dropouts, max(selection.layers)
         states = {}
         for layer, sides in enumerate(self._levels[: top + 1]):
             start, draws = sides[0].initial_state(len(ids)), [side.draw(len(ids), dropouts) for side in sides]
-            if layer in reading.layers:
-                states[layer] = both_ways(inputs, start, draws, reading.cells)
+            if layer in selection.layers:
+                states[layer] = both_ways(inputs, start, draws, selection.cells)
             if layer < top:
-                reusable = layer in states and not reading.cells
+                reusable = layer in states and not selection.cells
                 inputs = states[layer] if reusable else both_ways(inputs, start, draws, cells=False)
                 dropouts = dropouts.model_copy(update={"input": dropouts.hidden})
-        return [states[layer] for layer in reading.layers]
+        return [states[layer] for layer in selection.layers]

@@ -14,10 +14,9 @@ from torch.nn import functional
 
 from branchfit.errors import BranchFitError
 from branchfit.extras import require
-from branchfit.nn.encoders.base import Encoder, Reading
-from branchfit.nn.encoders.hub_kernels import FrozenKernels, gains_by_kernels
+from branchfit.nn.encoders.base import BaseEncoderSpec, Encoder, LayerSelection
 from branchfit.nn.encoders.windows import Windowing
-from branchfit.spec import Spec
+from branchfit.nn.kernels.transformer import FrozenKernels, gains_by_kernels
 
 # The blocks form as many groups as the AWD-LSTM has layers, so that one set of schedules serves both.
 _GROUPS = 3
@@ -27,7 +26,9 @@ _CPU_BUDGET, _GPU_BUDGET = 1536, 32768
 _UNSAFE_KEYS = ("implementation", "auto_map", "custom_pipelines", "quantization_config", "transformers_weights")
 
 
-class HubSpec(Spec):
+class HubSpec(BaseEncoderSpec):
+    has_cells = False
+    fixed_tokenizer = fixed_objective = True
     kind: Literal["hub"]
     config: dict[str, Any]
     """The library's description of the architecture."""
@@ -67,10 +68,10 @@ class HubEncoder(Encoder):
         return [self.model.config.hidden_size] * len(self._blocks)
 
     def layer_groups(self) -> list[list[nn.Parameter]]:
-        return self.groups_run(Reading((len(self._blocks) - 1,)))
+        return self.groups_run(LayerSelection((len(self._blocks) - 1,)))
 
-    def groups_run(self, reading: Reading) -> list[list[nn.Parameter]]:
-        depth = max(reading.layers) + 1
+    def groups_run(self, selection: LayerSelection) -> list[list[nn.Parameter]]:
+        depth = max(selection.layers) + 1
         final = [self.model.get_parameter(name) for name in self.spec.final]
         higher = {*final, *(weight for block in self._blocks for weight in block.parameters())}
         bounds = sorted({ceil(depth * group / _GROUPS) for group in range(_GROUPS + 1)})
@@ -88,16 +89,18 @@ class HubEncoder(Encoder):
         self.model.train(self.active_dropouts != Encoder.dropouts)
         return self
 
-    def forward(self, ids: Tensor, mask: Tensor, reading: Reading, grad_tokens: int | None = None) -> list[Tensor]:
+    def forward(
+        self, ids: Tensor, mask: Tensor, selection: LayerSelection, grad_tokens: int | None = None
+    ) -> list[Tensor]:
         windows = [part for row, length in enumerate(mask.sum(1).tolist()) for part in self.windowing.cut(row, length)]
         cap = grad_tokens or ids.shape[1]
         budget = _GPU_BUDGET if ids.is_cuda else _CPU_BUDGET
-        states = [torch.zeros(*ids.shape, self.widths[layer], device=ids.device) for layer in reading.layers]
+        states = [torch.zeros(*ids.shape, self.widths[layer], device=ids.device) for layer in selection.layers]
         for within_cap in (True, False):
             chosen = [window for window in windows if (window.keep_from < cap) == within_cap]
             for rows, positions, real, kept in self.windowing.batches(chosen, budget, ids.device):
                 with torch.set_grad_enabled(torch.is_grad_enabled() and within_cap):
-                    layers = self._run(ids[rows, positions], real, reading.layers)
+                    layers = self._run(ids[rows, positions], real, selection.layers)
                 kept_slots = kept.nonzero(as_tuple=True)
                 for whole, layer in zip(states, layers, strict=True):
                     whole[rows[kept_slots], positions[kept_slots]] = layer[kept_slots].float()

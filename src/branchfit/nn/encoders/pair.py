@@ -6,12 +6,14 @@ from torch import Tensor, nn
 
 from branchfit.nn.dropout import Dropouts
 from branchfit.nn.encoders.awd_lstm import AwdLstm, AwdLstmSpec
-from branchfit.nn.encoders.base import Encoder, Reading, side_by_side
+from branchfit.nn.encoders.base import BaseEncoderSpec, Encoder, LayerSelection, OneWay, side_by_side
 from branchfit.nn.lstm import LstmStack
-from branchfit.spec import Spec
 
 
-class PairSpec(Spec):
+class PairSpec(BaseEncoderSpec):
+    not_a_language_model = (
+        "a pair is two language models: run stage=finetune on each, and pair the results for the classifier"
+    )
     kind: Literal["pair"]
     forward: AwdLstmSpec
     backward: AwdLstmSpec
@@ -38,5 +40,10 @@ class Pair(Encoder):
     def lstm_inputs(self) -> list[tuple[LstmStack, Tensor | None]]:
         return self.ahead.lstm_inputs() + self.behind.lstm_inputs()
 
-    def forward(self, ids: Tensor, mask: Tensor, reading: Reading, grad_tokens: int | None = None) -> list[Tensor]:
-        return side_by_side([side(ids, mask, reading, grad_tokens) for side in (self.ahead, self.behind)])
+    def one_way_stacks(self) -> list[OneWay]:
+        return self.ahead.one_way_stacks() + self.behind.one_way_stacks()
+
+    def forward(
+        self, ids: Tensor, mask: Tensor, selection: LayerSelection, grad_tokens: int | None = None
+    ) -> list[Tensor]:
+        return side_by_side([side(ids, mask, selection, grad_tokens) for side in (self.ahead, self.behind)])

@@ -5,8 +5,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from branchfit.nn.dropout import keep_mask, masked
-from branchfit.nn.encoders.base import Encoder, Reading
-from branchfit.nn.encoders.stretches import stretches
+from branchfit.nn.encoders.base import Encoder, LayerSelection
+from branchfit.nn.encoders.segments import segments
 from branchfit.nn.lstm import Draw, State, run_window
 
 
@@ -22,22 +22,21 @@ class RecurrentEncoder(Encoder):
         return masked(functional.embedding(ids, self.embedding), None if rows_kept is None else rows_kept[ids])
 
     def read(
-        self, inputs: Tensor, mask: Tensor, state: State, draws: list[Draw], reading: Reading, grad_tokens: int | None
+        self,
+        inputs: Tensor,
+        mask: Tensor,
+        state: State,
+        draws: list[Draw],
+        selection: LayerSelection,
+        grad_tokens: int | None,
     ) -> list[Tensor]:
         """Run from left to right in windows. The state is carried between them, and the gradient is not."""
-        plan, results = list(stretches(mask, self.window)), []
-        for (start, _, rows), part in zip(plan, inputs.split([stretch.size for stretch in plan], 1), strict=True):
+        plan, results = list(segments(mask, self.window)), []
+        for (start, _, rows), part in zip(plan, inputs.split([segment.size for segment in plan], 1), strict=True):
             within = start % self.window
             state = [values[:rows] if within else values[:rows].detach() for values in state]
             within_cap = grad_tokens is None or start - within < grad_tokens
             with torch.set_grad_enabled(torch.is_grad_enabled() and within_cap):
-                outputs, state = run_window(part[:rows], state, draws, reading.cells)
-            results.append([functional.pad(outputs[at], (0, 0, 0, 0, 0, len(mask) - rows)) for at in reading.layers])
+                outputs, state = run_window(part[:rows], state, draws, selection.cells)
+            results.append([functional.pad(outputs[at], (0, 0, 0, 0, 0, len(mask) - rows)) for at in selection.layers])
         return [torch.cat(parts, 1) for parts in zip(*results, strict=True)]
-
-
-def flipped(values: Tensor, mask: Tensor, fixed: int = 0) -> Tensor:
-    """Reverse each document of [batch, tokens, ...]. The padding and the first `fixed` tokens stay."""
-    positions = torch.arange(mask.shape[1], device=mask.device).expand_as(mask)
-    order = torch.where(mask & (positions >= fixed), mask.sum(1, keepdim=True) - 1 + fixed - positions, positions)
-    return values[torch.arange(len(mask), device=mask.device)[:, None], order]

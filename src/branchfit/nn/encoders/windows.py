@@ -1,6 +1,6 @@
 """Overlapping windows, for a model that reads a limited number of tokens at once.
 
-Every window repeats its document's opening and closing markers around a stretch of the text. The overlap
+Every window repeats its document's opening and closing markers around a segment of the text. The overlap
 is only context: each token takes its state from exactly one window.
 """
 

@@ -1,6 +1,6 @@
 """The head contract: pool token states into one vector, then classify it.
 
-The two halves are apart so that a step's rows can be pooled in pieces, or on many ranks, and still
+The two halves are apart so that a step's rows can be pooled in micro-batches, or on many ranks, and still
 pass through batch norm once, together.
 """
 
@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from branchfit.nn.dropout import scale_rate
+from branchfit.nn.randomness import Dropout, Linear
 
 
 class Pooled(NamedTuple):
@@ -24,7 +25,7 @@ class Pooled(NamedTuple):
     """An extra loss [batch]."""
 
 
-class Split(NamedTuple):
+class Attribution(NamedTuple):
     """The logits, as the sum over tokens of `contributions` [batch, tokens, outputs], plus `bias` [outputs]."""
 
     contributions: Tensor
@@ -46,7 +47,7 @@ class Head(nn.Module, ABC):
         assert pooled.weights is not None
         return pooled.weights
 
-    def split(self, pooled: Pooled, mask: Tensor) -> Split | None:
+    def attribute(self, pooled: Pooled, mask: Tensor) -> Attribution | None:
         """Each token's share of the logits at inference, in heads that can give it exactly."""
         return None
 
@@ -65,4 +66,4 @@ def mean_state(states: Tensor, mask: Tensor) -> Tensor:
 
 
 def dense_block(inputs: int, outputs: int, dropout: float, drop_mult: float) -> nn.Sequential:
-    return nn.Sequential(nn.BatchNorm1d(inputs), nn.Dropout(scale_rate(dropout, drop_mult)), nn.Linear(inputs, outputs))
+    return nn.Sequential(nn.BatchNorm1d(inputs), Dropout(scale_rate(dropout, drop_mult)), Linear(inputs, outputs))

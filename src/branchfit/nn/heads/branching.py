@@ -16,7 +16,8 @@ from pydantic import PositiveInt
 from torch import Tensor, nn
 
 from branchfit.nn.dropout import Rate, locked_mask, masked, scale_rate
-from branchfit.nn.heads.base import Head, Pooled, Split, attend, last_state
+from branchfit.nn.heads.base import Attribution, Head, Pooled, attend, last_state
+from branchfit.nn.randomness import Dropout, Linear
 from branchfit.spec import Spec
 
 
@@ -27,8 +28,9 @@ class BranchingSpec(Spec):
     agg: tuple[PositiveInt, ...] = (50, 10)
     """AGG's widths. Empty averages the states themselves."""
     last_token: bool = False
-    att_dropout: Rate = 0
-    agg_dropout: Rate = 0.2
+    # More than the article's 0 and 0.2: cached states carry none of the encoder's own dropout.
+    att_dropout: Rate = 0.3
+    agg_dropout: Rate = 0.4
     dropout: Rate = 0.1
 
 
@@ -47,8 +49,8 @@ class Branching(Head):
         self.agg = _branch([width, *spec.agg])
         pooled_width = (spec.agg or [width])[-1] + width * spec.last_token
         self.norm = nn.BatchNorm1d(pooled_width)
-        self.dropout = nn.Dropout(scale_rate(spec.dropout, drop_mult))
-        self.output = nn.Linear(pooled_width, outputs)
+        self.dropout = Dropout(scale_rate(spec.dropout, drop_mult))
+        self.output = Linear(pooled_width, outputs)
 
     def pool(self, states: Tensor, mask: Tensor) -> Pooled:
         if self.att is None:
@@ -67,7 +69,7 @@ class Branching(Head):
         logits: Tensor = self.output(self.dropout(self.norm(vector)))
         return logits
 
-    def split(self, pooled: Pooled, mask: Tensor) -> Split:
+    def attribute(self, pooled: Pooled, mask: Tensor) -> Attribution:
         mean, variance = self.norm.running_mean, self.norm.running_var
         assert mean is not None and variance is not None and pooled.weights is not None and pooled.features is not None
         folded = self.output.weight * self.norm.weight * (variance + self.norm.eps).rsqrt()  # W′
@@ -76,7 +78,7 @@ class Branching(Head):
         if self._last_token:
             rows = torch.arange(len(mask), device=mask.device)
             contributions[rows, mask.sum(1) - 1] += (pooled.vector - mean)[:, width:] @ folded[:, width:].T
-        return Split(contributions, self.output(self.norm.bias))
+        return Attribution(contributions, self.output(self.norm.bias))
 
 
 def _through(branch: nn.Sequential, states: Tensor, kept: Tensor | None) -> Tensor:
@@ -96,5 +98,5 @@ def _branch(widths: Sequence[int]) -> nn.Sequential:
     layers: list[nn.Module] = []
     for index, (inputs, outputs) in enumerate(pairwise(widths), 2):
         # The last bias would get no gradient: softmax and batch norm both cancel a constant.
-        layers += [nn.Linear(inputs, outputs, bias=index < len(widths)), nn.ReLU()]
+        layers += [Linear(inputs, outputs, bias=index < len(widths)), nn.ReLU()]
     return nn.Sequential(*layers[:-1])

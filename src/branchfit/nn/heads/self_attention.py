@@ -14,6 +14,7 @@ from torch import Tensor, nn
 
 from branchfit.nn.dropout import Rate, scale_rate
 from branchfit.nn.heads.base import Head, Pooled, attend
+from branchfit.nn.randomness import Dropout, Linear
 from branchfit.spec import Spec
 
 
@@ -36,15 +37,15 @@ class SelfAttention(Head):
         super().__init__()
         self._penalty = spec.penalty
         self.att = nn.Sequential(
-            nn.Linear(width, spec.att_width, bias=False), nn.Tanh(), nn.Linear(spec.att_width, spec.rows, bias=False)
+            Linear(width, spec.att_width, bias=False), nn.Tanh(), Linear(spec.att_width, spec.rows, bias=False)
         )
         dropout = scale_rate(spec.dropout, drop_mult)
         self.dense = nn.Sequential(
-            nn.Dropout(dropout),
-            nn.Linear(spec.rows * width, spec.hidden),
+            Dropout(dropout),
+            Linear(spec.rows * width, spec.hidden),
             nn.Tanh(),
-            nn.Dropout(dropout),
-            nn.Linear(spec.hidden, outputs),
+            Dropout(dropout),
+            Linear(spec.hidden, outputs),
         )
 
     def pool(self, states: Tensor, mask: Tensor) -> Pooled:

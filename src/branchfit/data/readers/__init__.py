@@ -1,0 +1,1 @@
+"""Users' files and named sets, read into rows."""

@@ -1,0 +1,192 @@
+"""Baselines: linear models on TF-IDF or on mean states, with the head's task and class weights.
+
+Cross-validation on the training rows chooses the features and the penalty, and fits the calibration
+and the threshold.
+"""
+
+import warnings
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from statistics import fmean
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.preprocessing import StandardScaler
+from threadpoolctl import threadpool_limits
+from torch import Tensor
+
+from branchfit.data.head_plan import HeadPlan
+from branchfit.data.splits import folds
+from branchfit.tasks.base import Affine, Task
+from branchfit.text.tokenizer import Document
+
+_TUNING_ROWS = 3000
+_MOST_CHARACTERS_FOR_BOTH = 1_000_000
+_MOST_WEIGHTS = 2_000_000
+_WORDS = {"ngram_range": (1, 2), "token_pattern": r"\w+|[^\w\s]"}
+_CHARACTERS = {"ngram_range": (1, 5), "analyzer": "char_wb"}
+_ABSENT = -10.0
+
+Predict = Callable[[Any], Any]
+"""From features to logits."""
+Features = dict[str, Any]
+"""A matrix for each split."""
+
+
+class _Candidate(NamedTuple):
+    merit: float
+    features: Features
+    strength: float
+    calibration: Affine
+    task: Task
+    """With its own threshold."""
+    unseen: Tensor
+    """Calibrated logits of the training rows, each from a model that did not see it."""
+
+
+class Baseline(ABC):
+    strengths: tuple[float, ...]
+
+    @abstractmethod
+    def _choices(self, plan: HeadPlan, splits: Sequence[str]) -> list[Features]:
+        """The kinds of features to choose among. Each row has about unit length."""
+
+    def logits(self, plan: HeadPlan, splits: Sequence[str]) -> tuple[Task, dict[str, Tensor]]:
+        """The task with the baseline's own threshold, and calibrated logits. None if the texts are all alike."""
+        parts = _tuning_folds(plan)
+        choices = self._choices(plan, splits) if parts else []
+        # These small problems run slower on several threads.
+        with warnings.catch_warnings(action="ignore"), threadpool_limits(1):
+            candidates = [
+                _tried(plan, parts, features, strength) for features in choices for strength in self.strengths
+            ]
+            if not candidates:
+                return plan.task.untuned(), {}
+            best = max(candidates, key=lambda candidate: candidate.merit)
+            fit, (scale, shift) = _MODELS[plan.task.kind], best.calibration
+            predict = fit(best.features["train"], plan.targets["train"].numpy(), best.task, best.strength)
+            logits = {split: torch.tensor(predict(best.features[split])).float() * scale + shift for split in splits}
+        return best.task, logits | ({"validation": best.unseen} if plan.folds else {})
+
+
+def _tuning_folds(plan: HeadPlan) -> list[NDArray[np.int64]]:
+    if plan.folds:
+        return list(map(np.array, plan.folds))
+    train = plan.rows["train"]
+    rows = np.random.default_rng(0).permutation(len(train))[:_TUNING_ROWS]
+    strata = plan.task.strata([train.cells[row] for row in rows])
+    return [rows[part] for part in folds([train.documents[row] for row in rows], strata, 3, 0)]
+
+
+def _tried(plan: HeadPlan, parts: list[NDArray[np.int64]], features: Features, strength: float) -> _Candidate:
+    task, targets, rows = plan.task.untuned(), plan.targets["train"], np.concatenate(parts)
+    unseen = torch.zeros(len(targets), len(task.labels))
+    for held in parts:
+        rest = np.setdiff1d(rows, held)
+        predict = _MODELS[plan.task.kind](features["train"][rest], targets[rest].numpy(), task, strength)
+        unseen[held] = torch.tensor(predict(features["train"][held]), dtype=torch.float32)
+    scale, shift = task.calibration(unseen[rows], targets[rows])
+    unseen = unseen * scale + shift
+    tuned = task.tuned(unseen[rows], targets[rows])
+    scores = tuned.metrics(unseen[rows], targets[rows])
+    merit = fmean(scores.get(name, 0) for name in (task.headline if task.rates else task.contested))
+    return _Candidate(merit, features, strength, (scale, shift), tuned, unseen)
+
+
+class MeanPool(Baseline):
+    strengths = (10, 3, 30, 1, 100, 0.3)
+
+    def __init__(self, means: Callable[[Sequence[int]], Tensor]) -> None:
+        """`means` gives the mean state of each of the run's documents."""
+        self._means = means
+
+    def _choices(self, plan: HeadPlan, splits: Sequence[str]) -> list[Features]:
+        means = {split: self._means(plan.documents[split]).numpy() for split in {"train", *splits}}
+        scaler = StandardScaler().fit(means["train"])
+        return [{split: scaler.transform(own) / own.shape[1] ** 0.5 for split, own in means.items()}]
+
+
+class Tfidf(Baseline):
+    strengths = (10, 1, 100)
+
+    def __init__(self) -> None:
+        self._key: object = None
+        self._features: list[Features] = []
+
+    def _choices(self, plan: HeadPlan, splits: Sequence[str]) -> list[Features]:
+        """The next head reuses them if it has the same rows."""
+        most = min(200_000, _MOST_WEIGHTS // len(plan.task.labels))
+        if self._key != (key := (plan.documents, most)):
+            self._key, self._features = key, []
+            texts = _joined(plan.rows["train"].documents)
+            for options in _feature_options(texts):
+                vectorizer = TfidfVectorizer(sublinear_tf=True, max_features=most, dtype=np.float32, **options)
+                train = vectorizer.fit_transform(texts)
+                others = {split: vectorizer.transform(_joined(plan.rows[split].documents)) for split in splits}
+                self._features.append({"train": train, **others})
+        return self._features
+
+
+def _joined(documents: Sequence[Document]) -> list[str]:
+    return ["\n".join(document) for document in documents]
+
+
+def _feature_options(texts: list[str]) -> Iterator[dict[str, Any]]:
+    """Character n-grams are slow on much text, but a script without spaces has no words to count."""
+    characters = sum(map(len, texts))
+    if not any(map(str.strip, texts)):
+        return
+    # In running text, n-grams that only one row has are most of the features, and only noise.
+    spaces = sum(text.count(" ") for text in texts)
+    words = _WORDS | {"min_df": 2 if len(texts) >= 200 and spaces > 20 * len(texts) else 1}
+    if characters <= _MOST_CHARACTERS_FOR_BOTH:
+        yield from (words, _CHARACTERS)
+    else:
+        yield words if characters < 15 * spaces else _CHARACTERS
+
+
+def _binary(features: Any, truth: Any, weights: Any, strength: float) -> Predict:
+    if truth.all() or not truth.any():
+        return lambda rows: np.full(rows.shape[0], -_ABSENT if truth.any() else _ABSENT)
+    # The dual problem is the small one: there are far more n-grams than rows.
+    model = LogisticRegression(C=strength, solver="liblinear", dual=True, intercept_scaling=3, tol=0.01, random_state=0)
+    predict: Predict = model.fit(features, truth, weights).decision_function
+    return predict
+
+
+def _single_label(features: Any, targets: Any, task: Any, strength: float) -> Predict:
+    weights, present = task.weights.numpy()[targets], np.unique(targets)
+    if len(present) > 2:
+        scores: Predict = LogisticRegression(C=strength).fit(features, targets, weights).decision_function
+    else:
+        last = _binary(features, targets == present[-1], weights, strength)
+
+        def scores(rows: Any) -> Any:
+            return np.outer(last(rows), [-0.5, 0.5])[:, -len(present) :]
+
+    def predict(rows: Any) -> Any:
+        logits = np.full((rows.shape[0], len(task.labels)), _ABSENT)
+        logits[:, present] = scores(rows)
+        return logits
+
+    return predict
+
+
+def _multi_label(features: Any, targets: Any, task: Any, strength: float) -> Predict:
+    models = [
+        _binary(features, truth, np.where(truth, weight, 1), strength)
+        for truth, weight in zip(targets.T, task.weights.tolist(), strict=True)
+    ]
+    return lambda rows: np.stack([model(rows) for model in models], 1)
+
+
+def _regression(features: Any, targets: Any, task: Any, strength: float) -> Predict:
+    model = Ridge(alpha=3 / strength).fit(features, targets)
+    return lambda rows: model.predict(rows)[:, None]
+
+
+_MODELS = {"single_label": _single_label, "multi_label": _multi_label, "regression": _regression}

@@ -1,0 +1,1 @@
+"""`branchfit compare`: configurations on the same samples."""

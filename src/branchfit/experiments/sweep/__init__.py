@@ -1,0 +1,1 @@
+"""`branchfit sweep`, and the trials of a W&B agent."""

@@ -1,0 +1,54 @@
+"""A frozen encoder's states, from the cache on disk."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from branchfit.features.compute import Compute
+from branchfit.features.state_cache import StateCache, document_key
+from branchfit.features.states import STORED_PADDING, LiveStates, StateBatch, States
+from branchfit.files import digest
+from branchfit.nn.encoders.base import LayerSelection
+
+_SHARD_BYTES = 1 << 26
+
+
+class CachedStates(States):
+    def __init__(
+        self, live: LiveStates, fingerprint: str, selection: LayerSelection, compute: Compute, cache: Path
+    ) -> None:
+        """For the documents of `live`, whose encoder has this fingerprint. It is not kept."""
+        super().__init__(live.tokens, live.widths, live.device, live.token_budget, STORED_PADDING)
+        self._selection, self._selected_widths = selection, [live.widths[layer] for layer in selection.layers]
+        self.folder = cache / "states" / digest(fingerprint, selection, compute.precision)[:32]
+        self._cache = StateCache(self.folder, sum(self._selected_widths), compute.dtype)
+        self._keys = [document_key(self.tokens[index]) for index in range(len(self.tokens))]
+        self._unwritten: dict[bytes, Tensor] = {}
+
+    def forward(self, documents: Sequence[int]) -> StateBatch:
+        states, mask = self._cache.read([self._keys[index] for index in documents])
+        layers = states.to(self.device).split(self._selected_widths, -1)
+        return StateBatch(dict(zip(self._selection.keys, layers, strict=True)), mask.to(self.device))
+
+    def missing(self) -> list[int]:
+        """One document for each text that the cache lacks."""
+        self._cache.refresh()
+        return list({key: index for index, key in enumerate(self._keys) if key not in self._cache}.values())
+
+    def bytes_for(self, documents: list[int]) -> int:
+        return int(self.lengths[documents].sum()) * self._cache.token_bytes
+
+    @torch.no_grad()
+    def encode(self, live: LiveStates, documents: list[int]) -> None:
+        """One micro-batch. It can be read once `flush` and `missing` have been called."""
+        states = torch.cat(live(documents).select(self._selection), -1).cpu()
+        self._unwritten |= {self._keys[i]: row[: self.lengths[i]] for i, row in zip(documents, states, strict=True)}
+        if sum(own.nbytes for own in self._unwritten.values()) >= _SHARD_BYTES:
+            self.flush()
+
+    def flush(self) -> None:
+        if self._unwritten:
+            self._cache.add(self._unwritten)
+            self._unwritten = {}

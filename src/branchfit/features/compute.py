@@ -1,0 +1,79 @@
+"""The device and precision that suit the machine."""
+
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+
+import torch
+
+from branchfit.errors import BranchFitError
+from branchfit.nn.encoders.base import Encoder
+from branchfit.nn.kernels.bf16 import has_bf16
+from branchfit.nn.kernels.int8.switch import try_int8, use_int8
+
+# What a token's state is kept in.
+DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16, "int8": torch.float16}
+
+
+@dataclass(frozen=True)
+class Compute:
+    device: torch.device
+    precision: str
+    tries_int8: bool = False
+
+    @classmethod
+    def choose(cls, device: str = "auto", precision: str = "auto") -> "Compute":
+        chosen = _device(device)
+        if precision == "auto":
+            return cls(chosen, _fastest_float(chosen), tries_int8=_has_int8(chosen))
+        if precision not in DTYPES:
+            raise BranchFitError(f"precision {precision!r} is unknown: use auto, {', '.join(DTYPES)}")
+        if chosen.type == "cpu" and precision == "fp16":
+            raise BranchFitError("fp16 needs a GPU: on a CPU, use the precision auto, fp32 or bf16")
+        if precision == "int8" and not _has_int8(chosen):
+            raise BranchFitError("int8 needs an x86 CPU with AVX2 as the device: use the precision auto")
+        return cls(chosen, precision)
+
+    def prepare_frozen(self, encoder: Encoder, vocab_size: int) -> "Compute":
+        """Ready an encoder that will not train. Gives the precision that it then runs in."""
+        encoder.requires_grad_(False).eval().to(self.device)
+        encoder.frozen = True
+        if self.precision == "int8":
+            use_int8(encoder)
+        return Compute(self.device, "int8") if self.tries_int8 and try_int8(encoder, vocab_size) else self
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return DTYPES[self.precision]
+
+    def autocast(self) -> AbstractContextManager[object]:
+        if self.device.type == "cuda" and self.precision == "fp32":
+            # Left alone, cuDNN's LSTM multiplies in TF32, which has no more digits than fp16.
+            return torch.backends.cudnn.flags(enabled=True, allow_tf32=False)
+        return torch.autocast(self.device.type, self.dtype, enabled=self.precision in ("bf16", "fp16"))
+
+
+def _device(name: str) -> torch.device:
+    # Apple's MPS is never picked: its LSTM is reported to give wrong gradients.
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    try:
+        device = torch.device("cuda" if name == "gpu" else name)
+    except RuntimeError:
+        raise BranchFitError(f"device {name!r} is unknown: use auto, cpu, cuda or cuda:N") from None
+    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
+        raise BranchFitError(f"device {name!r} was asked for, but PyTorch sees no such GPU: use cpu")
+    if device.type != "cuda" and not (device.type == "cpu" or (name == "mps" and torch.mps.is_available())):
+        raise BranchFitError(f"device {name!r} is not available: use auto, cpu or cuda")
+    return device
+
+
+def _has_int8(device: torch.device) -> bool:
+    wide = torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
+    return device.type == "cpu" and wide and torch.backends.mkldnn.is_available()
+
+
+def _fastest_float(device: torch.device) -> str:
+    if device.type == "cuda":
+        # cuDNN's LSTM runs in fp16 on every GPU, and in bf16 only on some.
+        return "fp16"
+    return "bf16" if device.type == "cpu" and has_bf16() else "fp32"

@@ -1,0 +1,1 @@
+"""An explanation for a reader: as HTML, or in the terminal."""

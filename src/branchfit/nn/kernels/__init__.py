@@ -1,0 +1,1 @@
+"""Faster forms of the same arithmetic, for a CPU."""

@@ -1,0 +1,42 @@
+"""Layers that draw from a generator of their thread's choosing, so that fits beside each other do not meet.
+
+They draw the same numbers as torch's own layers do on a CPU.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+import torch
+from torch import Tensor, nn
+
+_GENERATOR: ContextVar[torch.Generator | None] = ContextVar("generator", default=None)
+
+
+@contextmanager
+def drawing_from(generator: torch.Generator) -> Iterator[None]:
+    token = _GENERATOR.set(generator)
+    try:
+        yield
+    finally:
+        _GENERATOR.reset(token)
+
+
+def current_generator() -> torch.Generator | None:
+    """None stands for torch's global one."""
+    return _GENERATOR.get()
+
+
+class Linear(nn.Linear):
+    def reset_parameters(self) -> None:
+        nn.init.kaiming_uniform_(self.weight, a=5**0.5, generator=current_generator())
+        if self.bias is not None:
+            bound = self.in_features**-0.5
+            nn.init.uniform_(self.bias, -bound, bound, current_generator())
+
+
+class Dropout(nn.Dropout):
+    def forward(self, input: Tensor) -> Tensor:
+        if not (self.training and self.p):
+            return input
+        return input * torch.empty_like(input).bernoulli_(1 - self.p, generator=current_generator()).div_(1 - self.p)

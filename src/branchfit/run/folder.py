@@ -1,0 +1,116 @@
+"""A run's folder: whose it is, whether it is finished, and who may write to it."""
+
+import json
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import yaml
+from filelock import FileLock, Timeout
+
+from branchfit.errors import BranchFitError
+from branchfit.files import PARTIAL, digest, remove, write_json, write_text
+from branchfit.run.identity import identity
+from branchfit.run.stop import Stop
+from branchfit.settings.run import Settings
+from branchfit.store.tensors import FORMAT, DamagedFileError, without_format
+
+_RECORD, _STOPPED = "run.json", ".stopped"
+# In the order of removal: without its metrics, a half-cleared folder does not pass for finished.
+_OUTPUTS = ("metrics.json", "model", "checkpoints", "report.html", "history.csv", "config.yaml")
+
+
+class RunFolder:
+    def __init__(self, settings: Settings, fingerprints: dict[str, str]) -> None:
+        self._settings = settings
+        self._identity = identity(settings) | fingerprints
+        self.name = f"{settings.stage}-{digest(self._identity)[:10]}"
+        self.path = Path(settings.out or "runs").expanduser()
+        if settings.subfolder or not settings.out:
+            self.path /= self.name
+        self.model, self.checkpoints = self.path / "model", self.path / "checkpoints"
+        self.metrics, self.report = self.path / "metrics.json", self.path / "report.html"
+
+    def record(self) -> dict[str, Any]:
+        path = self.path / _RECORD
+        try:
+            return without_format(json.loads(path.read_bytes()), path)
+        except FileNotFoundError:
+            return {}
+        except (json.JSONDecodeError, UnicodeError):
+            raise DamagedFileError(path) from None
+
+    @property
+    def _is_ours(self) -> bool:
+        try:
+            return self.record().get("identity") == self._identity
+        except DamagedFileError:
+            if self._settings.overwrite:
+                return False
+            raise
+
+    @property
+    def finished(self) -> bool:
+        return self._is_ours and self.metrics.is_file() and self.model.is_dir()
+
+    def refuse_if_taken(self, reading: list[Path]) -> None:
+        """`reading` holds the folders that the run starts from."""
+        if self.path.exists() and not self.path.is_dir():
+            raise BranchFitError(f"out={self.path} is a file: name a folder")
+        if any(folder.resolve().is_relative_to(self.model.resolve()) for folder in reading):
+            raise BranchFitError(f"out={self.path} holds the model that this run starts from: choose another out")
+        if self._is_ours or self._settings.overwrite:
+            return
+        if theirs := self.record().get("identity"):
+            keys = sorted(key for key in theirs | self._identity if theirs.get(key) != self._identity.get(key))
+            raise BranchFitError(
+                f"{self.path} holds a run with other settings or data ({', '.join(keys[:5])}): "
+                "choose another out, or replace it with overwrite=true"
+            )
+        if taken := [name for name in _OUTPUTS if (self.path / name).exists()]:
+            raise BranchFitError(f"{self.path} already holds {taken[0]}: choose another out, or add overwrite=true")
+
+    @contextmanager
+    def claimed(self) -> Iterator[None]:
+        """Lock the folder for this run, and clear another run out of it if that was allowed."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(self.path / ".lock")
+        try:
+            lock.acquire(timeout=2)
+        except Timeout:
+            raise BranchFitError(
+                f"another process is training in {self.path}: wait for it, or choose another out"
+            ) from None
+        try:
+            self.refuse_if_taken([])
+            if not self._is_ours:
+                for name in _OUTPUTS:
+                    remove(self.path / name)
+                write_json(
+                    self.path / _RECORD, {"format": FORMAT, "id": uuid.uuid4().hex[:16], "identity": self._identity}
+                )
+            for leftover in [*self.path.glob(f".*{PARTIAL}"), *self.checkpoints.glob(".*")]:
+                remove(leftover)
+            config = self._settings.model_dump(mode="json", exclude={"trial"})
+            write_text(self.path / "config.yaml", yaml.safe_dump(config, allow_unicode=True, sort_keys=False))
+            yield
+        finally:
+            lock.release()
+
+    def note_stop(self, reason: Stop | None) -> None:
+        """Tell the process that started a trial's ranks why they stopped."""
+        if reason:
+            write_text(self.path / _STOPPED, reason.name)
+        else:
+            remove(self.path / _STOPPED)
+
+    @property
+    def stopped(self) -> Stop | None:
+        path = self.path / _STOPPED
+        return Stop[path.read_text(encoding="utf-8")] if path.is_file() else None
+
+    def finish(self, metrics: dict[str, float], encoder: str, warnings: list[str]) -> None:
+        write_json(self.path / _RECORD, {"format": FORMAT, **self.record(), "encoder": encoder, "warnings": warnings})
+        write_json(self.metrics, metrics)

@@ -1,0 +1,1 @@
+"""What runs behind the routes: the loaded heads, the queue and the batches."""

@@ -1,0 +1,97 @@
+"""A request as work: its texts' tokens, the heads that it asked for, and the results so far."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Future, InvalidStateError
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from torch import Tensor
+
+from branchfit.features.pooling import read_logits
+from branchfit.features.states import MemoryStates
+from branchfit.inference.explanation import Explanation, explain_states
+from branchfit.nn.encoders.base import LayerKey
+from branchfit.store.head import SavedHead
+from branchfit.text.tokenizer import Document, Ids, Span
+
+Result = dict[str, Any] | Explanation
+Rows = list[dict[str, Result]]
+"""For each text, the results by head."""
+
+
+class Job:
+    def __init__(
+        self,
+        heads: Mapping[str, SavedHead],
+        documents: Sequence[Document],
+        encoded: Sequence[Ids],
+        spans: Sequence[list[Span]] | None = None,
+    ) -> None:
+        """With `spans`, the results are explanations."""
+        self.heads, self.documents, self.encoded, self.spans = heads, documents, encoded, spans
+        self.selections = {head.readout.selection for head in heads.values()}
+        self.unread = sorted(range(len(documents)), key=lambda index: len(encoded[index]))
+        """Taken from the end, so that texts of like length are read together."""
+        self.result: Future[Rows] = Future()
+        self._results: dict[tuple[int, str], Result] = {}
+        self._finish_if_whole()
+
+    def record(self, index: int, name: str, result: Result) -> None:
+        self._results[index, name] = result
+        self._finish_if_whole()
+
+    def fail(self, error: Exception) -> None:
+        with suppress(InvalidStateError):
+            self.result.set_exception(error)
+
+    def _finish_if_whole(self) -> None:
+        if len(self._results) < len(self.documents) * len(self.heads):
+            return
+        rows = [{name: self._results[index, name] for name in self.heads} for index in range(len(self.documents))]
+        # The client may have left, which cancels the result.
+        with suppress(InvalidStateError):
+            self.result.set_result(rows)
+
+
+@dataclass(eq=False)
+class Text:
+    """One text of a job, on its way through the encoder."""
+
+    job: Job
+    index: int
+    states: dict[LayerKey, Tensor] = field(default_factory=dict)
+    """Each [tokens, width]."""
+
+    @property
+    def ids(self) -> Ids:
+        return self.job.encoded[self.index]
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+
+def respond(texts: Sequence[Text], widths: Sequence[int]) -> None:
+    """Give texts that have been read to the heads that their jobs asked for. `widths` are the encoder's."""
+    groups: dict[tuple[str, int, bool], list[Text]] = defaultdict(list)
+    for text in texts:
+        for name, head in text.job.heads.items():
+            # By identity too: two jobs may hold a head from before and after its file was replaced.
+            groups[name, id(head), text.job.spans is None].append(text)
+    for (name, _, _), group in groups.items():
+        try:
+            for text, result in zip(group, _results(group[0].job.heads[name], group, widths), strict=True):
+                text.job.record(text.index, name, result)
+        except Exception as error:  # One head's fault fails only those who asked for it.
+            for text in group:
+                text.job.fail(error)
+
+
+def _results(head: SavedHead, texts: list[Text], widths: Sequence[int]) -> Sequence[Result]:
+    layers = [{key: text.states[key] for key in head.readout.selection.keys} for text in texts]
+    states = MemoryStates([text.ids for text in texts], layers, widths)
+    spans = [text.job.spans[text.index] for text in texts if text.job.spans is not None]
+    if not spans:
+        return head.description.task.predictions(read_logits(states, range(len(texts)), [head.readout])[0])
+    return explain_states(states, [head], [text.job.documents[text.index] for text in texts], spans)[0]

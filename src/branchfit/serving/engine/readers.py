@@ -1,0 +1,118 @@
+"""How texts from many requests share the encoder.
+
+The few texts that wait at one moment differ widely in length, so a batch of whole texts is either small
+or mostly padding. An AWD-LSTM need not wait for whole texts: its batch is formed anew for each window of
+tokens. A short text leaves when it ends, and a new one takes its place beside those still being read.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from weakref import WeakKeyDictionary
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+from torch.nn.utils.rnn import pad_sequence
+
+from branchfit.inference.model import Model
+from branchfit.nn.directions import backward_positions
+from branchfit.nn.dropout import Dropouts
+from branchfit.nn.encoders.base import OneWay
+from branchfit.nn.lstm import State, run_window
+from branchfit.serving.engine.jobs import Text
+
+# Few sizes, since oneDNN builds a kernel for each shape.
+_WINDOWS = (256, 128, 64, 48, 32, 24, 16)
+# Each call packs the weights anew, which takes about as long as reading this many tokens.
+_TOKENS_A_CALL_COSTS = 64
+
+
+class Reader(ABC):
+    def __init__(self, model: Model) -> None:
+        self._model, self.widths = model, model.encoder.widths
+
+    @abstractmethod
+    def advance(self, texts: Sequence[Text]) -> list[Text]:
+        """Read on, filling in the texts' states. Gives those that are now whole."""
+
+
+def reader_for(model: Model) -> Reader:
+    stacks = model.encoder.one_way_stacks()
+    return WindowReader(model, stacks) if stacks else WholeReader(model)
+
+
+class WholeReader(Reader):
+    def advance(self, texts: Sequence[Text]) -> list[Text]:
+        heads = (head for job in {text.job for text in texts} for head in job.heads.values())
+        states = self._model.states([text.ids for text in texts], heads, most_padding=256)
+        for positions, batch in states.batches(range(len(texts))):
+            for position, layers in zip(positions, batch.unpadded(), strict=True):
+                texts[position].states = layers
+        return list(texts)
+
+
+@dataclass
+class _Progress:
+    """Its lists have an item for each stack."""
+
+    orders: list[Tensor]
+    """The tokens' positions, in the order that they are read."""
+    ids: list[Tensor]
+    carried: list[State]
+    read: int = 0
+
+
+class WindowReader(Reader):
+    def __init__(self, model: Model, stacks: list[OneWay]) -> None:
+        super().__init__(model)
+        self._compute, self._stacks = model.compute, stacks
+        levels = zip(*(part.stack.layers for part in stacks), strict=True)
+        self._widths = [[layer.width for layer in level] for level in levels]  # [layer][stack]
+        with self._compute.autocast():
+            self._draws = [part.stack.draw(1, Dropouts()) for part in stacks]
+        self._progress: WeakKeyDictionary[Text, _Progress] = WeakKeyDictionary()
+
+    def advance(self, texts: Sequence[Text]) -> list[Text]:
+        rows = [self._progress.get(text) or self._begin(text) for text in texts]
+        window = _best_window([len(text) - row.read for text, row in zip(texts, rows, strict=True)])
+        keys = {key for text in texts for key in text.states}
+        depth = max(layer for layer, _ in keys) + 1
+        for side, (part, draws) in enumerate(zip(self._stacks, self._draws, strict=True)):
+            ids = pad_sequence([row.ids[side][row.read : row.read + window] for row in rows], batch_first=True)
+            inputs = functional.embedding(ids, part.embedding)
+            state = [torch.stack([row.carried[side][at] for row in rows]) for at in range(2 * depth)]
+            outputs = {}
+            for cells in {cells for _, cells in keys}:
+                outputs[cells], carried = run_window(inputs, state, draws[:depth], cells)
+            for number, (text, row) in enumerate(zip(texts, rows, strict=True)):
+                row.carried[side][: 2 * depth] = [values[number] for values in carried]
+                places = row.orders[side][row.read : row.read + window]
+                for (layer, cells), states in text.states.items():
+                    own = states.split(self._widths[layer], 1)[side]
+                    own.index_copy_(0, places, outputs[cells][layer][number, : len(places)].to(own.dtype))
+        for row in rows:
+            row.read += window
+        return [text for text, row in zip(texts, rows, strict=True) if row.read >= len(text)]
+
+    def _begin(self, text: Text) -> _Progress:
+        device, dtype = self._compute.device, self._compute.dtype
+        keys = {key for selection in text.job.selections for key in selection.keys}
+        for layer, cells in keys:
+            text.states[layer, cells] = torch.empty(len(text), sum(self._widths[layer]), device=device, dtype=dtype)
+        ids = torch.from_numpy(text.ids.astype(np.int64)).to(device)
+        forward = torch.arange(len(text), device=device)
+        orders = [backward_positions(forward, len(text)) if part.backward else forward for part in self._stacks]
+        carried = [[values[0] for values in part.stack.initial_state(1)] for part in self._stacks]
+        progress = self._progress[text] = _Progress(orders, [ids[order] for order in orders], carried)
+        return progress
+
+
+def _best_window(left: list[int]) -> int:
+    """The one that reads the most real tokens for its cost, padding included."""
+
+    def worth(window: int) -> float:
+        return sum(min(tokens, window) for tokens in left) / (_TOKENS_A_CALL_COSTS + window * len(left))
+
+    return max((min(window, max(left)) for window in _WINDOWS), key=worth)

@@ -1,0 +1,1 @@
+"""The service's routes, limits and demo page."""

@@ -1,0 +1,67 @@
+"""The routes."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from importlib.metadata import version
+from typing import Any
+
+from fastapi import APIRouter, Depends, FastAPI, Request, Response
+from fastapi_offline import FastAPIOffline
+
+from branchfit.serving.http import responses
+from branchfit.serving.http.access import bearer_check, local_check
+from branchfit.serving.http.demo import demo_page
+from branchfit.serving.http.requests import PredictRequest
+from branchfit.serving.http.service import Service
+
+_REFUSALS = {404: "An unknown head", 413: "Past a limit", 422: "A malformed request", 503: "The queue is full"}
+_TAKES_A_QUESTION: dict[str, Any] = {
+    "responses": {code: {"model": responses.Refusal, "description": meaning} for code, meaning in _REFUSALS.items()},
+    "openapi_extra": {
+        "requestBody": {
+            "required": True,
+            "content": {"application/json": {"schema": PredictRequest.model_json_schema()}},
+        }
+    },
+}
+
+
+def create_app(service: Service, token: str | None, loopback: bool) -> FastAPI:
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        with service.folder.watched(), service.batcher.running():
+            yield
+
+    app = FastAPIOffline(title="BranchFiT", version=version("branchfit"), redoc_url=None, lifespan=lifespan)
+    checks = [Depends(bearer_check(token))] if token else [Depends(local_check)] if loopback else []
+    guarded = APIRouter(dependencies=checks)
+
+    @guarded.post("/predict", response_model=responses.Predictions, **_TAKES_A_QUESTION)
+    async def predict(request: Request) -> Response:
+        """Classify texts with one head or several."""
+        return await service.respond(request, explain=False)
+
+    @guarded.post("/explain", response_model=responses.Explanations, **_TAKES_A_QUESTION)
+    async def explain(request: Request) -> Response:
+        """Classify texts, and give each token's weight and its share of each logit."""
+        return await service.respond(request, explain=True)
+
+    @guarded.get("/heads", response_model=responses.HeadList)
+    def heads() -> Response:
+        """The heads that are loaded, and the files that were refused."""
+        loaded, refused = service.folder.heads
+        described = {name: head.description for name, head in loaded.items()}
+        summaries = {
+            name: {"task": head.task.kind, "labels": head.task.labels, "fields": head.text}
+            for name, head in described.items()
+        }
+        return responses.json_response({"heads": summaries, "refused": refused})
+
+    @app.get("/health")
+    async def health() -> responses.Health:
+        """Answers once the model is loaded. Needs no token."""
+        return responses.Health()
+
+    app.include_router(guarded)
+    app.add_api_route("/", demo_page, include_in_schema=False)
+    return app

@@ -1,0 +1,62 @@
+"""The responses: their shapes, for the OpenAPI description, and their bytes."""
+
+import json
+from typing import Any
+
+from fastapi.responses import HTMLResponse, Response
+from pydantic import BaseModel, Field
+
+from branchfit.inference.explanation import Explanation
+from branchfit.inference.page.widget import fragment
+from branchfit.serving.engine.jobs import Rows
+
+_SEVERAL = 'With several heads, each is {"heads": {NAME: …}}.'
+
+
+class Predictions(BaseModel):
+    predictions: list[dict[str, Any]] = Field(
+        description='One for each text, in order: {"label", "probabilities"}, {"labels", "probabilities"} for a '
+        f'multi-label head, or {{"value"}} for a regression. {_SEVERAL}',
+        examples=[[{"label": "pos", "probabilities": {"neg": 0.03, "pos": 0.97}}]],
+    )
+
+
+class Explanations(BaseModel):
+    explanations: list[dict[str, Any]] = Field(
+        description=f"One for each text, in order, as `branchfit explain --json` prints it. {_SEVERAL}"
+    )
+
+
+class HeadSummary(BaseModel):
+    task: str
+    labels: list[str]
+    fields: list[str] = Field(description="The text columns that it was trained on.")
+
+
+class HeadList(BaseModel):
+    heads: dict[str, HeadSummary]
+    refused: dict[str, str] = Field(description="Why a head's file was not loaded.")
+
+
+class Health(BaseModel):
+    status: str = "ok"
+
+
+class Refusal(BaseModel):
+    detail: str = Field(description="The cause and the fix.")
+
+
+def as_json(key: str, rows: Rows) -> Response:
+    return json_response({key: [{"heads": row} if len(row) > 1 else next(iter(row.values())) for row in rows]})
+
+
+def as_html(rows: Rows) -> Response:
+    """The widgets that the demo page shows."""
+    explanations = [result for row in rows for result in row.values() if isinstance(result, Explanation)]
+    return HTMLResponse("".join(map(fragment, explanations)))
+
+
+def json_response(value: object) -> Response:
+    content = json.dumps(value, ensure_ascii=False, allow_nan=False, separators=(",", ":"), default=Explanation.to_dict)
+    # A file's name can hold a lone surrogate, which `backslashreplace` writes just as JSON would.
+    return Response(content.encode(errors="backslashreplace"), media_type="application/json")

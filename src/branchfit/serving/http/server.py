@@ -1,0 +1,56 @@
+"""The socket, and uvicorn on it."""
+
+import gc
+import ipaddress
+import re
+import signal
+import socket
+
+import uvicorn
+from fastapi import FastAPI
+
+from branchfit.console import log
+from branchfit.errors import BranchFitError
+from branchfit.inference.model import Model
+from branchfit.serving.http.app import create_app
+from branchfit.serving.http.limits import Limits
+from branchfit.serving.http.service import Service
+
+
+def serve(model: Model, host: str, port: int, token: str | None) -> None:
+    """Until SIGINT or SIGTERM, and then until the requests under way are answered."""
+    if token is not None and not re.fullmatch(r"[!-~]+", token):
+        raise BranchFitError("the token is empty, or has spaces or non-ASCII characters: give one that fits a header")
+    with listen(host, port) as listener:
+        address, port = listener.getsockname()[:2]
+        loopback = ipaddress.ip_address(address).is_loopback
+        service = Service(model, Limits())
+        server = server_for(create_app(service, token, loopback))
+        # Thousands of heads are a million objects, and each full collection would pause all requests to visit them.
+        gc.freeze()
+        # uvicorn raises the signal again after its shutdown, which would turn a clean stop into a failure.
+        signal.signal(signal.SIGTERM, server.handle_exit)
+        if not loopback and not token:
+            log.warning(f"anyone who can reach {host} can use these heads: set BRANCHFIT_TOKEN to require a token")
+        if not (count := len(service.folder.heads.loaded)):
+            log.warning(f"no head is loaded yet: copy one into {model.folder / 'heads'}")
+        url = f"http://{f'[{address}]' if ':' in address else address}:{port}"
+        log.info(f"Serving {count:,} {'head' if count == 1 else 'heads'} at {url}")
+        server.run([listener])
+
+
+def server_for(app: FastAPI) -> uvicorn.Server:
+    return uvicorn.Server(uvicorn.Config(app, log_config=None, access_log=False, lifespan="on", ws="none"))
+
+
+def listen(host: str, port: int) -> socket.socket:
+    try:
+        # IPv4 where a name has both, as `localhost` does.
+        family, *_, address = min(socket.getaddrinfo(host, port, type=socket.SOCK_STREAM), key=lambda found: found[0])
+        listener = socket.create_server(address, family=family)
+    except (OSError, UnicodeError) as error:
+        reason = str(error).partition(" (while")[0]
+        raise BranchFitError(f"cannot listen on {host!r}, port {port} ({reason}): change --host or --port") from None
+    # asyncio sets this only on sockets of its own making. Without it each response waits 40 ms for an ACK.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener

@@ -1,0 +1,1 @@
+"""fastai's language models, turned into an encoder's folder."""

@@ -1,0 +1,1 @@
+"""Models from the Hugging Face hub, turned into an encoder's folder."""

@@ -1,0 +1,200 @@
+"""`pretrained=hf:…`: a transformers checkpoint becomes an encoder's folder in the cache, once."""
+
+import json
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+from pydantic import ValidationError
+from torch import Tensor
+
+from branchfit.cache import cached_entry
+from branchfit.console import log
+from branchfit.errors import BranchFitError
+from branchfit.extras import require
+from branchfit.files import digest, file_digest
+from branchfit.nn.encoders.base import LayerSelection
+from branchfit.nn.encoders.hub import HubEncoder, HubSpec, find_blocks, language_model_class, safe_config, without_code
+from branchfit.spec import first_problem
+from branchfit.store.encoder import SavedEncoder, save_encoder
+from branchfit.store.hub.download import Checkpoint, HubCheckpoint
+from branchfit.text.hub import Frame, HubTokenizer
+
+# Attention's cost for each token grows with the window, and a classifier gains little from a longer one.
+_LONGEST_WINDOW = 1024
+# These models ask for a prefix on their cards, and in no file.
+_E5 = re.compile(r"(^|/)(multilingual-)?e5-(small|base|large)(-v2|-unsupervised)?(@|$)")
+
+
+def hub_encoder(location: str, prefix: str | None, cache: Path) -> SavedEncoder:
+    """`location` is `owner/name[@revision]` or a folder. A name that the cache has is not looked up again."""
+    require("transformers", "hub")
+    folder = Path(location).expanduser()
+    local = (folder / "config.json").is_file()
+    content = {path.name: file_digest(path) for path in folder.iterdir() if path.is_file()} if local else location
+
+    def build(target: Path) -> None:
+        log.info(f"Fetching hf:{location}")
+        checkpoint = Checkpoint(folder.resolve().name, folder) if local else HubCheckpoint(location)
+        _convert(checkpoint, prefix, target)
+
+    return SavedEncoder(cached_entry(cache / "encoders" / digest(content, prefix)[:32], build))
+
+
+def _convert(checkpoint: Checkpoint, prefix: str | None, target: Path) -> None:
+    with _reading(checkpoint):
+        description = _read_json(checkpoint, "config.json")
+        if not description:
+            raise BranchFitError("it has no config.json, so it is no transformers model: choose another")
+        config = safe_config(description)
+        objective = _objective(config)
+        library = require("transformers", "hub").AutoTokenizer.from_pretrained(
+            checkpoint.folder, config=config, trust_remote_code=False
+        )
+        tokenizer = _tokenizer(library, _own_prefix(checkpoint) if prefix is None else prefix)
+    checkpoint.fetch_weights()
+    with _reading(checkpoint):
+        model, report = language_model_class(objective).from_pretrained(
+            checkpoint.folder, config=config, dtype=torch.float32, trust_remote_code=False, output_loading_info=True
+        )
+        if any(key.startswith(f"{model.base_model_prefix}.") for key in report["missing_keys"]):
+            raise BranchFitError(
+                f"its weights do not fit the {config.model_type} of transformers, and BranchFiT runs no code from "
+                "a model: choose another"
+            )
+        probe = torch.from_numpy(tokenizer.encode([("A probe, 1 2 3",)])[0]).long()[None]
+        spec = HubSpec(
+            kind="hub",
+            config=without_code(description),
+            objective=objective,
+            window=_window(checkpoint, model.base_model, library.model_max_length),
+            opening=tokenizer.frame.opening,
+            closing=tokenizer.frame.closing,
+            mask=library.mask_token_id,
+        )
+        spec = spec.model_copy(update={"final": _final_parameters(model.base_model, probe)})
+        encoder = HubEncoder(spec, len(library))
+        encoder.model.load_state_dict(model.base_model.state_dict(), assign=True)
+        _check(encoder.eval(), model.base_model, probe, len(library))
+    has_head = not report["missing_keys"] and (objective == "causal" or spec.mask is not None)
+    in_encoder = set(model.base_model.parameters())
+    head = {name: weight for name, weight in model.named_parameters() if weight not in in_encoder}
+    save_encoder(target, encoder, tokenizer, checkpoint.name, None, head if has_head else None)
+
+
+@contextmanager
+def _reading(checkpoint: Checkpoint) -> Iterator[None]:
+    """Keep the library's reports off the terminal, and make each of its complaints one line."""
+    logging = require("transformers", "hub").logging
+    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity(logging.CRITICAL)
+    logging.disable_progress_bar()
+    try:
+        yield
+    except (BranchFitError, ValidationError) as error:
+        reason = first_problem(error) if isinstance(error, ValidationError) else error
+        raise BranchFitError(f"hf:{checkpoint.name} cannot be used, as {reason}") from None
+    except Exception as error:
+        cause = " ".join(str(error).split())[:300]
+        raise BranchFitError(
+            f"hf:{checkpoint.name} does not load ({cause}): check its files, or choose another model"
+        ) from None
+    finally:
+        logging.set_verbosity(verbosity)
+        if bars:
+            logging.enable_progress_bar()
+
+
+def _read_json(checkpoint: Checkpoint, name: str) -> dict[str, Any]:
+    path = checkpoint.folder / name
+    return dict(json.loads(path.read_bytes())) if path.is_file() else {}
+
+
+def _objective(config: Any) -> Any:
+    transformers = require("transformers", "hub")
+    if not config.is_encoder_decoder:
+        if type(config) in transformers.MODEL_FOR_MASKED_LM_MAPPING and not getattr(config, "is_decoder", False):
+            return "masked"
+        if type(config) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING:
+            return "causal"
+    raise BranchFitError(f"{config.model_type} is neither a masked nor a causal text model: choose one that is")
+
+
+def _own_prefix(checkpoint: Checkpoint) -> str:
+    stated = _read_json(checkpoint, "config_sentence_transformers.json")
+    prompts = stated.get("prompts") or {}
+    for name in ("classification", "Classification", stated.get("default_prompt_name")):
+        if prompts.get(name):
+            return str(prompts[name])
+    return "query: " if _E5.search(checkpoint.name) else ""
+
+
+def _tokenizer(library: Any, prefix: str) -> HubTokenizer:
+    if not hasattr(library, "backend_tokenizer"):
+        raise BranchFitError("its tokenizer gives no offsets into the text: choose a model with a tokenizer.json")
+    if len(library) <= len(library.all_special_ids):
+        raise BranchFitError("it has no tokenizer: save the tokenizer beside the model")
+
+    def plain(text: str) -> list[int]:
+        return list(library.encode(text, add_special_tokens=False))
+
+    framed = library("a", return_special_tokens_mask=True)
+    ids, marked = framed["input_ids"], framed["special_tokens_mask"]
+    opening, closing = ids[: marked.index(0)], ids[len(ids) - marked[::-1].index(0) :]
+    # Without a marker an empty text has no token, and a causal model spends the first word as its attention's sink.
+    starts = [index for index in (library.bos_token_id, library.eos_token_id) if index is not None]
+    frame = Frame(
+        opening=(*(opening or starts[:1] or plain("\n")), *plain(prefix.rstrip(" "))),
+        gap=prefix[len(prefix.rstrip(" ")) :],
+        between=tuple(plain("\n") if library.sep_token_id is None else [library.sep_token_id]),
+        closing=tuple(closing),
+        reserved=tuple(sorted(library.all_special_ids)),
+        unknown=library.unk_token_id,
+    )
+    if not frame.opening:
+        raise BranchFitError("its tokenizer has no marker to open a text with: give one as tokenizer.prefix")
+    return HubTokenizer(library.backend_tokenizer.to_str(), frame)
+
+
+def _window(checkpoint: Checkpoint, model: Any, stated: int) -> int:
+    positions = getattr(model.config, "max_position_embeddings", None)
+    # RoBERTa and its kin count positions from just past the padding's id.
+    unused = getattr(getattr(getattr(model, "embeddings", None), "position_embeddings", None), "padding_idx", None)
+    if positions and unused is not None:
+        positions -= unused + 1
+    trained_on = _read_json(checkpoint, "sentence_bert_config.json").get("max_seq_length")
+    return int(min(limit for limit in (_LONGEST_WINDOW, stated, positions, trained_on) if limit and limit > 0))
+
+
+@torch.enable_grad()
+def _final_parameters(model: Any, probe: Tensor) -> tuple[str, ...]:
+    """Those that the last block's output does not depend on. Neither their names nor their order tell."""
+    blocks, outputs = find_blocks(model), []
+    with blocks[-1].register_forward_hook(lambda block, inputs, output: outputs.append(output)):
+        model(input_ids=probe)
+    known = {*blocks.parameters(), *model.get_input_embeddings().parameters()}
+    others = {name: weight for name, weight in model.named_parameters() if weight not in known}
+    if not others:
+        return ()
+    top = outputs[0] if isinstance(outputs[0], Tensor) else outputs[0][0]
+    gradients = torch.autograd.grad(top.sum(), list(others.values()), allow_unused=True)
+    return tuple(name for name, gradient in zip(others, gradients, strict=True) if gradient is None)
+
+
+@torch.no_grad()
+def _check(encoder: HubEncoder, model: Any, probe: Tensor, vocab_size: int) -> None:
+    """Hundreds of architectures can come this far, and a few of them break an encoder's contract."""
+    if vocab_size > len(model.get_input_embeddings().weight):
+        raise BranchFitError("its tokenizer has more tokens than its embedding has rows: choose another model")
+    ids = torch.cat([probe, probe[:, -1:]], 1).repeat(2, 1)
+    mask = torch.ones_like(ids, dtype=torch.bool)
+    mask[0, -1] = False
+    reading = LayerSelection((0, len(encoder.widths) - 1))
+    padded = encoder(ids, mask, reading)
+    alone = [encoder(probe, mask[:1, :-1], reading)[0], model(input_ids=probe).last_hidden_state]
+    for ours, theirs in zip(padded, alone, strict=True):
+        if not torch.allclose(ours[:1, :-1], theirs, atol=1e-3, rtol=1e-3):
+            raise BranchFitError("its states change with a batch's padding: choose another model")

@@ -1,0 +1,1 @@
+"""Weights & Biases. It is imported only by a run that logs to it."""

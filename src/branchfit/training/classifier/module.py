@@ -1,0 +1,113 @@
+"""The Lightning module of `stage=classifier`: any number of heads on one source of states."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from statistics import fmean
+
+import torch
+from torch import Tensor, nn
+
+from branchfit.data.batches import length_places
+from branchfit.data.head_plan import HeadPlan
+from branchfit.features.pooling import pooled_vectors
+from branchfit.features.states import States
+from branchfit.fitting.head_groups import HeadGroups, HeadJob
+from branchfit.fitting.loss import PooledRows, heads_loss
+from branchfit.fitting.start import standardise
+from branchfit.nn.readout import Readout
+from branchfit.tasks.base import Metrics
+from branchfit.training.context import Context
+from branchfit.training.engine.module import Batch, StageModule
+from branchfit.training.states import shared_logits
+
+
+class ClassifierModule(StageModule):
+    def __init__(
+        self, context: Context, states: States, plans: Sequence[HeadPlan], new_readout: Callable[[HeadPlan], Readout]
+    ) -> None:
+        super().__init__(context)
+        self.states, self._plans = states, plans
+        self.readouts = {plan.name: [new_readout(plan) for _ in range(1 + len(plan.folds))] for plan in plans}
+        """For each head: the readout that is saved, then one that leaves out each fold."""
+        self.jobs = jobs = [
+            self._job(plan, readout, set(left_out))
+            for plan in plans
+            for readout, left_out in zip(self.readouts[plan.name], [[], *plan.folds], strict=True)
+        ]
+        self.heads = nn.ModuleList(job.readout for job in jobs)
+        self.head_groups = HeadGroups.on_schedule(jobs, self.schedule, context.settings.seed)
+        self.steps_per_epoch = self.head_groups.steps_per_epoch
+        self.skips_parameters = len(self.head_groups) > 1
+        self._groups = [*self.states.layer_groups(), list(self.heads.parameters())]
+
+    def _job(self, plan: HeadPlan, readout: Readout, left_out: set[int]) -> HeadJob:
+        rows = [row for row in range(len(plan.rows["train"])) if row not in left_out]
+        documents, places = [plan.documents["train"][row] for row in rows], None
+        if self.schedule.like_lengths:
+            classes = plan.task.strata([plan.rows["train"].cells[row] for row in rows])
+            places = length_places(self.states.lengths[documents].tolist(), classes)
+        return HeadJob(readout, plan.task, tuple(documents), plan.targets["train"][rows], places)
+
+    def layer_groups(self) -> list[list[nn.Parameter]]:
+        return self._groups
+
+    def rates(self, step: int) -> list[float]:
+        head, *encoder = super().rates(step)
+        return [head, *(rate * self.states.rate_scale for rate in encoder)]
+
+    def standardise(self) -> None:
+        self.to(self.context.compute.device).eval()
+        train = (document for plan in self._plans for document in plan.documents["train"])
+        standardise([job.readout for job in self.jobs], self.states, train)
+
+    def loss(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        pooled = [
+            PooledRows(job, rows, vectors)
+            for rows, jobs in self.head_groups.step(batch.step)
+            for job, vectors in zip(jobs, self._pool_step(rows, jobs), strict=True)
+        ]
+        # From here all ranks do the same work, with the same dropout, so that every batch norm agrees.
+        self.reseed(batch, rank=None)
+        return heads_loss(pooled, self.schedule.label_smoothing)
+
+    def _pool_step(self, rows: list[int], jobs: list[HeadJob]) -> Sequence[Tensor]:
+        """Each job's vectors for all the step's rows, of which this rank pools its shard."""
+        own = [jobs[0].documents[rows[position]] for position in self.ranks.shard(len(rows))]
+        self.tokens_seen += int(self.states.lengths[own].sum())
+        recompute = self.context.settings.trainer.accumulate_grad_batches > 1
+        vectors = pooled_vectors(self.states, own, [job.readout for job in jobs], recompute)
+        return self.ranks.all_gather_rows(vectors, len(rows)).unbind(1)
+
+    def logits(self, split: str) -> dict[str, Tensor]:
+        """By head, for each row of the split, once, on every rank. Heads with the same rows read them together."""
+        logits = {}
+        readers: dict[tuple[int, ...], list[tuple[Readout, Tensor, Sequence[int]]]] = defaultdict(list)
+        for plan in self._plans:
+            if documents := plan.documents.get(split):
+                logits[plan.name] = torch.zeros(len(documents), len(plan.task.labels))
+                saved, *of_folds = self.readouts[plan.name]
+                parts: Iterable[tuple[Readout, Sequence[int]]] = [(saved, range(len(documents)))]
+                if split == "validation" and plan.folds:
+                    parts = zip(of_folds, plan.folds, strict=True)
+                for readout, rows in parts:
+                    readers[tuple(documents[at] for at in rows)].append((readout, logits[plan.name], rows))
+        for shared, own in readers.items():
+            found = shared_logits(self.states, shared, [readout for readout, _, _ in own], self.ranks)
+            for (_, result, rows), theirs in zip(own, found, strict=True):
+                result[list(rows)] = theirs
+        return logits
+
+    def validate(self) -> Metrics:
+        """With several heads, their mean."""
+        scores, logits = defaultdict(list), self.logits("validation")
+        for plan in self._plans:
+            readout = self.readouts[plan.name][0]
+            for layer, share in zip(readout.selection.layers, readout.join.shares(), strict=False):
+                scores[f"mix/layer_{layer + 1}"].append(share)
+            if plan.name in logits:
+                own, targets = logits[plan.name], plan.targets["validation"]
+                # Until the head is calibrated, its logits hold the class weights already.
+                task = plan.task.unweighted()
+                for name, score in (task.metrics(own, targets) | {"loss": plan.task.loss(own, targets).item()}).items():
+                    scores[f"validation/{name}"].append(score)
+        return {key: fmean(values) for key, values in scores.items()}

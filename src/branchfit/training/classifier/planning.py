@@ -1,0 +1,132 @@
+"""Which heads a run trains, and on which rows: one head for each label column, or for each group."""
+
+from collections import defaultdict
+
+from branchfit.data import check, splits
+from branchfit.data.head_plan import HeadPlan
+from branchfit.data.inputs import Inputs
+from branchfit.data.labelled import LabelledRow, Table, check_spelling, labelled, read_table
+from branchfit.data.readers.rows import repeat_key
+from branchfit.errors import BranchFitError
+from branchfit.settings.run import Settings
+from branchfit.store.head import check_head_name
+from branchfit.text.tokenizer import Document
+
+_FEWEST_GROUP_ROWS = 5
+_CROSS_VALIDATED_SIZES, _FOLDS = range(10, 200), 5
+_MOST_WARNINGS = 20
+
+
+class HeadPlans:
+    def __init__(self, settings: Settings, inputs: Inputs) -> None:
+        self._settings, self._columns = settings, settings.task.head_columns(settings.data.label)
+        self.named = settings.data.group is not None or len(self._columns) > 1
+        """Whether metrics carry their head's name."""
+        self.warnings: list[str] = []
+        self.skipped: dict[str, str] = {}
+        whole = self._read(inputs)
+        self._known = [whole.get("test", []), *(tables := self._split(whole)).values()]
+        self.training_documents = [row.document for row in tables["train"]]
+        self.documents = list(dict.fromkeys(row.document for table in tables.values() for row in table))
+        self._places: dict[Document, int] = {document: place for place, document in enumerate(self.documents)}
+        self.heads = self._plan_groups(tables) if settings.data.group else self._plan_columns(tables)
+        self.description = list(check.describe(tables, settings.task, list(self._columns)))
+        self.warnings += [*check.warnings(tables, settings.task), *self._unseen_labels()[:_MOST_WARNINGS]]
+
+    @property
+    def counts(self) -> dict[str, int]:
+        """For the metrics."""
+        return {"heads/trained": len(self.heads), "heads/skipped": len(self.skipped)} if self.named else {}
+
+    def repeat_keys(self) -> set[int]:
+        """Of the rows that the run trains or is scored on, and of the test rows that `data.test_sample` left out."""
+        return {repeat_key(row.document) for table in self._known for row in table}
+
+    def _read(self, inputs: Inputs) -> dict[str, Table]:
+        data, tables = self._settings.data, {}
+        for role in filter(inputs.sources.__contains__, ("train", "validation", "test")):
+            tables[role], skipped = read_table(
+                inputs.sources[role], self._settings.task, data.text, data.label, data.group
+            )
+            self.warnings += skipped
+        tables["train"] = [row for row in tables["train"] if not inputs.excludes(row.document)]
+        if not tables["train"]:
+            raise BranchFitError("data.exclude leaves no row to train on: check that it names the right file")
+        return tables
+
+    def _split(self, tables: dict[str, Table]) -> dict[str, Table]:
+        settings, data = self._settings, self._settings.data
+        tables = splits.sampled(tables, data, settings.task, settings.seed)
+        self._folds = data.folds if isinstance(data.folds, int) else 0
+        if "validation" not in tables:
+            cheap = settings.caches_states and not self.named
+            if data.folds == "auto" and data.holdout and cheap and len(tables["train"]) in _CROSS_VALIDATED_SIZES:
+                self._folds = _FOLDS
+            if not self._folds:
+                held = splits.hold_out(tables["train"], data.holdout, settings.task, settings.seed)
+                tables["train"], tables["validation"] = held
+        return {split: tables[split] for split in ("train", "validation", "test") if tables.get(split)}
+
+    def _plan_columns(self, tables: dict[str, Table]) -> list[HeadPlan]:
+        heads = []
+        for column, name in enumerate(self._columns):
+            try:
+                heads.append(head := self._plan(name, tables, column))
+                for rows in head.rows.values():
+                    check_spelling(head.task, rows.cells)
+            except BranchFitError as error:
+                raise BranchFitError(f"in the column {name!r}, {error}" if self.named else error) from None
+        return heads
+
+    def _plan_groups(self, tables: dict[str, Table]) -> list[HeadPlan]:
+        groups: dict[str, dict[str, list[LabelledRow]]] = defaultdict(lambda: defaultdict(list))
+        for split, table in tables.items():
+            for row in table:
+                groups[str(row.group)][split].append(row)
+        heads = []
+        for name, own in sorted(groups.items()):
+            if len(own["train"]) < _FEWEST_GROUP_ROWS:
+                self.skipped[name] = f"it has {len(own['train'])} training rows: give {_FEWEST_GROUP_ROWS} or more"
+                continue
+            try:
+                heads.append(self._plan(name, own, column=0))
+            except BranchFitError as error:
+                self.skipped[name] = str(error)
+        reasons = [f"the group {name!r} is skipped, as {reason}" for name, reason in self.skipped.items()]
+        if not heads:
+            raise BranchFitError(f"no group of data.group can be trained: {reasons[0]}")
+        self.warnings += reasons[:_MOST_WARNINGS]
+        if rest := list(self.skipped)[_MOST_WARNINGS:]:
+            self.warnings.append(f"{len(rest):,} more groups are skipped: {', '.join(map(repr, rest))}")
+        return heads
+
+    def _plan(self, name: str, tables: dict[str, Table], column: int) -> HeadPlan:
+        check_head_name(name)
+        rows = {split: own for split, table in tables.items() if (own := labelled(table, column))}
+        if "train" not in rows:
+            raise BranchFitError("no training row has a label: fill some in, or leave the column out of data.label")
+        train, group = rows["train"], self._settings.data.group
+        task = self._settings.task.fitted(train.cells)
+        folds = self._folds and splits.folds(
+            train.documents, task.strata(train.cells), self._folds, self._settings.seed
+        )
+        if folds:
+            rows = {"train": train, "validation": train} | rows
+        return HeadPlan(
+            name,
+            list(self._columns.values())[column],
+            (group, name) if group else None,
+            task,
+            rows,
+            {split: [self._places[document] for document in own.documents] for split, own in rows.items()},
+            {split: task.targets(own.cells) for split, own in rows.items()},
+            folds or [],
+        )
+
+    def _unseen_labels(self) -> list[str]:
+        return [
+            f"{f'for {head.name!r}, ' if self.named else ''}{split} {unseen}"
+            for head in self.heads
+            for split, rows in head.rows.items()
+            if (unseen := head.task.unseen_labels(rows.cells))
+        ]

@@ -1,0 +1,1 @@
+"""The Lightning loop that every stage trains in, with its checkpoints."""

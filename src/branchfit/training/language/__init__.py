@@ -1,0 +1,1 @@
+"""`stage=pretrain` and `stage=finetune`."""

@@ -1,0 +1,102 @@
+"""`stage=pretrain` and `stage=finetune`: from text to a saved language model."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import torch
+
+from branchfit.console import log
+from branchfit.data.corpus import Corpus, tokenise
+from branchfit.data.inputs import Inputs
+from branchfit.distributed.stop_signal import StopSignal
+from branchfit.fitting.schedule import ScheduleSpec
+from branchfit.nn.encoders.awd_lstm import AwdLstm
+from branchfit.nn.encoders.base import Encoder
+from branchfit.nn.encoders.hub import HubEncoder
+from branchfit.run.outcome import History, Outcome
+from branchfit.store.encoder import SavedEncoder
+from branchfit.training.context import Context
+from branchfit.training.engine.memory import keep_freed_memory
+from branchfit.training.engine.module import StageModule
+from branchfit.training.language.hub_objectives import Causal, Masked
+from branchfit.training.language.module import LanguageModel
+from branchfit.training.language.objectives import NextToken, Objective
+from branchfit.training.language.topics import token_topics
+from branchfit.training.stage import Stage
+from branchfit.training.starting_point import StartingPoint
+from branchfit.training.vocabulary import log_frequencies
+
+Decoder = dict[str, torch.Tensor]
+
+
+def _next_token(encoder: AwdLstm, decoder: Decoder | None, train: Corpus, schedule: ScheduleSpec) -> Objective:
+    frequencies = log_frequencies(train, len(encoder.embedding))
+    topics = token_topics(train, len(encoder.embedding)) if schedule.gist_weight else None
+    return NextToken(encoder, decoder["bias"] if decoder else frequencies, frequencies, schedule, topics)
+
+
+def _own_objective(encoder: HubEncoder, decoder: Decoder, train: Corpus, schedule: ScheduleSpec) -> Objective:
+    return {"masked": Masked, "causal": Causal}[encoder.spec.objective](encoder, decoder)
+
+
+OBJECTIVES: dict[str, Callable[..., Objective]] = {"awd_lstm": _next_token, "hub": _own_objective}
+"""By the encoder's kind. The others are no language models, and are refused."""
+
+
+class LanguageStage(Stage):
+    roles = ("train", "unlabelled", "validation", "exclude")
+
+    def __init__(self, context: Context, inputs: Inputs, pretrained: SavedEncoder | None) -> None:
+        super().__init__(context, inputs, pretrained)
+        text = ("train", "unlabelled")
+        self._start = StartingPoint(
+            context, pretrained, partial(inputs.documents, *text), inputs.text_fingerprint(*text)
+        )
+        self._train, self._validation = self._training_text(*text), None
+        if "validation" in inputs.sources:
+            self._validation = self._corpus("validation")
+        else:
+            self._train, self._validation = self._train.hold_out(self.settings.data.holdout)
+        log.info(f"{len(self._train):,} training documents, {self._train.lengths.sum():,} tokens")
+
+    def _training_text(self, *roles: str) -> Corpus:
+        return self._corpus(*roles)
+
+    def _corpus(self, *roles: str) -> Corpus:
+        documents, content = partial(self.inputs.documents, *roles), self.inputs.text_fingerprint(*roles)
+        return tokenise(documents, content, self._start.tokenizer, self.context.cache)
+
+    def module(self, stop_signal: StopSignal) -> StageModule:
+        if self.context.compute.device.type == "cpu":
+            keep_freed_memory()
+        torch.manual_seed(self.settings.seed)
+        objective = self._objective(self._start.encoder(), self._start.decoder(), self.settings.schedule)
+        self._module = self._trainee(objective, stop_signal)
+        return self._module
+
+    def _objective(self, encoder: Encoder, decoder: Decoder | None, schedule: ScheduleSpec) -> Objective:
+        return OBJECTIVES[encoder.spec.kind](encoder, decoder, self._train, schedule)
+
+    def _trainee(self, objective: Objective, stop_signal: StopSignal) -> LanguageModel:
+        return LanguageModel(self.context, objective, self._train, self._validation)
+
+    def save(self, folder: Path) -> None:
+        objective = self._module.objective
+        self._start.save_trained(folder / "encoder", objective.encoder, objective.decoder_weights())
+
+    def score(self, folder: Path, history: History) -> Outcome:
+        saved = SavedEncoder(folder / "encoder")
+        plain = self.settings.schedule.model_copy(update={"gist_weight": 0})
+        objective = self._objective(saved.load(), saved.load_decoder(), plain)
+        reloaded = LanguageModel(self.context, objective, self._train, self._validation)
+        metrics = reloaded.to(self.context.compute.device).validation_scores()
+        warnings = list(self._start.warnings)
+        if metrics:
+            metrics["validation/perplexity_before"] = history[0]["validation/perplexity"]
+            rose = metrics["validation/perplexity"] >= metrics["validation/perplexity_before"]
+            # Imitation gives up some perplexity on purpose.
+            if rose and not self.settings.imitation.teacher:
+                warnings.append("perplexity did not fall: give more text, or lower schedule.lr or schedule.epochs")
+        metrics |= {"train/documents": len(self._train), "train/tokens": self._module.streams.tokens}
+        return Outcome(saved.manifest.name, metrics, warnings)

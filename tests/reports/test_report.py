@@ -1,0 +1,156 @@
+import re
+from base64 import b64decode
+from html import unescape
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+import torch
+from sklearn import metrics as reference
+from support.runs import SHORT_LM, TEST, TINY_ENCODER, metrics, sample_rows, train, write_csv
+
+import branchfit
+from branchfit.data.labelled import Labelled
+from branchfit.reports import report as writer
+from branchfit.reports.diagnosis import diagnose
+from branchfit.run.outcome import Scored
+from branchfit.tasks.single_label import SingleLabel
+
+REPORT = "save.report=true"
+
+
+def report(run):
+    """The page, and the names of its plots. Each must be a whole SVG."""
+    html = (run / "report.html").read_text(encoding="utf-8")
+    plots = re.findall(r'<img src="data:image/svg\+xml;base64,([^"]+)"[^>]* alt="([^":]+)', html)
+    assert all(ElementTree.fromstring(b64decode(svg)).tag.endswith("svg") for svg, _ in plots)
+    assert html.count("<img") == len(plots) and html.count("<script") == 1
+    assert not re.search(r'(src|href)="(?!data:)|url\(|@import', html)
+    return html, [name for _, name in plots]
+
+
+def words(html):
+    return unescape(re.sub(r"<[^>]*>", "", html))
+
+
+def scored_at_random(classes, rows, unseen=0):
+    generator = torch.Generator().manual_seed(0)
+    cells = [f"c{row % classes:02}" for row in range(rows)]
+    task = SingleLabel().fitted(cells)
+    cells += ["unseen"] * unseen
+    targets = task.targets(cells)
+    logits = torch.randn(len(cells), classes, generator=generator) + 2 * (targets[:, None] == torch.arange(classes))
+    return Scored("label", "test", task, Labelled([("text",)] * len(cells), cells), targets, logits)
+
+
+def test_a_classifier_shows_its_scores_and_its_most_confident_mistakes(tmp_path, tiny_lm):
+    run = train(tmp_path, f"pretrained={tiny_lm}", REPORT)
+    html, plots = report(run)
+    assert plots == ["Loss", "Validation", "Learning rates", "Precision and recall", "Calibration"]
+    cells = re.findall(r"<td[^>]*>(?:<b>)?([^<]*)", re.search(r'<td class="name">test<.*?</tr>', html, re.DOTALL)[0])
+    assert cells[2:5] == [f"{metrics(run)[f'{prefix}test/accuracy']:.3f}" for prefix in ("", "tfidf/", "majority/")]
+
+    model, (texts, labels) = branchfit.load(run, precision="fp32"), zip(*sample_rows(TEST), strict=True)
+    decided = np.array(model.predict(texts))
+    wrong = model.predict_proba(texts)[decided[:, None] == model.labels] * (decided != labels)
+    shown = [words(text) for text in re.findall(r'<div class="text" dir="auto">(.*?)</div>', html, re.DOTALL)]
+    assert shown == [texts[row] for row in np.argsort(-wrong)[:8]]
+    assert html.count("data-views") == 8
+
+
+@pytest.mark.filterwarnings("error:Glyph")
+def test_many_classes_in_any_script_stay_text_in_a_run_that_saves_no_encoder(tmp_path, tiny_lm):
+    labels = ["$a^$ <img src=x>", "</table><script>", "日本語", "العربية", *(f"class {index}" for index in range(56))]
+    rows = [(text[:6], labels[index % 60]) for index, (text, _) in enumerate(sample_rows()[:120])]
+    data = write_csv(tmp_path / "train.csv", rows)
+    test = write_csv(tmp_path / "test.csv", [*rows[:4], *rows[:60], ("long " * 4000, "never seen")])
+    arguments = f"pretrained={tiny_lm}", f"data.train={data}", f"data.test={test}", "save.encoder=false", REPORT
+    html, _ = report(train(tmp_path / "run", *arguments, "data.holdout=0"))
+    for expected in (*labels[:4], "50 commonest of 60 classes", "Commonest confusions", "never saw"):
+        assert expected in words(html)
+    assert "data-views" in html and len(html) < 600_000
+
+
+def test_many_heads_are_all_listed_and_the_weakest_are_detailed(tmp_path, tiny_lm):
+    names = ["<i>&/", "A", "a", "d", "e", "f"]
+    rows = [(text[:30], label, names[index % 6]) for index, (text, label) in enumerate(sample_rows()[:240])]
+    data = write_csv(tmp_path / "train.csv", rows, ("text", "label", "user"))
+    arguments = f"pretrained={tiny_lm}", f"data.train={data}", "data.group=user", "data.holdout=0.25", REPORT
+    run = train(tmp_path / "run", *arguments, "data.folds=null")
+    html, _ = report(run)
+    for name in names:
+        assert re.search(rf"{name}validation\d+\s+{metrics(run)[f'validation/{name}/accuracy']:.3f}", words(html))
+    weakest = sorted(names, key=lambda name: -metrics(run)[f"validation/{name}/loss"])[:4]
+    assert list(map(unescape, re.findall("<h2><bdi>(.*?)</bdi>", html))) == weakest
+
+
+@pytest.mark.parametrize(
+    ("task", "cells", "drawn"),
+    [("multi_label", ["a", "a,b", "", "c"], "Calibration"), ("regression", [100, 130, 150, 180], "Predictions")],
+)
+def test_cross_validated_mistakes_are_explained_by_the_heads_that_made_them(
+    tmp_path, monkeypatch, tiny_lm, task, cells, drawn
+):
+    diagnoses = []
+    monkeypatch.setattr(writer, "diagnose", lambda scored: diagnoses.append(diagnose(scored)) or diagnoses[-1])
+    data = write_csv(tmp_path / "train.csv", [(text[:60], cells[len(text) % 4]) for text, _ in sample_rows()[:40]])
+    arguments = f"pretrained={tiny_lm}", f"data.train={data}", f"task={task}", "data.folds=2", REPORT
+    html, plots = report(train(tmp_path / "run", *arguments))
+    assert plots[-1] == drawn and "2-fold" in html
+    shown = [re.sub(r" \(.*?\)", "", text) for text in re.findall("Prediction: <b><bdi>(.*?)</bdi>", html)]
+    decided = [mistake.decided for mistake in diagnoses[0].mistakes[:8]]
+    if task == "regression":
+        shown, decided = list(map(float, shown)), pytest.approx(list(map(float, decided)), abs=2e-3)
+    assert len(shown) == 8 and shown == decided
+
+
+def test_a_language_model_shows_its_perplexity(tmp_path):
+    run = train(tmp_path, "stage=pretrain", *TINY_ENCODER, *SHORT_LM, REPORT)
+    html, plots = report(run)
+    assert plots == ["Loss", "Validation", "Learning rates"]
+    assert f"{metrics(run)['validation/perplexity']:,.1f} after" in words(html)
+
+
+def test_a_run_with_nothing_held_out_says_so(tmp_path, tiny_lm):
+    data = write_csv(tmp_path / "train.csv", sample_rows()[:20])
+    arguments = f"pretrained={tiny_lm}", f"data.train={data}", "data.holdout=0", "trainer.max_steps=1", REPORT
+    html, plots = report(train(tmp_path / "run", *arguments))
+    assert "no scores" in html and plots == ["Loss", "Learning rates"]
+
+
+def test_the_report_can_be_left_out(tiny_classifier):
+    assert not (tiny_classifier / "report.html").exists()
+
+
+def test_the_diagnosis_agrees_with_scikit_learn():
+    scored = scored_at_random(6, 300)
+    diagnosis, decided, probabilities = diagnose(scored), scored.logits.argmax(1), scored.logits.softmax(1)
+    np.testing.assert_array_equal(diagnosis.confusion.counts, reference.confusion_matrix(scored.targets, decided))
+    np.testing.assert_allclose(
+        [(score.precision, score.recall, score.f1, score.rows) for score in diagnosis.classes],
+        np.transpose(reference.precision_recall_fscore_support(scored.targets, decided)),
+    )
+    assert [score.average_precision for score in diagnosis.classes] == pytest.approx(
+        [reference.average_precision_score(scored.targets == index, probabilities[:, index]) for index in range(6)]
+    )
+
+
+def test_calibration_is_binned_as_in_scikit_learn_with_wilson_intervals():
+    from scipy.stats import binomtest
+    from sklearn.calibration import calibration_curve
+
+    scored = scored_at_random(6, 300)
+    confidence, decided = scored.logits.double().softmax(1).max(1)
+    right = decided == scored.targets
+    [line] = diagnose(scored).plots[1].lines
+    np.testing.assert_allclose([line.y, line.x], calibration_curve(right, confidence, n_bins=10))
+    top = right[confidence >= 0.9]
+    interval = binomtest(int(top.sum()), len(top)).proportion_ci(method="wilson")
+    np.testing.assert_allclose(line.y[-1] + line.errors[:, -1] * [-1, 1], interval, atol=1e-4)
+
+
+@pytest.mark.parametrize(("classes", "size"), [(3, 4), (60, 51)])
+def test_unseen_and_rare_classes_share_one_row_of_the_matrix(classes, size):
+    counts = diagnose(scored_at_random(classes, 120, unseen=5)).confusion.counts
+    assert (counts.shape, counts.sum()) == ((size, size), 125)
+    assert counts[-1].sum() == 5 + 2 * (classes - size + 1)

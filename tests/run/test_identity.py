@@ -1,0 +1,29 @@
+"""A run's identity, as settings are added and defaults corrected."""
+
+from branchfit.nn.heads.branching import BranchingSpec
+from branchfit.run.identity import identity
+from branchfit.settings.compose import compose_settings
+
+
+def with_head(head):
+    return identity(compose_settings([]).model_copy(update={"head": head}))
+
+
+def test_a_corrected_default_makes_another_run_and_the_old_value_finds_the_old_one():
+    class Corrected(BranchingSpec):
+        dropout: float = 0.25
+
+    assert with_head(Corrected()) == with_head(BranchingSpec(dropout=0.25)) != with_head(BranchingSpec())
+    assert with_head(Corrected(dropout=0.1)) == with_head(BranchingSpec())
+
+
+def test_a_new_key_counts_until_its_old_behaviour_is_entered():
+    class Extended(BranchingSpec):
+        novelty: int = 1
+
+    settings = compose_settings([])
+
+    class Later(type(settings)):
+        head: Extended
+
+    assert identity(Later(**{**dict(settings), "head": Extended()})) == identity(settings) | {"head.novelty": 1}

@@ -1,0 +1,23 @@
+"""Chromium, and texts that would run in it if a page took them for markup."""
+
+import os
+import shutil
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from support.deployed import PATIENCE
+
+MARKUP = '<img src=x onerror="window.ran=1"></script><b>bold</b> &amp;'
+LABELS = ("<i>fine</i>", '"><img src=y onerror="window.ran=1">', "third")
+
+expect.set_options(timeout=PATIENCE * 1000)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    path = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
+    if not path:
+        (pytest.fail if os.environ.get("BRANCHFIT_REQUIRE_BROWSER") == "1" else pytest.skip)("Chromium is not on PATH")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=path, timeout=PATIENCE * 1000)
