@@ -53,7 +53,7 @@ for stage in "${stages[@]}"; do
   gather "$stage" "$previous"
   if ! job=$("$here/submit.sh" --parsable "${after[@]}" "${options[@]}" "$here/stage.sbatch" "${settings[@]}"); then
     ((${#jobs[@]} == 0)) || scancel "${jobs[@]}"
-    fail "Slurm refused the $stage job, so no stage is queued: mend the cause above"
+    fail "Slurm refused the $stage job, so no stage is queued: fix the cause above"
   fi
   job=${job%%;*}
   echo "$stage $job"
