@@ -138,7 +138,7 @@ def test_opacity_follows_weight_and_hue_follows_direction():
 @pytest.mark.parametrize(("head", "rows"), [("head=self_attention head.rows=3", 3), ("head=concat", 0)])
 def test_a_head_that_cannot_be_split_shows_weights_and_says_so(tmp_path, tiny_lm, branchfit_cli, head, rows):
     run = train(
-        tmp_path, f"pretrained={tiny_lm}", "data.sample=40", "data.folds=null", "data.test_sample=5", *head.attribute()
+        tmp_path, f"pretrained={tiny_lm}", "data.sample=40", "data.folds=null", "data.test_sample=5", *head.split()
     )
     model, heads, documents = opened(run)
     for explanation in model.explain(documents, heads)["label"]:

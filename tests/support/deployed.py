@@ -59,7 +59,7 @@ def random_head(folder, name, labels=("neg", "pos"), seed=0, task="single_label"
     usual = {"text": ["text"], "label": ["label"], "layers": {"standardise": True}, "head": {"kind": "branching"}}
     fixed = {"encoder": encoder.fingerprint, "task": {"kind": task, "labels": labels}}
     description = HeadDescription.model_validate(usual | described | fixed)
-    readout = Readout(description.layers, description.head, encoder.load().widths, len(labels))
+    readout = Readout(description.layers, description.head, encoder.load().widths, len(labels), seed=seed)
     for weight in readout.parameters():
         weight.data *= 2
     for buffer in readout.buffers():
