@@ -51,7 +51,9 @@ def held_out_logits(settings, states, targets):
     for fold in range(FOLDS):
         torch.manual_seed(fold)
         train, held = [row for row in range(len(states)) if row % FOLDS != fold], range(fold, len(states), FOLDS)
-        readout = Readout(settings.layers, settings.head, [states[0].shape[1]], logits.shape[1], schedule.drop_mult)
+        readout = Readout(
+            settings.layers, settings.head, [states[0].shape[1]], logits.shape[1], schedule.drop_mult, fold
+        )
         readout.standardise_on(batch([row]) for row in train[:200])
         optimiser = torch.optim.AdamW(readout.parameters(), weight_decay=schedule.weight_decay)
         sampler = RowSampler(len(train), schedule.batch_size, fold)

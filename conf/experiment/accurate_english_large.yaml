@@ -10,4 +10,4 @@ layers:
 # On states 1,024 wide, this keeps the head's file under 100,000 bytes.
 head:
   att: [16]
-  agg: [24, 10]
+  agg: [24, auto]

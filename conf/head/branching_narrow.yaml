@@ -4,4 +4,4 @@ defaults:
   - _self_
 
 att: [24]
-agg: [32, 10]
+agg: [32, auto]

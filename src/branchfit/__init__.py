@@ -9,17 +9,19 @@ from typing import TYPE_CHECKING, Any
 from branchfit.errors import BranchFitError
 
 if TYPE_CHECKING:
+    from branchfit.api import fit
     from branchfit.estimator import BranchFitClassifier
     from branchfit.inference.classifier import Classifier, load
     from branchfit.inference.explanation import Explanation
 
-__all__ = ["BranchFitClassifier", "BranchFitError", "Classifier", "Explanation", "load"]
+__all__ = ["BranchFitClassifier", "BranchFitError", "Classifier", "Explanation", "fit", "load"]
 
 # Imported on first use, so that the command line starts without torch.
 _HOMES = {
     "BranchFitClassifier": "estimator",
     "Classifier": "inference.classifier",
     "Explanation": "inference.explanation",
+    "fit": "api",
     "load": "inference.classifier",
 }
 

@@ -1,15 +1,10 @@
 """The scikit-learn estimator."""
 
-import json
-import shutil
-import tempfile
-import weakref
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.metrics import accuracy_score, r2_score
@@ -19,11 +14,10 @@ from sklearn.utils.validation import check_is_fitted
 
 from branchfit.data.readers.records import as_cell
 from branchfit.errors import BranchFitError
-from branchfit.files import atomic
-from branchfit.inference.classifier import Text, as_document, load
+from branchfit.files import temporary_folder
+from branchfit.inference.classifier import load
 from branchfit.inference.explanation import Explanation
-
-_LABEL = "label"
+from branchfit.inference.texts import Text, text_list, training_documents
 
 
 class BranchFitClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
@@ -57,23 +51,13 @@ class BranchFitClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         self.settings = settings
 
     def fit(self, X: Any, y: Any) -> Self:
-        from branchfit.training.in_process import train_model
+        from branchfit.training.in_process import train_on_rows
 
-        texts = _texts(X)
-        fields = tuple(texts[0]) if texts and isinstance(texts[0], Mapping) else ("text",)
-        if _LABEL in fields:
-            raise BranchFitError(f"the texts have a column {_LABEL!r}: pass it as y, and drop it from X")
-        documents = [as_document(text, fields, f"text {index}") for index, text in enumerate(texts)]
-        classes, cells = self._labels(y)
+        (fields, documents), (classes, cells) = training_documents(X), self._labels(y)
         if len(cells) != len(documents) or not cells:
             raise BranchFitError(f"there are {len(documents):,} texts and {len(cells):,} labels: give one for each")
-        folder = self._new_folder()
-        with tempfile.TemporaryDirectory() as scratch, torch.random.fork_rng(devices=[]):
-            rows = Path(scratch) / "rows.jsonl"
-            with rows.open("w", encoding="utf-8") as file:
-                for document, cell in zip(documents, cells, strict=True):
-                    print(json.dumps({**dict(zip(fields, document, strict=True)), _LABEL: cell}), file=file)
-            train_model(self._overrides() | {"data.train": rows, "data.text": fields}, self.device, folder)
+        folder = temporary_folder(self)
+        train_on_rows(fields, zip(documents, cells, strict=True), self._overrides(), self.device, folder)
         self._folder, self.model_ = folder, load(folder, device=self.device, precision=self.precision)
         if classes is not None:
             self.classes_ = classes
@@ -120,16 +104,10 @@ class BranchFitClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         always |= {} if self.head == "branching" else {"head": self.head}
         return always | {key: value for key, value in chosen.items() if value is not None} | (self.settings or {})
 
-    def _new_folder(self) -> Path:
-        """Where the model's files are kept for `save`, as long as the estimator lives."""
-        folder = Path(tempfile.mkdtemp(prefix="branchfit-"))
-        weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
-        return folder
-
     def predict(self, X: Any) -> NDArray[Any]:
         """Labels in the form that `fit` was given them, or values."""
         check_is_fitted(self, "model_")
-        decided = self.model_.predict(_texts(X))
+        decided = self.model_.predict(text_list(X))
         if self.task == "regression":
             return np.array(decided)
         places = {name: place for place, name in enumerate(_names(self.classes_))}
@@ -143,7 +121,7 @@ class BranchFitClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def predict_proba(self, X: Any) -> NDArray[np.float64]:
         """Probabilities [texts, classes], with columns in the order of `classes_`."""
         check_is_fitted(self, "model_")
-        known = dict(zip(self.model_.labels, self.model_.predict_proba(texts := _texts(X)).T, strict=True))
+        known = dict(zip(self.model_.labels, self.model_.predict_proba(texts := text_list(X)).T, strict=True))
         return np.stack([known.get(name, np.zeros(len(texts))) for name in _names(self.classes_)], 1, dtype=np.float64)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
@@ -162,14 +140,7 @@ class BranchFitClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def save(self, path: str | Path, overwrite: bool = False) -> Self:
         """Write a model folder, which `branchfit.load` and every command can open."""
         check_is_fitted(self, "model_")
-        path = Path(path).expanduser()
-        present = {own.name for own in path.iterdir()} if path.is_dir() else set()
-        if path.is_file() or present - ({"encoder", "heads"} if overwrite else set()):
-            raise BranchFitError(f"{path} is not empty: choose a new folder, or replace a model with overwrite=True")
-        with atomic(path.resolve()) as scratch:
-            shutil.copytree(self._folder, scratch)
-            # The temporary folder was its owner's alone.
-            shutil.copymode(scratch / "heads", scratch)
+        self.model_.save(path, overwrite)
         return self
 
     def __getstate__(self) -> dict[str, Any]:
@@ -183,7 +154,7 @@ class BranchFitClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         files = state.pop("_files", {})
         self.__dict__.update(state)
         if files:
-            self._folder = self._new_folder()
+            self._folder = temporary_folder(self)
             for name, content in files.items():
                 (self._folder / name).parent.mkdir(parents=True, exist_ok=True)
                 (self._folder / name).write_bytes(content)
@@ -206,13 +177,3 @@ def _are_flags(rows: Any) -> bool:
 
 def _names(labels: NDArray[Any]) -> list[str]:
     return [str(as_cell(label)) for label in labels.tolist()]
-
-
-def _texts(given: Any) -> list[Any]:
-    if isinstance(given, str | bytes | Mapping):
-        raise BranchFitError(f"a list of texts is needed, not one {type(given).__name__}: pass [text], or a column")
-    if getattr(given, "ndim", 1) == 2 and given.shape[1] == 1:
-        return list(np.asarray(given)[:, 0])
-    if hasattr(given, "columns"):
-        return [dict(zip(map(str, given.columns), row, strict=True)) for row in np.asarray(given)]
-    return list(given)

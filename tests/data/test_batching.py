@@ -36,7 +36,7 @@ def test_micro_batches_hold_each_text_once_within_the_budget(lengths, budget):
 def test_an_epoch_has_every_row_and_full_steps_on_any_ranks(rows, batch_size, ranks):
     sampler = RowSampler(rows, batch_size, seed=0)
     steps = [sampler.rows(step) for step in range(sampler.steps_per_epoch)]
-    shares = [Ranks(rank, ranks).share(batch_size) for rank in range(ranks)]
+    shares = [Ranks(rank, ranks).shard(batch_size) for rank in range(ranks)]
     assert all([step[at] for share in shares for at in share] == step for step in steps)
     assert sorted([row for step in steps for row in step][:rows]) == list(range(rows))
 

@@ -17,9 +17,11 @@ from branchfit.errors import BranchFitError
 from branchfit.features.compute import Compute
 from branchfit.features.pooling import read_logits
 from branchfit.features.states import LiveStates, MemoryStates
-from branchfit.fitting.head import Examples, fit_head
+from branchfit.fitting.examples import Examples
+from branchfit.fitting.head import fit_head
 from branchfit.fitting.start import Recipe
 from branchfit.inference.model import Model
+from branchfit.nn.encoders.base import LayerKey
 from branchfit.nn.heads import HeadSpec
 from branchfit.nn.layers import LayersSpec
 from branchfit.settings.compose import compose_settings
@@ -35,10 +37,10 @@ def planted(rows=48):
     generator, targets = torch.Generator().manual_seed(0), torch.arange(rows) % 2
     layers = []
     for row, target in enumerate(targets):
-        own = {(layer, False): torch.randn(3 + row % 9, 8 + 4 * layer, generator=generator) for layer in (0, 1)}
-        own[1, False][row % 3, target] += 12
+        own = {LayerKey(layer): torch.randn(3 + row % 9, 8 + 4 * layer, generator=generator) for layer in (0, 1)}
+        own[LayerKey(1)][row % 3, target] += 12
         layers.append(own)
-    tokens = [np.zeros(len(own[0, False]), np.int32) for own in layers]
+    tokens = [np.zeros(len(own[LayerKey(0)]), np.int32) for own in layers]
     return MemoryStates(tokens, layers, [8, 12]), Examples(range(rows), targets)
 
 
@@ -136,7 +138,7 @@ from branchfit.features.states import MemoryStates
 from branchfit.fitting.head import Examples, fit_head
 from branchfit.fitting.start import Recipe
 from branchfit.tasks.single_label import SingleLabel
-states = MemoryStates([np.zeros(3)] * 8, [{(0, False): own} for own in torch.randn(8, 3, 4)], [4])
+states = MemoryStates([np.zeros(3)] * 8, [{(0, False, None): own} for own in torch.randn(8, 3, 4)], [4])
 rows = Examples(range(8), torch.arange(8) % 2)
 fit_head(states, rows, SingleLabel(labels=("a", "b"), positive_label="a"), Recipe(), held_out=rows)
 print(written, {"pytorch_lightning", "lightning_fabric", "hydra", "omegaconf"} & sys.modules.keys())

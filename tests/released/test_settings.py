@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from branchfit.run.identity import identity
+from branchfit.run.identity import identity, with_sizes
 from branchfit.settings.compose import compose_settings
 
 RECORDED = json.loads((Path(__file__).resolve().parent / "release-0.1/settings.json").read_bytes())
@@ -42,7 +42,8 @@ def dotted(values, prefix=""):
 
 def assert_as_recorded(settings, overrides):
     wanted = recorded(overrides, "settings")
-    assert narrowed(dotted(settings.model_dump(mode="json")), wanted) == wanted
+    # Up to ten classes, the sizes that now follow their number are the release's.
+    assert narrowed(dotted(with_sizes(settings, 10).model_dump(mode="json")), wanted) == wanted
     # As text, since a run's folder is named by a hash, in which 5 and 5.0 differ.
     found, wanted = identity(settings), recorded(overrides, "identity")
     assert {key: json.dumps(value) for key, value in found.items()} == {

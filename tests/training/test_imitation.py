@@ -83,7 +83,7 @@ def test_errors_are_summed_across_windows_and_never_across_texts(tmp_path, stude
 
     def token_by_token(own, result, step, streams):
         places = own.streams.places(step, streams)[0, :, :-1]
-        errors = own.reader(imitation._GAIN * result.top).detach().numpy() - own._lessons[places]
+        errors = own.reader(imitation._GAIN * result.top).detach().numpy() - own._targets[places]
         starts, lengths, missed = own.streams._corpus.starts, own.streams._corpus.lengths, []
         for stream, row_places, row_errors in zip(streams, places, errors, strict=True):
             if step % own.steps_per_epoch == 0:

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from branchfit.cli import cache, compare, explain, export, import_fastai, predict, serve, sweep
+from branchfit.cli import cache, compare, explain, export, fit, import_fastai, predict, serve, sweep
 from branchfit.cli.mistakes import one_line_errors
 from branchfit.cli.options import PASS_THROUGH
 from branchfit.console import log
@@ -16,6 +16,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+
+app.add_typer(fit.commands)
 
 
 @app.command(context_settings=PASS_THROUGH, add_help_option=False)

@@ -1,5 +1,7 @@
 """Arguments that several commands share."""
 
+import csv
+import os
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
@@ -20,7 +22,19 @@ Device = Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")]
 Precision = Annotated[str, Option(help="auto, fp32, bf16, fp16 or int8.")]
 Threads = Annotated[int | None, Option(min=1, help="CPU threads; all cores by default.")]
 
+Classes = Annotated[
+    str | None,
+    Option(metavar="A,B,C", help="The classes' names, or a YAML file of name: description. Enough with no label."),
+]
+
 PASS_THROUGH = {"allow_extra_args": True, "ignore_unknown_options": True}
+
+
+def class_list(given: str) -> str | list[str]:
+    """As `data.classes` takes it. A name that holds a comma goes in double quotes."""
+    if given.lower().endswith((".yaml", ".yml")) or os.path.isfile(given):
+        return given
+    return [name.strip() for name in next(csv.reader([" ".join(given.splitlines())], skipinitialspace=True))]
 
 
 def open_model(location: str, device: str, precision: str, threads: int | None) -> "Model":

@@ -13,6 +13,7 @@ from branchfit.cli.mistakes import one_line_errors
 from branchfit.files import shipped
 from branchfit.settings.compose import named_mistakes, validated
 from branchfit.settings.overrides import quote_overrides
+from branchfit.settings.run import Settings
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -35,7 +36,10 @@ def _train(config: DictConfig) -> None:
     settings = validated(config)
     if HydraConfig.get().mode == RunMode.MULTIRUN:
         settings = settings.model_copy(update={"subfolder": True})
+    train_and_summarise(settings)
 
+
+def train_and_summarise(settings: Settings) -> None:
     from branchfit.reports.summary import print_summary
     from branchfit.run.stop import Stop, Stopped
     from branchfit.training.launch import train

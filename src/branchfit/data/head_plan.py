@@ -1,6 +1,6 @@
 """One head's task and rows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from torch import Tensor
 
@@ -21,3 +21,11 @@ class HeadPlan:
     targets: dict[str, Tensor]
     folds: list[list[int]]
     """If there are any, `validation` is the training rows, each scored by a head that did not see its fold."""
+    names: list[int] = field(default_factory=list)
+    """The document of each class's name, if the head reads them."""
+
+    @property
+    def training_rows(self) -> list[list[int]]:
+        """Those of the head that is saved, which are all, then those of each head that leaves a fold out."""
+        rows = range(len(self.rows["train"]))
+        return [[row for row in rows if row not in left_out] for left_out in map(set, [[], *self.folds])]

@@ -6,6 +6,8 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, PositiveInt, model_validator
 
+from branchfit.data.class_names import described_classes
+from branchfit.data.labelled import Table, read_table
 from branchfit.data.readers.formats import ReadOptions
 from branchfit.data.readers.named import NamedSet, Split
 from branchfit.data.readers.records import Source
@@ -13,6 +15,7 @@ from branchfit.data.readers.rows import Rows, repeat_key
 from branchfit.data.readers.sources import Files
 from branchfit.files import digest, shipped
 from branchfit.spec import Spec, listed
+from branchfit.tasks.base import Task
 from branchfit.text.tokenizer import Document
 
 Columns = Annotated[tuple[str, ...], BeforeValidator(listed), Field(min_length=1)]
@@ -29,19 +32,25 @@ class DataSettings(Spec):
     exclude: str | None = None
     text: Columns = ("text",)
     label: Columns = ("label",)
+    classes: Annotated[dict[str, str] | None, BeforeValidator(described_classes)] = None
+    """Each class's description, which may be empty."""
     group: str | None = None
     sample: PositiveInt | None = None
     test_sample: PositiveInt | None = None
     holdout: float = Field(0.1, ge=0, lt=1)
-    folds: Literal["auto"] | Annotated[int, Field(ge=2)] | None = "auto"
+    folds: Literal["auto", "always"] | Annotated[int, Field(ge=2)] | None = "auto"
     encoding: str = "utf-8"
     sheet: str | None = None
     format: str | None = None
 
+    @property
+    def uses_sample(self) -> bool:
+        return self.source == "sample" and self.train is None and not self.classes
+
     @model_validator(mode="after")
     def _check_sample(self) -> Self:
         for key in ("test", "validation"):
-            if self.source == "sample" and self.train is None and getattr(self, key):
+            if self.uses_sample and getattr(self, key):
                 raise ValueError(f"data.{key} would score a model of the bundled sample: give data.train too")
         if self.validation and isinstance(self.folds, int):
             raise ValueError("data.folds makes its own validation rows: give it or data.validation")
@@ -56,6 +65,14 @@ class Inputs:
     def __init__(self, settings: DataSettings, roles: Iterable[str]) -> None:
         self.settings = settings
         self.sources = {role: source for role in roles if (source := _open(settings, role))}
+        self._tables: dict[str, tuple[Table, list[str]]] = {}
+
+    def table(self, role: str, task: Task) -> tuple[Table, list[str]]:
+        """As `read_table` gives it. It is read once."""
+        if role not in self._tables:
+            data = self.settings
+            self._tables[role] = read_table(self.sources[role], task, data.text, data.label, data.group)
+        return self._tables[role]
 
     @cached_property
     def fingerprints(self) -> dict[str, str]:
@@ -87,6 +104,7 @@ def _open(settings: DataSettings, role: str) -> Source | None:
     if settings.train is not None or settings.source is None:
         return None
     if settings.source == "sample":
-        return Files(str(shipped("data") / "sample" / f"{role}.csv")) if role in ("train", "test") else None
+        wanted = settings.uses_sample and role in ("train", "test")
+        return Files(str(shipped("data") / "sample" / f"{role}.csv")) if wanted else None
     split = getattr(settings.source, role, None)
     return Split(settings.source, split) if split else None

@@ -21,7 +21,7 @@ from torch import Tensor
 
 from branchfit.data.head_plan import HeadPlan
 from branchfit.data.splits import folds
-from branchfit.tasks.base import Affine, Task
+from branchfit.tasks.base import Affine, Metrics, Task
 from branchfit.text.tokenizer import Document
 
 _TUNING_ROWS = 3000
@@ -30,6 +30,8 @@ _MOST_WEIGHTS = 2_000_000
 _WORDS = {"ngram_range": (1, 2), "token_pattern": r"\w+|[^\w\s]"}
 _CHARACTERS = {"ngram_range": (1, 5), "analyzer": "char_wb"}
 _ABSENT = -10.0
+CURVE = {"quarter": 4, "half": 2, "all": 1}
+"""Into how many parts each point of a learning curve cuts the rows."""
 
 Predict = Callable[[Any], Any]
 """From features to logits."""
@@ -39,6 +41,8 @@ Features = dict[str, Any]
 
 class _Candidate(NamedTuple):
     merit: float
+    score: float
+    """The first headline score."""
     features: Features
     strength: float
     calibration: Affine
@@ -48,6 +52,15 @@ class _Candidate(NamedTuple):
     """Calibrated logits of the training rows, each from a model that did not see it."""
 
 
+class Fitted(NamedTuple):
+    task: Task
+    """With the baseline's own threshold."""
+    logits: dict[str, Tensor]
+    """Calibrated, by split. There are none if the texts are all alike."""
+    curve: Metrics
+    """The first headline score, at each point of `CURVE`."""
+
+
 class Baseline(ABC):
     strengths: tuple[float, ...]
 
@@ -55,8 +68,7 @@ class Baseline(ABC):
     def _choices(self, plan: HeadPlan, splits: Sequence[str]) -> list[Features]:
         """The kinds of features to choose among. Each row has about unit length."""
 
-    def logits(self, plan: HeadPlan, splits: Sequence[str]) -> tuple[Task, dict[str, Tensor]]:
-        """The task with the baseline's own threshold, and calibrated logits. None if the texts are all alike."""
+    def fit(self, plan: HeadPlan, splits: Sequence[str], curve: bool = False) -> Fitted:
         parts = _tuning_folds(plan)
         choices = self._choices(plan, splits) if parts else []
         # These small problems run slower on several threads.
@@ -65,12 +77,22 @@ class Baseline(ABC):
                 _tried(plan, parts, features, strength) for features in choices for strength in self.strengths
             ]
             if not candidates:
-                return plan.task.untuned(), {}
+                return Fitted(plan.task.untuned(), {}, {})
             best = max(candidates, key=lambda candidate: candidate.merit)
             fit, (scale, shift) = _MODELS[plan.task.kind], best.calibration
             predict = fit(best.features["train"], plan.targets["train"].numpy(), best.task, best.strength)
             logits = {split: torch.tensor(predict(best.features[split])).float() * scale + shift for split in splits}
-        return best.task, logits | ({"validation": best.unseen} if plan.folds else {})
+            points = _learning_curve(plan, parts, best) if curve else {}
+        return Fitted(best.task, logits | ({"validation": best.unseen} if plan.folds else {}), points)
+
+
+def _learning_curve(plan: HeadPlan, parts: list[NDArray[np.int64]], best: _Candidate) -> Metrics:
+    """Out-of-fold scores from shares of each fold's training rows, each the mean over disjoint draws."""
+    points = {}
+    for name, cuts in CURVE.items():
+        tries = [_tried(plan, parts, best.features, best.strength, slice(cut, None, cuts)) for cut in range(cuts)]
+        points[name] = fmean(candidate.score for candidate in tries)
+    return points
 
 
 def _tuning_folds(plan: HeadPlan) -> list[NDArray[np.int64]]:
@@ -82,11 +104,17 @@ def _tuning_folds(plan: HeadPlan) -> list[NDArray[np.int64]]:
     return [rows[part] for part in folds([train.documents[row] for row in rows], strata, 3, 0)]
 
 
-def _tried(plan: HeadPlan, parts: list[NDArray[np.int64]], features: Features, strength: float) -> _Candidate:
+def _tried(
+    plan: HeadPlan, parts: list[NDArray[np.int64]], features: Features, strength: float, share: slice = slice(None)
+) -> _Candidate:
     task, targets, rows = plan.task.untuned(), plan.targets["train"], np.concatenate(parts)
     unseen = torch.zeros(len(targets), len(task.labels))
     for held in parts:
         rest = np.setdiff1d(rows, held)
+        if share.step:
+            # In the order of the classes, so that every share has each of them.
+            strata = plan.task.strata([plan.rows["train"].cells[row] for row in rest])
+            rest = rest[np.argsort(strata, kind="stable")][share] if share.step <= len(rest) else rest
         predict = _MODELS[plan.task.kind](features["train"][rest], targets[rest].numpy(), task, strength)
         unseen[held] = torch.tensor(predict(features["train"][held]), dtype=torch.float32)
     scale, shift = task.calibration(unseen[rows], targets[rows])
@@ -94,7 +122,7 @@ def _tried(plan: HeadPlan, parts: list[NDArray[np.int64]], features: Features, s
     tuned = task.tuned(unseen[rows], targets[rows])
     scores = tuned.metrics(unseen[rows], targets[rows])
     merit = fmean(scores.get(name, 0) for name in (task.headline if task.rates else task.contested))
-    return _Candidate(merit, features, strength, (scale, shift), tuned, unseen)
+    return _Candidate(merit, scores.get(task.headline[0], 0), features, strength, (scale, shift), tuned, unseen)
 
 
 class MeanPool(Baseline):

@@ -34,7 +34,9 @@ class Evaluator:
             constant = task.constant_logits(plan.targets["train"]).expand(len(targets), -1)
             found[f"majority/{split}"] = plain.untuned().metrics(constant, targets)
         for name, baseline in self._baselines.items() if logits else ():
-            tuned, theirs = baseline.logits(plan, list(logits))
+            # The quickest model on the same encoder shows whether more labels would help.
+            tuned, theirs, curve = baseline.fit(plan, list(logits), curve=name == "mean_pool" and not self._named)
+            found |= {"curve": curve} if curve else {}
             found |= {f"{name}/{split}": tuned.metrics(own, plan.targets[split]) for split, own in theirs.items()}
         for prefix, scores in found.items():
             self._scores[prefix][plan.name] = scores

@@ -1,6 +1,6 @@
 """A frozen encoder's states, from the cache on disk."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import torch
@@ -22,20 +22,21 @@ class CachedStates(States):
         """For the documents of `live`, whose encoder has this fingerprint. It is not kept."""
         super().__init__(live.tokens, live.widths, live.device, live.token_budget, STORED_PADDING)
         self._selection, self._selected_widths = selection, [live.widths[layer] for layer in selection.layers]
-        self.folder = cache / "states" / digest(fingerprint, selection, compute.precision)[:32]
+        adapted = [selection.adapter.digest()] if selection.adapter else []
+        self.folder = cache / "states" / digest(fingerprint, selection[:2], compute.precision, *adapted)[:32]
         self._cache = StateCache(self.folder, sum(self._selected_widths), compute.dtype)
         self._keys = [document_key(self.tokens[index]) for index in range(len(self.tokens))]
         self._unwritten: dict[bytes, Tensor] = {}
 
     def forward(self, documents: Sequence[int]) -> StateBatch:
-        states, mask = self._cache.read([self._keys[index] for index in documents])
+        states = self._cache.read([self._keys[index] for index in documents])
         layers = states.to(self.device).split(self._selected_widths, -1)
-        return StateBatch(dict(zip(self._selection.keys, layers, strict=True)), mask.to(self.device))
+        return StateBatch(dict(zip(self._selection.keys, layers, strict=True)), *self._padded(documents))
 
-    def missing(self) -> list[int]:
-        """One document for each text that the cache lacks."""
+    def missing(self, documents: Iterable[int]) -> list[int]:
+        """One of these documents for each text that the cache lacks."""
         self._cache.refresh()
-        return list({key: index for index, key in enumerate(self._keys) if key not in self._cache}.values())
+        return list({self._keys[index]: index for index in documents if self._keys[index] not in self._cache}.values())
 
     def bytes_for(self, documents: list[int]) -> int:
         return int(self.lengths[documents].sum()) * self._cache.token_bytes

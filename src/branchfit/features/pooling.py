@@ -1,14 +1,13 @@
 """From states to what heads make of them. Training, predicting and serving all go through here."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
 from branchfit.data.batches import in_input_order
-from branchfit.features.states import States
-from branchfit.nn.encoders.base import LayerSelection
+from branchfit.features.states import StateBatch, States
 from branchfit.nn.heads.base import mean_state
 from branchfit.nn.readout import Readout
 
@@ -51,10 +50,22 @@ def pooled_vectors(
     )
 
 
-@torch.no_grad()
-def mean_states(states: States, documents: Sequence[int], selection: LayerSelection) -> Tensor:
-    """[documents, width], on the CPU, with the layers side by side."""
-    means = torch.zeros(len(documents), sum(states.widths[layer] for layer in selection.layers))
+def mean_vectors(states: States, documents: Sequence[int], join: Callable[[StateBatch], Tensor]) -> Tensor:
+    """[documents, width]: the mean over each document's tokens of what `join` makes of its layers, in fp32."""
+    means, grouped = [], []
     for positions, batch in states.batches(documents):
-        means[positions] = mean_state(torch.cat(batch.select(selection), -1).float(), batch.mask).cpu()
-    return means
+        with torch.autocast(states.device.type, enabled=False):
+            means.append(mean_state(join(batch).float(), batch.mask))
+        grouped.append(positions)
+    return in_input_order(means, grouped)
+
+
+def side_by_side(batch: StateBatch) -> Tensor:
+    """For a source with one selection."""
+    return torch.cat(list(batch.layers.values()), -1)
+
+
+@torch.no_grad()
+def joined_means(states: States, documents: Sequence[int], readout: Readout) -> Tensor:
+    """Of the states that a readout's linear terms read, on the CPU."""
+    return mean_vectors(states, documents, lambda batch: readout.join(batch.select(readout.selection))).cpu()

@@ -14,7 +14,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from branchfit.data.batches import length_mask
 from branchfit.errors import BranchFitError
 from branchfit.files import atomic
 from branchfit.text.tokenizer import Ids
@@ -73,15 +72,14 @@ class StateCache:
                 file.write(tensor.to("cpu", self._dtype).contiguous().view(torch.uint8).numpy().data)
             file.write(entries + len(states).to_bytes(8, "little"))
 
-    def read(self, keys: Sequence[bytes]) -> tuple[Tensor, Tensor]:
-        """Padded states [batch, tokens, width] and their mask."""
+    def read(self, keys: Sequence[bytes]) -> Tensor:
+        """Padded states [batch, tokens, width]."""
         places = [self._places[key] for key in keys]
-        mask = length_mask([place.tokens for place in places])
-        states = torch.empty(*mask.shape, self._width, dtype=self._dtype)
+        states = torch.empty(len(places), max(place.tokens for place in places), self._width, dtype=self._dtype)
         for row, (shard, offset, tokens) in zip(states.view(torch.uint8).numpy(), places, strict=True):
             with shard.open("rb") as file:
                 file.seek(offset)
                 if file.readinto(row[:tokens].data) != tokens * self.token_bytes:
                     raise BranchFitError(f"{shard} was cut short during the run: run the command again to resume")
             row[tokens:] = 0
-        return states, mask
+        return states

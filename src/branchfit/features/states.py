@@ -9,11 +9,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
-from branchfit.data.batches import MOST_PADDING, TOKEN_BUDGET, length_mask, micro_batches, padded
+from branchfit.data.batches import MOST_PADDING, TOKEN_BUDGET, micro_batches, padded
 from branchfit.data.corpus import Corpus
 from branchfit.features.compute import Compute
 from branchfit.nn.encoders.base import Encoder, LayerKey, LayerSelection
-from branchfit.nn.heads.base import Pooled
+from branchfit.nn.heads.base import Attribution, Pooled
 from branchfit.nn.readout import Readout
 from branchfit.text.tokenizer import Ids
 
@@ -26,13 +26,17 @@ STORED_PADDING = 400
 class StateBatch(NamedTuple):
     layers: Mapping[LayerKey, Tensor]
     """Each [batch, tokens, width]."""
+    ids: Tensor
     mask: Tensor
 
     def select(self, selection: LayerSelection) -> list[Tensor]:
         return [self.layers[key] for key in selection.keys]
 
     def pool(self, readout: Readout) -> Pooled:
-        return readout.pool(self.select(readout.selection), self.mask)
+        return readout.pool(self.select(readout.selection), self.mask, self.ids)
+
+    def attribute(self, readout: Readout, pooled: Pooled) -> Attribution | None:
+        return readout.attribute(pooled, self.select(readout.selection), self.mask, self.ids)
 
     def unpadded(self) -> list[dict[LayerKey, Tensor]]:
         """Each document's layers, as views [tokens, width]."""
@@ -68,9 +72,12 @@ class States(nn.Module, ABC):
     def layer_groups(self) -> list[list[nn.Parameter]]:
         return []
 
+    def _padded(self, documents: Sequence[int]) -> tuple[Tensor, Tensor]:
+        return padded([self.tokens[index] for index in documents], self.device)
+
 
 class LiveStates(States):
-    """The encoder runs at every call, once for all the selections."""
+    """The encoder runs at every call, once for all the selections that have one adapter."""
 
     def __init__(
         self,
@@ -85,21 +92,21 @@ class LiveStates(States):
         super().__init__(tokens, encoder.widths, compute.device, token_budget, most_padding)
         self.encoder, self.rate_scale = encoder, encoder.rate_scale
         self._compute, self._grad_tokens = compute, grad_tokens
-        keys = sorted({key for selection in selections for key in selection.keys})
+        keys = {key for selection in selections for key in selection.keys}
         self._passes = [
-            LayerSelection(tuple(layer for layer, own in keys if own == cells), cells)
-            for cells in {cells for _, cells in keys}
+            LayerSelection(tuple(sorted(key.layer for key in keys if key[1:] == way)), *way)
+            for way in {key[1:] for key in keys}
         ]
 
     def forward(self, documents: Sequence[int]) -> StateBatch:
-        ids, mask = padded([self.tokens[index] for index in documents], self.device)
+        ids, mask = self._padded(documents)
         layers: dict[LayerKey, Tensor] = {}
         for selection in self._passes:
             with self._compute.autocast():
                 outputs = self.encoder(ids, mask, selection, self._grad_tokens)
             # Rounded as the cache rounds them, so that a run's scores are those of its saved model.
             layers.update(zip(selection.keys, (output.to(self._compute.dtype) for output in outputs), strict=True))
-        return StateBatch(layers, mask)
+        return StateBatch(layers, ids, mask)
 
     def layer_groups(self) -> list[list[nn.Parameter]]:
         return self.encoder.groups_run(max(self._passes, key=lambda selection: selection.layers[-1]))
@@ -131,4 +138,4 @@ class MemoryStates(States):
     def forward(self, documents: Sequence[int]) -> StateBatch:
         chosen = [self._layers[index] for index in documents]
         layers = {key: pad_sequence([own[key] for own in chosen], batch_first=True) for key in chosen[0]}
-        return StateBatch(layers, length_mask(self.lengths[list(documents)].tolist()).to(self.device))
+        return StateBatch(layers, *self._padded(documents))

@@ -8,25 +8,20 @@ from copy import deepcopy
 from typing import Generic, NamedTuple
 
 import torch
-from torch import Tensor
 
 from branchfit.errors import BranchFitError
 from branchfit.features.pooling import pooled_vectors, read_logits
 from branchfit.features.states import States
 from branchfit.fitting.calibration import AnyTask, calibrate, round_as_saved
+from branchfit.fitting.examples import Examples
 from branchfit.fitting.head_groups import HeadGroups, HeadJob
+from branchfit.fitting.hybrid import Member, complete
 from branchfit.fitting.loss import PooledRows, heads_loss
 from branchfit.fitting.optimiser import adamw, clip_gradients, group_rates, set_rates, step_seed
 from branchfit.fitting.phases import plan_phases
 from branchfit.fitting.start import Recipe, new_readout, standardise
 from branchfit.nn.randomness import drawing_from
 from branchfit.nn.readout import Readout
-
-
-class Examples(NamedTuple):
-    documents: Sequence[int]
-    """Positions in the source of states."""
-    targets: Tensor
 
 
 class FittedHead(NamedTuple, Generic[AnyTask]):
@@ -42,10 +37,12 @@ def fit_head(
     recipe: Recipe,
     held_out: Examples | None = None,
     start: Readout | None = None,
+    names: Sequence[int] = (),
 ) -> FittedHead[AnyTask]:
-    """`task` knows its labels. `held_out` sets the calibration and the threshold.
+    """`task` knows its labels. `held_out` sets the calibration, the threshold and the weights of a hybrid head's parts.
 
-    A copy of `start` takes the place of a new head, and keeps its own layers, sizes, dropouts and feature scales.
+    A copy of `start` takes the place of a new head, and keeps its own layers, sizes, dropouts, feature scales and
+    adapter. `names` holds the document of each class's name, for a hybrid head.
     """
     if not recipe.schedule.trains_top_group_only or recipe.schedule.like_lengths:
         raise BranchFitError("a head is fitted in memory on fixed states, in random batches: use schedule=head_only")
@@ -55,11 +52,16 @@ def fit_head(
         readout = new_readout(recipe, states.widths, task, train.targets).to(states.device)
         standardise([readout], states, train.documents)
     elif start.outputs == len(task.labels):
-        readout = deepcopy(start).to(states.device)
+        # The states are keyed by the adapter itself, so it is shared.
+        readout = deepcopy(start, {id(start.selection.adapter): start.selection.adapter}).to(states.device)
+        readout.clear_terms()
     else:
         raise BranchFitError(f"the starting head has {start.outputs} outputs, and the task {len(task.labels)} labels")
     _train(HeadJob(readout, task, tuple(train.documents), train.targets), states, recipe)
-    round_as_saved(readout.eval().requires_grad_(False))
+    readout.eval().requires_grad_(False)
+    if readout.terms:
+        complete([Member(readout, states, train, held_out, names)], task)
+    round_as_saved(readout)
     documents, targets = held_out or ((), train.targets[:0])
     return FittedHead(readout, calibrate([readout], task, read_logits(states, documents, [readout])[0], targets))
 

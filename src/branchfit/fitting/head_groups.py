@@ -50,13 +50,14 @@ class HeadGroups:
     @classmethod
     def on_schedule(cls, jobs: Sequence[HeadJob], schedule: ScheduleSpec, seed: int) -> Self:
         """With epochs long enough that each head takes `schedule.min_steps`."""
-        return cls(jobs, schedule.batch_size, seed, ceil(schedule.min_steps / schedule.epochs))
+        least_steps = schedule.least_steps(max(job.readout.outputs for job in jobs))
+        return cls(jobs, schedule.batch_size, seed, ceil(least_steps / schedule.epochs))
 
     def __len__(self) -> int:
         return len(self._groups)
 
     def step(self, step: int) -> list[tuple[list[int], list[HeadJob]]]:
-        """The step's rows, for each set of jobs that has the same documents."""
+        """The step's rows, for each set of jobs that has the same documents and adapter."""
         epoch, position = divmod(step, self.steps_per_epoch)
         group, turn, steps = self._turns[position]
         return [(sampler.rows(epoch * steps + turn), jobs) for sampler, jobs in self._groups[group]]
@@ -76,5 +77,5 @@ def _by_size(jobs: Sequence[HeadJob]) -> list[list[HeadJob]]:
 def _by_documents(group: list[HeadJob], batch_size: int, seed: int) -> list[tuple[RowSampler, list[HeadJob]]]:
     alike = defaultdict(list)
     for job in group:
-        alike[job.documents].append(job)
-    return [(RowSampler(len(rows), batch_size, seed, own[0].places), own) for rows, own in alike.items()]
+        alike[job.documents, job.readout.selection.adapter].append(job)
+    return [(RowSampler(len(rows), batch_size, seed, own[0].places), own) for (rows, _), own in alike.items()]

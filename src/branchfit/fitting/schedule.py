@@ -5,7 +5,10 @@ from typing import Literal, Self
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from branchfit.nn.dropout import Dropouts
+from branchfit.nn.heads.branching import FEW_CLASSES
 from branchfit.spec import Spec
+
+_STEPS_A_CLASS, _MOST_COUNTED_CLASSES = 8, 200
 
 
 class PhaseSpec(Spec):
@@ -14,6 +17,20 @@ class PhaseSpec(Spec):
     epochs: NonNegativeFloat | None = None
     """Null stands for `schedule.epochs`."""
     lr_scale: PositiveFloat = 1
+
+
+class AdapterSpec(Spec):
+    rank: PositiveInt | Literal["auto"] = "auto"
+    """`auto` is 4, or less where that would take over 150,000 bytes."""
+    lr: PositiveFloat = 0.003
+    steps: PositiveInt | Literal["auto"] = "auto"
+    """`auto` grows with the root of the number of rows."""
+    strength: PositiveFloat | Literal["auto"] = "auto"
+    """What its update is multiplied by, once it is trained. `auto` is a half for few rows, and grows with them."""
+    tokens: int = Field(96, ge=8)
+    """It learns from this many tokens of each text. The head reads them all."""
+    optional: bool = False
+    """Whether to train a head alone where an adapter cannot be trained, or would take long."""
 
 
 class ScheduleSpec(Spec):
@@ -39,12 +56,18 @@ class ScheduleSpec(Spec):
 
     # Classifiers.
     label_smoothing: float = Field(0, ge=0, lt=1)
-    min_steps: NonNegativeInt = 0
+    min_steps: NonNegativeInt | Literal["auto"] = 0
     """Epochs on few rows are stretched, so that `epochs` of them take each head this many steps."""
     like_lengths: bool = False
     """A step takes rows of about one length, which a training LSTM reads faster."""
     cache_states: bool = True
     grad_tokens: PositiveInt = 1400
+    adapter: AdapterSpec | None = None
+
+    def least_steps(self, classes: int) -> int:
+        if self.min_steps != "auto":
+            return self.min_steps
+        return _STEPS_A_CLASS * min(max(classes, FEW_CLASSES), _MOST_COUNTED_CLASSES)
 
     @property
     def trains_top_group_only(self) -> bool:
@@ -63,7 +86,7 @@ HEAD_ONLY = ScheduleSpec(
     phases=(PhaseSpec(groups=1),),
     lr=0.006,
     epochs=5,
-    min_steps=80,
+    min_steps="auto",
     batch_size=24,
     drop_mult=1.25,
     label_smoothing=0.1,

@@ -1,27 +1,28 @@
-"""The classifier that `branchfit.load` returns."""
+"""The classifier that `branchfit.fit` and `branchfit.load` return."""
 
+import json
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
-from branchfit.data.readers.rows import checked_text
 from branchfit.errors import BranchFitError
 from branchfit.features.compute import Compute
+from branchfit.files import atomic
 from branchfit.inference.explanation import Explanation
 from branchfit.inference.model import Model, only_head
-from branchfit.store.head import SavedHead
-from branchfit.text.tokenizer import Document
-
-Text = str | Mapping[str, str]
-"""A string or, for a model trained on several text columns, a mapping of those fields."""
+from branchfit.inference.texts import Text, as_document
+from branchfit.store.head import SavedHead, head_paths, save_head
 
 
 class Classifier:
-    """A trained classifier. Get one from `branchfit.load`."""
+    """A trained classifier. Get one from `branchfit.fit` or `branchfit.load`."""
+
+    _owned: object = None
+    """What keeps a fitted model's temporary files."""
 
     def __init__(self, model: Model, heads: dict[str, SavedHead]) -> None:
         self._model, self._heads = model, heads
@@ -37,6 +38,24 @@ class Classifier:
     @property
     def labels(self) -> list[str]:
         return list(self._head.description.task.labels)
+
+    @property
+    def scores(self) -> dict[str, float]:
+        """Those of the run that trained it, keyed as in `metrics.json`. Empty for a model outside its run's folder."""
+        path = self._model.folder.parent / "metrics.json"
+        return dict(json.loads(path.read_bytes())) if self._model.folder.name == "model" and path.is_file() else {}
+
+    def save(self, path: str | Path, overwrite: bool = False) -> Self:
+        """Write a model folder with these heads, which `branchfit.load` and every command can open."""
+        path = Path(path).expanduser()
+        present = {own.name for own in path.iterdir()} if path.is_dir() else set()
+        if path.is_file() or present - ({"encoder", "heads"} if overwrite else set()):
+            raise BranchFitError(f"{path} is not empty: choose a new folder, or replace a model with overwrite=True")
+        with atomic(path.resolve()) as scratch:
+            self._model.saved.copy_to(scratch / "encoder")
+            for name, file in head_paths(scratch, self._heads).items():
+                save_head(file, self._heads[name])
+        return self
 
     def predict(self, texts: Iterable[Text]) -> list[Any]:
         """A label for each text."""
@@ -57,15 +76,6 @@ class Classifier:
         fields = self._head.description.text
         documents = [as_document(text, fields, f"text {index}") for index, text in enumerate(texts)]
         return self._model.logits(documents, {"": self._head})[""]
-
-
-def as_document(text: object, fields: tuple[str, ...], place: str) -> Document:
-    if isinstance(text, str) and len(fields) == 1:
-        return (checked_text(text, place),)
-    if isinstance(text, Mapping) and all(isinstance(text.get(field), str) for field in fields):
-        return tuple(checked_text(text[field], place) for field in fields)
-    wanted = "a string" if len(fields) == 1 else f"a mapping with the strings {', '.join(map(repr, fields))}"
-    raise BranchFitError(f"{place} is {str(text)[:40]!r}, a {type(text).__name__}: give {wanted}")
 
 
 def load(path: str | Path, head: str | None = None, device: str = "auto", precision: str = "auto") -> Classifier:

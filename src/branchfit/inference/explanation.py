@@ -87,7 +87,7 @@ def _explain_batch(
     task, fields = head.description.task, head.description.text
     logits = head.readout.classify(pooled.vector).cpu()
     weights = head.readout.head.weigh(pooled, mask).transpose(1, 2).cpu()  # [batch, tokens, rows]
-    attribution = head.readout.attribute(pooled, mask)
+    attribution = batch.attribute(head.readout, pooled)
 
     def by_label(values: Tensor) -> list[dict[str, float]]:
         return [dict(zip(task.labels, row, strict=True)) for row in task.centred(values).tolist()]

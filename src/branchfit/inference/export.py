@@ -31,6 +31,8 @@ def export_onnx(model: Model, head_name: str | None, out: Path) -> float:
         raise BranchFitError(f"only an AWD-LSTM can be exported, and this encoder is {kind!r}: use branchfit serve")
     heads = model.load_heads([] if head_name is None else [head_name])
     head = heads[only_head(heads, "--head NAME")]
+    if head.readout.terms:
+        raise BranchFitError("a hybrid head cannot be exported: use branchfit serve, or train with head=branching")
     graph = _traced(stacks, head)
     onnx.helper.set_model_props(graph, _metadata(model, head))
     content = graph.SerializeToString()

@@ -65,7 +65,7 @@ class OnnxStack(nn.Module):
 class OnnxClassifier(nn.Module):
     def __init__(self, stacks: list[OneWay], head: SavedHead) -> None:
         super().__init__()
-        self.stacks = nn.ModuleList(OnnxStack(part, *head.readout.selection) for part in stacks)
+        self.stacks = nn.ModuleList(OnnxStack(part, *head.readout.selection[:2]) for part in stacks)
         self.readout, self.task = head.readout, head.description.task
         [prediction] = self.task.predictions(torch.zeros(1, len(self.task.labels)))
         self.outputs = ["logits", "probabilities"] if "probabilities" in prediction else ["logits"]

@@ -1,6 +1,7 @@
 """One encoder and the heads that share it."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from torch import Tensor
@@ -18,13 +19,18 @@ from branchfit.text.tokenizer import Document, Ids
 
 class Model:
     def __init__(self, location: str | Path, compute: Compute) -> None:
-        self._saved = find_encoder(location)
-        self.folder = self._saved.folder.parent
-        self.tokenizer, self.encoder = self._saved.tokenizer, self._saved.load()
-        self.compute = compute.prepare_frozen(self.encoder, self._saved.manifest.vocab_size)
+        self.saved = find_encoder(location)
+        self.folder = self.saved.folder.parent
+        self.tokenizer, self.encoder = self.saved.tokenizer, self.saved.load()
+        self.compute = compute.prepare_frozen(self.encoder, self.saved.manifest.vocab_size)
 
     def load_head(self, path: Path) -> SavedHead:
-        head = load_head(path, self._saved.fingerprint, self.encoder.widths)
+        head = load_head(path, self.saved.fingerprint, self.encoder.widths)
+        if (adapter := head.readout.selection.adapter) is not None:
+            targets = self.encoder.adapter_targets(head.readout.selection)
+            if not adapter.layout.targets.items() <= targets.items():
+                raise BranchFitError(f"the adapter in {path} does not fit this version of transformers: train it again")
+            adapter.to(self.compute.device)
         head.readout.to(self.compute.device)
         return head
 
@@ -46,18 +52,32 @@ class Model:
         return LiveStates(tokens, self.encoder, selections, self.compute, most_padding=most_padding)
 
     def logits(self, documents: Sequence[Document], heads: Mapping[str, SavedHead]) -> dict[str, Tensor]:
-        """Each head's logits [documents, outputs], in input order, from one pass of the encoder."""
-        states = self.states(self.tokenizer.encode(documents) if documents else [], heads.values())
-        logits = read_logits(states, range(len(documents)), [head.readout for head in heads.values()])
-        return dict(zip(heads, logits, strict=True))
+        """Each head's logits [documents, outputs], in input order."""
+        logits: dict[str, Tensor] = {}
+        for own, states in self._passes(documents, heads):
+            found = read_logits(states, range(len(documents)), [head.readout for head in own.values()])
+            logits.update(zip(own, found, strict=True))
+        return {name: logits[name] for name in heads}
 
     def explain(self, documents: Sequence[Document], heads: Mapping[str, SavedHead]) -> dict[str, list[Explanation]]:
-        """Each head's explanations, in input order, from one pass of the encoder."""
+        """Each head's explanations, in input order."""
         spans = [self.tokenizer.spans(document) for document in documents]
         for head in heads.values():
             refuse_if_too_long(max(map(len, spans), default=0), head)
-        states = self.states(self.tokenizer.encode(documents) if documents else [], heads.values())
-        return dict(zip(heads, explain_states(states, list(heads.values()), documents, spans), strict=True))
+        found: dict[str, list[Explanation]] = {}
+        for own, states in self._passes(documents, heads):
+            found.update(zip(own, explain_states(states, list(own.values()), documents, spans), strict=True))
+        return {name: found[name] for name in heads}
+
+    def _passes(
+        self, documents: Sequence[Document], heads: Mapping[str, SavedHead]
+    ) -> Iterator[tuple[dict[str, SavedHead], LiveStates]]:
+        """Heads without an adapter share a pass of the encoder. The others take theirs in turn, to save memory."""
+        tokens = self.tokenizer.encode(documents) if documents else []
+        by_adapter: dict[object, dict[str, SavedHead]] = defaultdict(dict)
+        for name, head in heads.items():
+            by_adapter[head.readout.selection.adapter][name] = head
+        return ((own, self.states(tokens, own.values())) for own in by_adapter.values())
 
 
 def only_head(heads: Mapping[str, SavedHead], option: str) -> str:

@@ -1,14 +1,16 @@
-"""All that a classifier has above its encoder: the layers that it reads, and its head. Always fp32."""
+"""All that a classifier has above its encoder: the layers that it reads, its head and any linear terms. Always fp32."""
 
 from collections.abc import Iterable, Sequence
 
 import torch
 from torch import Tensor, nn
 
+from branchfit.nn.adapter import Adapter
 from branchfit.nn.heads import HEADS, HeadSpec
 from branchfit.nn.heads.base import Attribution, Pooled
 from branchfit.nn.layers import JOINS, LayersSpec
 from branchfit.nn.randomness import drawing_from
+from branchfit.nn.terms import LinearTerms
 
 
 class Readout(nn.Module):
@@ -27,11 +29,14 @@ class Readout(nn.Module):
         seed: int = 0,
     ) -> None:
         super().__init__()
-        self.layers_spec, self.head_spec, self.outputs = layers, head, outputs
+        self.layers_spec, self.outputs = layers, outputs
         self.selection = layers.selection(len(encoder_widths))
+        """With the adapter, which changes the states and is no submodule: it is trained, moved and saved apart."""
         with drawing_from(torch.Generator().manual_seed(seed)):
             self.join = JOINS[layers.kind]([encoder_widths[layer] for layer in self.selection.layers])
-            self.head = HEADS[head.kind](head, self.join.width, outputs, drop_mult)
+            self.head_spec = head.sized(outputs, self.join.width)
+            self.head = HEADS[head.kind](self.head_spec, self.join.width, outputs, drop_mult)
+        self.terms = LinearTerms(self.join.width, outputs) if head.has_linear_terms else None
         self.register_buffer("calibration", torch.cat([torch.ones(outputs), torch.zeros(outputs)]))
         if layers.standardise:
             self.register_buffer("mean", torch.zeros(self.join.width))
@@ -52,21 +57,41 @@ class Readout(nn.Module):
         scales.mul_(scale.to(scales))
         shifts.mul_(scale.to(scales)).add_(shift.to(scales))
 
-    def pool(self, layers: list[Tensor], mask: Tensor) -> Pooled:
+    def read_through(self, adapter: Adapter | None) -> None:
+        self.selection = self.selection._replace(adapter=adapter)
+
+    def clear_terms(self) -> None:
+        """Before the attention trains again, since it must learn by itself."""
+        if self.terms:
+            self.terms.load_state_dict(LinearTerms(self.join.width, self.outputs).state_dict())
+
+    def pool(self, layers: list[Tensor], mask: Tensor, ids: Tensor | None = None) -> Pooled:
+        """Linear terms need `ids`. Their logits are the vector's last columns."""
         with torch.autocast(mask.device.type, enabled=False):
-            states = self.join(layers)
+            states = joined = self.join(layers)
             if self.layers_spec.standardise:
                 states = torch.addcmul(-self.mean * self.scale, states, self.scale)
-            return self.head.pool(states, mask)
+            pooled = self.head.pool(states, mask)
+            if self.terms is None:
+                return pooled
+            return pooled._replace(vector=torch.cat([pooled.vector, self.terms(joined, ids, mask)], 1))
 
     def classify(self, vector: Tensor) -> Tensor:
         with torch.autocast(vector.device.type, enabled=False):
             scales, shifts = self.calibration.view(2, -1)
-            logits: Tensor = self.head.classify(vector) * scales + shifts
-            return logits
+            if self.terms is None:
+                return self.head.classify(vector) * scales + shifts
+            attention, linear = self.head.classify(vector[:, : -self.outputs]), vector[:, -self.outputs :]
+            return (attention * self.terms.attention_weight + linear + self.terms.bias) * scales + shifts
 
-    def attribute(self, pooled: Pooled, mask: Tensor) -> Attribution | None:
-        """Adds up to what `classify` gives."""
-        parts = self.head.attribute(pooled, mask)
+    def attribute(self, pooled: Pooled, layers: list[Tensor], mask: Tensor, ids: Tensor) -> Attribution | None:
+        """Adds up to what `classify` gives. The arguments are those of `pool`, and its result."""
+        own = pooled if self.terms is None else pooled._replace(vector=pooled.vector[:, : -self.outputs])
+        if (parts := self.head.attribute(own, mask)) is None:
+            return None
+        contributions, bias = parts
+        if terms := self.terms:
+            contributions = contributions * terms.attention_weight + terms.contributions(self.join(layers), ids, mask)
+            bias = bias * terms.attention_weight + terms.bias
         scales, shifts = self.calibration.view(2, -1)
-        return parts and Attribution(parts.contributions * scales, parts.bias * scales + shifts)
+        return Attribution(contributions * scales, bias * scales + shifts)

@@ -1,9 +1,10 @@
-"""A run's history, as plots against the step."""
+"""A run's history, as plots against the step, and its learning curve."""
 
 import re
 
 from branchfit.reports.plots import Line, Plot
 from branchfit.run.outcome import History
+from branchfit.tasks.base import Metrics
 
 
 def curves(history: History, score: str) -> list[Plot]:
@@ -14,6 +15,7 @@ def curves(history: History, score: str) -> list[Plot]:
             series.setdefault(key, []).append((row["step"], value))
     panels = (
         ("Loss", "loss", r"(train|validation)/loss"),
+        ("Adapter", "loss", r"adapter/loss"),
         ("Validation", metric_name(score), rf"validation/{score}"),
         ("Learning rates", "rate", r"lr/.+"),
         ("Layer mix", "share", r"mix/.+"),
@@ -24,6 +26,21 @@ def curves(history: History, score: str) -> list[Plot]:
         if lines := [Line(key, [step for step, _ in series[key]], [value for _, value in series[key]]) for key in keys]:
             plots.append(Plot(title, "step", unit, lines, logarithmic=unit == "perplexity"))
     return plots
+
+
+def learning_curve(metrics: Metrics, score: str) -> list[Plot]:
+    if "curve/all" not in metrics:
+        return []
+    line = Line("mean pooling", [25, 50, 100], [metrics[f"curve/{at}"] for at in ("quarter", "half", "all")])
+    return [
+        Plot(
+            "Learning curve",
+            "% of the labels",
+            metric_name(score),
+            [line],
+            "If it still rises, more labels should help.",
+        )
+    ]
 
 
 def metric_name(key: str) -> str:

@@ -14,7 +14,8 @@ from branchfit.inference.explanation import MAX_CONTRIBUTIONS
 from branchfit.inference.model import Model
 from branchfit.inference.page import colours
 from branchfit.inference.page.widget import SCRIPT, STYLE, fragment
-from branchfit.reports.curves import curves, metric_name
+from branchfit.reports.advice import advice
+from branchfit.reports.curves import curves, learning_curve, metric_name
 from branchfit.reports.diagnosis import MOST_CLASSES, Confusion, Diagnosis, Mistake, diagnose
 from branchfit.reports.html import render
 from branchfit.run.folder import RunFolder
@@ -64,8 +65,9 @@ def write_report(
         heads=len(final),
         headline={name: metric_name(name) for name in headline},
         baselines=settings.baseline_titles,
+        advice=[] if settings.trains_language_model else list(advice(settings, outcome.metrics)),
         scores=_score_rows(outcome),
-        curves=curves(history, headline[0]),
+        curves=[*learning_curve(outcome.metrics, headline[0]), *curves(history, headline[0])],
         details=details,
         config=(folder.path / "config.yaml").read_text(encoding="utf-8"),
         commonest_confusions=_commonest_confusions,

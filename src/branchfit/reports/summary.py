@@ -8,11 +8,11 @@ from rich.console import Console
 from rich.table import Table
 
 from branchfit.console import log, printable
+from branchfit.reports.advice import advice
+from branchfit.reports.curves import metric_name
 from branchfit.run.folder import RunFolder
 from branchfit.settings.run import Settings
 from branchfit.tasks.base import Metrics, Task
-
-_TITLES = {"r2": "R²", "mae": "MAE", "rmse": "RMSE"}
 
 
 def print_summary(settings: Settings, folder: RunFolder) -> None:
@@ -20,20 +20,26 @@ def print_summary(settings: Settings, folder: RunFolder) -> None:
     console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
     console.print(f"\nFinished stage={settings.stage} in {printable(str(folder.path))}", style="bold")
     console.print(f"Encoder: {printable(record['encoder'])}")
+    if record.get("method"):
+        console.print(f"Trained: {record['method']}")
     if "validation/perplexity" in metrics:
         before, after = metrics["validation/perplexity_before"], metrics["validation/perplexity"]
         console.print(f"Validation perplexity: {before:,.1f} before, {after:,.1f} after")
     elif splits := [split for split in ("validation", "test") if f"{split}/rows" in metrics]:
         console.print(_scores(metrics, splits, settings.task, settings.baseline_titles), soft_wrap=False)
         if "validation/folds" in metrics:
-            console.print(f"With so few rows, validation is {metrics['validation/folds']}-fold cross-validation.")
-    else:
+            console.print(
+                f"Validation is {metrics['validation/folds']}-fold cross-validation. The saved model has learned every row."
+            )
+    elif metrics.get("train/rows") != 0:
         console.print("Nothing was held out, so there are no scores.")
     if "heads/trained" in metrics:
         trained, skipped = metrics["heads/trained"], metrics["heads/skipped"]
         console.print(f"Heads: {trained:,} trained, {skipped:,} skipped. Scores are their mean; metrics.json has each.")
-    if settings.data.source == "sample" and not settings.data.train:
-        console.print("The bundled sample is a demonstration. Train on your own rows with data.train=FILE.")
+    if settings.data.uses_sample:
+        console.print("The bundled sample is a demonstration. Train on your own rows with `branchfit fit FILE`.")
+    for sentence in () if settings.trains_language_model else advice(settings, metrics):
+        console.print(sentence)
     for warning in record["warnings"]:
         log.warning(warning)
     console.print(f"Next: {printable(_next_command(settings, folder))}")
@@ -47,7 +53,7 @@ def _scores(metrics: Metrics, splits: list[str], task: Task, baselines: dict[str
     table.add_column("rows")
     table.add_column("")
     for name in task.headline:
-        table.add_column(_TITLES.get(name, name.replace("_", " ").replace("f1", "F1")), justify="right")
+        table.add_column(metric_name(name), justify="right")
     for split in splits:
         keys = [f"{split}/{name}" for name in task.headline]
         table.add_row(f"{split} ({metrics[f'{split}/rows']:,})", "this model", *map(shown, keys), style="bold")
@@ -57,7 +63,8 @@ def _scores(metrics: Metrics, splits: list[str], task: Task, baselines: dict[str
             spans = [span if f"{key}_low" in metrics else "-" for key, span in zip(keys, spans, strict=True)]
             table.add_row("", "95% interval", *spans, style="dim")
         for prefix, baseline in baselines.items():
-            table.add_row("", baseline, *(shown(prefix + key) for key in keys))
+            if any(prefix + key in metrics for key in keys):
+                table.add_row("", baseline, *(shown(prefix + key) for key in keys))
     return table
 
 

@@ -13,6 +13,7 @@ from filelock import FileLock, Timeout
 from branchfit.errors import BranchFitError
 from branchfit.files import PARTIAL, digest, remove, write_json, write_text
 from branchfit.run.identity import identity
+from branchfit.run.outcome import Outcome
 from branchfit.run.stop import Stop
 from branchfit.settings.run import Settings
 from branchfit.store.tensors import FORMAT, DamagedFileError, without_format
@@ -23,14 +24,15 @@ _OUTPUTS = ("metrics.json", "model", "checkpoints", "report.html", "history.csv"
 
 
 class RunFolder:
-    def __init__(self, settings: Settings, fingerprints: dict[str, str]) -> None:
+    def __init__(self, settings: Settings, fingerprints: dict[str, str], classes: int = 2) -> None:
         self._settings = settings
-        self._identity = identity(settings) | fingerprints
+        self._identity = identity(settings, classes) | fingerprints
         self.name = f"{settings.stage}-{digest(self._identity)[:10]}"
         self.path = Path(settings.out or "runs").expanduser()
         if settings.subfolder or not settings.out:
             self.path /= self.name
         self.model, self.checkpoints = self.path / "model", self.path / "checkpoints"
+        self.scratch = self.checkpoints / "scratch"
         self.metrics, self.report = self.path / "metrics.json", self.path / "report.html"
 
     def record(self) -> dict[str, Any]:
@@ -111,6 +113,7 @@ class RunFolder:
         path = self.path / _STOPPED
         return Stop[path.read_text(encoding="utf-8")] if path.is_file() else None
 
-    def finish(self, metrics: dict[str, float], encoder: str, warnings: list[str]) -> None:
-        write_json(self.path / _RECORD, {"format": FORMAT, **self.record(), "encoder": encoder, "warnings": warnings})
-        write_json(self.metrics, metrics)
+    def finish(self, outcome: Outcome) -> None:
+        told = {"encoder": outcome.encoder, "method": outcome.method, "warnings": outcome.warnings}
+        write_json(self.path / _RECORD, {"format": FORMAT, **self.record(), **told})
+        write_json(self.metrics, outcome.metrics)

@@ -17,12 +17,13 @@ _UNRECORDED: dict[str, Any] = {
     "direction": None,
     "baselines": ["tfidf"],
     "data": {
-        **dict.fromkeys(("language", "group", "sample", "test_sample", "sheet", "format")),
+        **dict.fromkeys(("language", "classes", "group", "sample", "test_sample", "sheet", "format")),
         **{"text": ["text"], "label": ["label"], "holdout": 0.1, "folds": "auto", "encoding": "utf-8"},
     },
     "tokenizer": {"vocab_size": None, "sample_characters": 20_000_000, "prefix": None},
     "layers": {"kind": "last", "index": None, "cells": False, "standardise": False},
     "schedule": {
+        "adapter": None,
         "phases": {"epochs": None, "lr_scale": 1},
         "dropout": dict.fromkeys(("embedding", "input", "weight", "hidden", "output"), 0),
         **{"shape": "one_cycle", "lr_decay": 2.6, "weight_decay": 0.1, "clip": None, "drop_mult": 1},
@@ -53,13 +54,23 @@ _UNRECORDED_BY_KIND: dict[str, dict[str, Any]] = {
 }
 
 
-def identity(settings: Settings) -> dict[str, Any]:
-    """By dotted key. Files are not among them: they count by their content, not by their paths."""
-    values = settings.model_dump(mode="json", exclude=_without_effect(settings))
+def identity(settings: Settings, classes: int = 2) -> dict[str, Any]:
+    """By dotted key. Files are not among them: they count by their content, not by their paths.
+
+    `classes` is the most that a head may have. Sizes that follow from it are recorded as numbers.
+    """
+    values = with_sizes(settings, classes).model_dump(mode="json", exclude=_without_effect(settings))
     by_kind = {
         key: _UNRECORDED_BY_KIND.get(values[key]["kind"], {}) for key in ("encoder", "task", "head") if values.get(key)
     }
     return _recorded(values, _UNRECORDED | by_kind)
+
+
+def with_sizes(settings: Settings, classes: int) -> Settings:
+    """With numbers for the sizes that release 0.1 fixed, and that now follow the classes."""
+    head = settings.head if settings.head.has_linear_terms else settings.head.sized(classes, width=0)
+    schedule = settings.schedule.model_copy(update={"min_steps": settings.schedule.least_steps(classes)})
+    return settings.model_copy(update={"head": head, "schedule": schedule})
 
 
 def _without_effect(settings: Settings) -> dict[str, Any]:

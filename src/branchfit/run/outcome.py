@@ -32,3 +32,5 @@ class Outcome:
     metrics: Metrics
     warnings: list[str] = field(default_factory=list)
     scored: list[Scored] = field(default_factory=list)
+    method: str = ""
+    """What was trained, in words, where the run chose that itself."""

@@ -8,7 +8,7 @@ from typing import Any
 
 from hydra.core.config_store import ConfigStore
 
-from branchfit.fitting.schedule import HEAD_ONLY, ScheduleSpec
+from branchfit.fitting.schedule import HEAD_ONLY, AdapterSpec, ScheduleSpec
 from branchfit.nn.encoders import ArchitectureSpec
 from branchfit.nn.heads import HeadSpec
 from branchfit.nn.layers import LayersSpec
@@ -31,7 +31,7 @@ def register_defaults() -> None:
 def _nodes() -> dict[str, dict[str, Any]]:
     run = _defaults(Settings, "encoder", "tokenizer", "trial")
     del run["data"]["language"]
-    head_only = HEAD_ONLY.model_dump(mode="json", exclude=set(_LANGUAGE_MODEL_KEYS))
+    head_only = HEAD_ONLY.model_dump(mode="json", exclude={*_LANGUAGE_MODEL_KEYS, "adapter"})
     del head_only["dropout"]["output"]
     by_kind = [
         *(_defaults(encoder, "direction") for encoder in members(ArchitectureSpec)),
@@ -45,7 +45,8 @@ def _nodes() -> dict[str, dict[str, Any]]:
         "layers": _defaults(LayersSpec),
         "head_only": head_only,
         "classifier": {key: head_only[key] for key in head_only if key not in _EACH_SCHEDULES_OWN + _HEAD_ONLY_KEYS},
-        "language_model": _defaults(ScheduleSpec, *_CLASSIFIER_KEYS, *_HEAD_ONLY_KEYS),
+        "language_model": _defaults(ScheduleSpec, *_CLASSIFIER_KEYS, *_HEAD_ONLY_KEYS, "adapter"),
+        "adapter": _defaults(AdapterSpec),
         **{node["kind"]: node for node in by_kind},
     }
 

@@ -15,7 +15,7 @@ _TEXT_KEYS = {
     *("task.separators", "task.class_weights", "self_training.teacher", "imitation.teacher"),
     *("logger.project", "logger.entity", "logger.name", "save.name", "out", "cache"),
 }
-_TEXT_OR_LIST_KEYS = {"data.text", "data.label", "data.group", "pretrained"}
+_TEXT_OR_LIST_KEYS = {"data.text", "data.label", "data.classes", "data.group", "pretrained"}
 _QUOTED = re.compile(r"""(['"]).*\1""", re.DOTALL)
 _ITEM = re.compile(r"""\s*("[^"]*"|'[^']*'|[^,]+?)\s*(?:,|$)""")
 

@@ -10,7 +10,7 @@ from branchfit.nn.encoders.awd_lstm import AwdLstmSpec
 from branchfit.nn.encoders.base import BaseEncoderSpec
 from branchfit.nn.encoders.hub import HubSpec
 from branchfit.nn.encoders.pair import PairSpec
-from branchfit.store.encoder import HUB, SavedEncoder
+from branchfit.store.encoder import AUTO, HUB, SavedEncoder
 
 if TYPE_CHECKING:
     from branchfit.settings.run import Settings
@@ -22,7 +22,7 @@ def refusals(settings: "Settings", found: Sequence[SavedEncoder] = ()) -> Iterat
     """The first is the one to show."""
     locations = settings.pretrained_locations
     kinds: list[type[BaseEncoderSpec]] = [type(one.manifest.encoder) for one in found]
-    kinds += [HubSpec for location in locations if location.startswith(HUB)]
+    kinds += [HubSpec for location in locations if _names_hub(location)]
     kinds += [type(settings.encoder)] if settings.encoder else []
     yield from _starting_point(settings)
     if settings.trains_language_model:
@@ -32,6 +32,10 @@ def refusals(settings: "Settings", found: Sequence[SavedEncoder] = ()) -> Iterat
     yield from _any_stage(settings, kinds)
     if len(locations) == 2:
         yield from _pair(kinds, found)
+
+
+def _names_hub(location: str) -> bool:
+    return location == AUTO or location.startswith(HUB)
 
 
 def _starting_point(settings: "Settings") -> Iterator[str]:
@@ -51,6 +55,8 @@ def _language_model(settings: "Settings", kinds: Kinds, found: Sequence[SavedEnc
     data, schedule = settings.data, settings.schedule
     if not (data.train or data.unlabelled or data.source):
         yield "a language model needs text: give data.train=FILE, or a named set such as data=wikitext103"
+    if data.classes or schedule.adapter:
+        yield "data.classes and an adapter are for a classifier: leave them out, or use stage=classifier"
     if data.sample:
         yield "data.sample draws labelled rows for a classifier: shorten a language model's run with trainer.max_steps"
     yield from (kind.not_a_language_model for kind in kinds if kind.not_a_language_model)
@@ -69,7 +75,7 @@ def _language_model(settings: "Settings", kinds: Kinds, found: Sequence[SavedEnc
 
 def _classifier(settings: "Settings", kinds: Kinds) -> Iterator[str]:
     data, tokenizer = settings.data, settings.tokenizer
-    if not (data.train or data.source):
+    if not (data.train or data.source or data.classes):
         yield "a classifier needs labelled rows: give data.train=FILE, or a named set such as data=imdb"
     if settings.pretrained and (tokenizer.vocab_size or tokenizer.path):
         yield "a pretrained encoder brings its tokenizer: move it to a new vocabulary with stage=finetune first"
@@ -83,6 +89,22 @@ def _classifier(settings: "Settings", kinds: Kinds) -> Iterator[str]:
         yield "a transformer has no cell states: use layers=last, concat or mix without layers.cells"
     if settings.self_training_rounds and settings.self_training_obstacle:
         yield f"this run cannot learn from unlabelled text: {settings.self_training_obstacle}"
+    if data.classes and not settings.task.has_classes:
+        yield "a regression has no classes: leave out data.classes"
+    if (
+        (adapter := settings.schedule.adapter)
+        and not adapter.optional
+        and (obstacle := adapter_obstacle(settings, kinds))
+    ):
+        yield f"schedule=adapter {obstacle}"
+
+
+def adapter_obstacle(settings: "Settings", kinds: Kinds) -> str | None:
+    if not all(kind.takes_adapter for kind in kinds):
+        return "needs a transformer: give pretrained=auto or pretrained=hf:…, or use schedule=head_only"
+    if not settings.caches_states:
+        return "trains its head on the cached states of a frozen encoder: leave out schedule.phases and .cache_states"
+    return None
 
 
 def _any_stage(settings: "Settings", kinds: Kinds) -> Iterator[str]:
@@ -106,7 +128,7 @@ def _any_stage(settings: "Settings", kinds: Kinds) -> Iterator[str]:
         yield "direction= is for the AWD-LSTM: leave it out for a bilstm or a hub model"
     if (tokenizer.vocab_size or tokenizer.path) and any(kind.fixed_tokenizer for kind in kinds):
         yield "a hub model keeps its own tokenizer: leave out tokenizer.vocab_size and tokenizer.path"
-    if tokenizer.prefix is not None and not any(name.startswith(HUB) for name in settings.pretrained_locations):
+    if tokenizer.prefix is not None and not any(map(_names_hub, settings.pretrained_locations)):
         yield "tokenizer.prefix goes with pretrained=hf:…, and a saved model keeps the one that it had: leave it out"
 
 

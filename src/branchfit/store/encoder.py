@@ -26,8 +26,8 @@ from branchfit.store.tensors import (
 from branchfit.text import TOKENIZERS
 from branchfit.text.tokenizer import Tokenizer
 
-HUB = "hf:"
-"""What opens the name of a hub model in `pretrained`."""
+HUB, AUTO = "hf:", "auto"
+"""In `pretrained`: what opens the name of a hub model, and what stands for the one that suits the text."""
 MANIFEST, _WEIGHTS, _DECODER = "encoder.json", "weights.safetensors", "decoder.safetensors"
 
 

@@ -1,4 +1,4 @@
-"""A head's file: its weights, labels and settings, and the fingerprint of the encoder that it reads."""
+"""A head's file: its weights, any adapter, its labels and settings, and the fingerprint of its encoder."""
 
 import re
 from collections import Counter
@@ -10,6 +10,7 @@ from urllib.parse import quote, unquote
 from pydantic import Field, ValidationError
 
 from branchfit.errors import BranchFitError
+from branchfit.nn.adapter import Adapter, AdapterLayout
 from branchfit.nn.heads import HeadSpec
 from branchfit.nn.layers import LayersSpec
 from branchfit.nn.readout import Readout
@@ -18,6 +19,7 @@ from branchfit.store.tensors import DamagedFileError, halve_matrices, load_weigh
 from branchfit.tasks import TaskSpec
 
 _SUFFIX = ".safetensors"
+_ADAPTER = "adapter."
 _LONGEST_FILE_NAME = 255
 
 
@@ -31,6 +33,7 @@ class HeadDescription(Spec):
     task: TaskSpec
     layers: LayersSpec
     head: HeadSpec
+    adapter: AdapterLayout | None = None
 
 
 @dataclass(frozen=True)
@@ -70,7 +73,9 @@ def head_files(model: Path) -> dict[str, Path]:
 
 
 def save_head(path: Path, head: SavedHead) -> None:
-    write_tensors(path, halve_matrices(head.readout.state_dict()), head.description.model_dump(mode="json"))
+    adapter = head.readout.selection.adapter
+    tensors = {**head.readout.state_dict(), **(adapter.state_dict(prefix=_ADAPTER) if adapter else {})}
+    write_tensors(path, halve_matrices(tensors), head.description.model_dump(mode="json"))
 
 
 def load_head(path: Path, fingerprint: str, encoder_widths: list[int]) -> SavedHead:
@@ -84,5 +89,9 @@ def load_head(path: Path, fingerprint: str, encoder_widths: list[int]) -> SavedH
             f"{path} was trained on another encoder or tokenizer: use it with its own, or train it again on this one"
         )
     readout = Readout(description.layers, description.head, encoder_widths, len(description.task.labels))
+    if description.adapter:
+        adapter, names = Adapter(description.adapter), [name for name in tensors if name.startswith(_ADAPTER)]
+        load_weights(adapter, {name.removeprefix(_ADAPTER): tensors.pop(name) for name in names}, path)
+        readout.read_through(adapter.requires_grad_(False))
     load_weights(readout, tensors, path)
     return SavedHead(description, readout.eval().requires_grad_(False))

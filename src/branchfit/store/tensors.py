@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from branchfit.errors import BranchFitError
 from branchfit.files import atomic
 
-FORMAT = 1
+FORMAT = 2
 
 
 class DamagedFileError(BranchFitError):

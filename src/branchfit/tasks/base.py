@@ -30,6 +30,9 @@ class Task(Spec, ABC):
     """What users call the answer that ignores the text."""
     rates: ClassVar[bool] = True
     """Whether the headline metrics run from 0 to 1."""
+    loss_weight: ClassVar[float] = 1
+    """Brings its loss to the scale of a cross-entropy, so that one penalty suits every task."""
+    has_classes: ClassVar[bool] = False
     self_trains: ClassVar[bool] = False
     """Whether a head can go on to learn from its own guesses at unlabelled texts."""
     labels: tuple[str, ...] = ()
@@ -68,6 +71,13 @@ class Task(Spec, ABC):
 
     @abstractmethod
     def targets(self, cells: Sequence[Cell]) -> Tensor: ...
+
+    @abstractmethod
+    def memberships(self, targets: Tensor) -> Tensor:
+        """[rows, groups]: how much of each training row belongs to each group that an adapter draws together.
+
+        Where there are classes, they are the first groups.
+        """
 
     def unseen_labels(self, cells: Sequence[Cell]) -> str | None:
         """A warning about rows to score that the model cannot get right."""
@@ -123,6 +133,7 @@ def _mapping(value: object) -> object:
 class Classes(Task):
     """What the tasks that choose among classes share."""
 
+    has_classes = True
     class_weights: Annotated[Literal["balanced"] | dict[str, PositiveFloat] | None, BeforeValidator(_mapping)] = None
     threshold: Literal["auto"] | Annotated[float, Field(gt=0, lt=1)] | None = "auto"
     """The probability from which a label is chosen."""

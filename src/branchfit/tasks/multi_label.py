@@ -73,6 +73,10 @@ class MultiLabel(Classes):
         targets[[row for row, _ in places], [column for _, column in places]] = True
         return targets
 
+    def memberships(self, targets: Tensor) -> Tensor:
+        """The rows with no label are one more group."""
+        return functional.normalize(torch.cat([targets, ~targets.any(1, keepdim=True)], 1).float(), p=1)
+
     def starting_affine(self, targets: Tensor) -> Affine:
         return torch.ones(()), self.constant_logits(targets) + self.weights.log()
 

@@ -24,6 +24,7 @@ class Regression(Task):
     headline = ("r2", "mae", "rmse")
     constant = "the mean"
     rates = False
+    loss_weight = 0.25
     kind: Literal["regression"] = "regression"
     labels: tuple[str, ...] = ("value",)
     spread: PositiveFloat = 1
@@ -54,6 +55,12 @@ class Regression(Task):
 
     def targets(self, cells: Sequence[Cell]) -> Tensor:
         return torch.from_numpy(np.array(cells, np.float32))
+
+    def memberships(self, targets: Tensor) -> Tensor:
+        """A row is shared between the two nearest of five ranks, so that like values stay neighbours."""
+        ordered = targets.sort().values
+        ranks = (torch.searchsorted(ordered, targets) + torch.searchsorted(ordered, targets, right=True)) / 2
+        return (1 - (4 * ranks[:, None] / len(targets) - torch.arange(5)).abs()).clamp(min=0)
 
     def starting_affine(self, targets: Tensor) -> Affine:
         return torch.tensor(self.spread), targets.mean()

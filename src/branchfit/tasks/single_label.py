@@ -64,6 +64,9 @@ class SingleLabel(Classes):
         index = {label: position for position, label in enumerate(self.labels)}
         return torch.tensor([index.setdefault(str(cell), len(index)) for cell in cells], dtype=torch.long)
 
+    def memberships(self, targets: Tensor) -> Tensor:
+        return functional.one_hot(targets, len(self.labels)).float()
+
     def loss(self, logits: Tensor, targets: Tensor, smoothing: float = 0) -> Tensor:
         unseen, weights = len(self.labels), self.weights.to(logits) if self.class_weights else None
         losses = functional.cross_entropy(

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Self
 
 import numpy as np
+import tokenizers
 
-from branchfit.extras import require
 from branchfit.files import digest
 from branchfit.spec import Spec
 from branchfit.text.tokenizer import Document, Ids, Span, Tokenizer
@@ -33,7 +33,7 @@ class HubTokenizer(Tokenizer):
 
     def __init__(self, rules: str, frame: Frame) -> None:
         self._rules, self.frame = rules, frame
-        self._backend = require("tokenizers", "hub").Tokenizer.from_str(rules)
+        self._backend = tokenizers.Tokenizer.from_str(rules)
         self._backend.no_truncation()
         self._backend.no_padding()
         # "[SEP]" in a user's text is text.

@@ -33,6 +33,7 @@ class Pruner(Tracker):
         self._validations = 0
 
     def start(self, history: History) -> None:
+        self._validations = 0
         for row in history:
             self.log(row)
 
@@ -43,7 +44,7 @@ class Pruner(Tracker):
                 if self._trial.should_prune():
                     self._stop_signal.ask(Stop.PRUNED)
             self._validations += 1
-        elif row["step"] == 0:
+        elif not any(key.startswith("train/") for key in row):
             logged = [key for key in row if key.startswith("validation/")]
             fix = f"set metric.name to one of {', '.join(logged[:8])}"
             raise UnloggedMetricError(

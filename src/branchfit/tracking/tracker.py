@@ -25,7 +25,7 @@ class Tracker:
     """Tracks nothing."""
 
     def start(self, history: History) -> None:
-        """`history` is what a resumed run has behind it."""
+        """`history` is what the run has behind it. It is called again for each module that the run trains."""
 
     def log(self, row: Metrics) -> None:
         pass

@@ -3,43 +3,29 @@
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
-from branchfit.data.inputs import Inputs
 from branchfit.distributed.stop_signal import StopSignal
-from branchfit.files import atomic
+from branchfit.files import atomic, remove
 from branchfit.reports.report import write_report
 from branchfit.run.folder import RunFolder
 from branchfit.run.stop import Stop, Stopped
-from branchfit.settings.run import Settings
 from branchfit.store.encoder import find_encoder
 from branchfit.tracking.selection import check_trackers, tracking
 from branchfit.tracking.tracker import Tracked, Tracker
-from branchfit.training.classifier.self_training.stage import SelfTrainingStage
 from branchfit.training.classifier.self_training.teacher import Teacher
-from branchfit.training.classifier.stage import ClassifierStage
 from branchfit.training.context import Context
 from branchfit.training.engine.checkpoints import keep_newest
 from branchfit.training.engine.loop import fit
-from branchfit.training.language.imitation import ImitationStage
-from branchfit.training.language.stage import LanguageStage
+from branchfit.training.setup import set_up
 from branchfit.training.stage import Stage
-from branchfit.training.starting_point import find_named, find_pretrained
-
-
-def stage_of(settings: Settings) -> type[Stage]:
-    if settings.trains_language_model:
-        return ImitationStage if settings.imitation.teacher else LanguageStage
-    return SelfTrainingStage if settings.self_training_rounds else ClassifierStage
+from branchfit.training.starting_point import find_named
 
 
 class Run:
     def __init__(self, context: Context) -> None:
         """Find the inputs and the folder, and refuse a folder that belongs to another run."""
-        self._context = context
-        settings = context.settings
-        # What a sweep's trials never score, nobody can choose among them by.
-        roles = [role for role in stage_of(settings).roles if not (settings.trial and role == "test")]
-        self._inputs = Inputs(settings.data, roles)
-        self._pretrained = find_pretrained(settings)
+        self._setup = setup = set_up(context)
+        self._context, self._inputs, self._pretrained = setup.context, setup.inputs, setup.pretrained
+        settings = setup.context.settings
         fingerprints = {f"data.{role}": value for role, value in self._inputs.fingerprints.items()}
         reading = []
         if self._pretrained:
@@ -57,12 +43,12 @@ class Run:
             imitated = find_named(settings.imitation.teacher, context.cache)
             fingerprints["imitation.teacher"] = imitated.fingerprint
             reading.append(imitated.folder)
-        self.folder = RunFolder(settings, fingerprints)
+        self.folder = RunFolder(settings, fingerprints, setup.classes)
         self.folder.refuse_if_taken(reading)
 
     def prepare(self) -> Stage:
         """Download, check and tokenise. Bad input fails here, before the folder is touched."""
-        return stage_of(self._context.settings)(self._context, self._inputs, self._pretrained)
+        return self._setup.stage()
 
     def complete(self, stop_signal: StopSignal) -> None:
         """Raises `Stopped` if the run has to end early."""
@@ -85,7 +71,7 @@ class Run:
                 )
                 stack.enter_context(self._noting_a_trials_stop())
             ranks.barrier_on_file(folder.path / "config.yaml")
-            history = fit(stage.module(stop_signal), folder.checkpoints, stop_signal, tracker)
+            history = fit(stage.modules(stop_signal, folder.scratch), folder.checkpoints, stop_signal, tracker)
             stage.calibrate()
             if ranks.is_global_zero:
                 with atomic(folder.model) as scratch:
@@ -97,8 +83,9 @@ class Run:
                     encoder = folder.model if settings.save.encoder or not self._pretrained else self._pretrained.folder
                     write_report(folder, settings, history, outcome, encoder, self._context.compute)
                 tracker.finish(outcome)
-                folder.finish(outcome.metrics, outcome.encoder, outcome.warnings)
+                folder.finish(outcome)
                 keep_newest(folder.checkpoints, 1)
+                remove(folder.scratch)
             ranks.barrier()
 
     @contextmanager

@@ -1,6 +1,7 @@
 """What the runner asks of a stage."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from pathlib import Path
 from typing import ClassVar
 
@@ -23,7 +24,8 @@ class Stage(ABC):
         self.settings = context.settings
 
     @abstractmethod
-    def module(self, stop_signal: StopSignal) -> StageModule: ...
+    def modules(self, stop_signal: StopSignal, scratch: Path) -> Iterator[StageModule]:
+        """Each is trained before the next is asked for. All ranks see `scratch`, which lasts until the run finishes."""
 
     def calibrate(self) -> None:  # noqa: B027
         """Finish the trained model before it is saved. Every rank is asked."""

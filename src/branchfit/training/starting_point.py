@@ -19,10 +19,8 @@ from branchfit.store.pair import pair_encoder
 from branchfit.text.coverage import pieces_per_letter
 from branchfit.text.tokenizer import Document
 from branchfit.training.context import Context
+from branchfit.training.suitability import unsuited
 from branchfit.training.vocabulary import move_rows, new_tokenizer
-
-# Against the text that a tokenizer was trained on. See docs/training.md for measured values.
-_UNSUITED_RATIO = 1.6
 
 
 def find_pretrained(settings: Settings) -> SavedEncoder | None:
@@ -55,23 +53,18 @@ class StartingPoint:
         else:
             old = pretrained.tokenizer if pretrained else None
             self.tokenizer = new_tokenizer(wanted, documents, content, context.cache, old)
-        self._fit = pieces_per_letter(self.tokenizer, documents())
         self.warnings: list[str] = []
-        if pretrained and not self._moves_vocabulary:
-            self._check_suitability(pretrained)
+        if not pretrained or self._moves_vocabulary:
+            self._fit = pieces_per_letter(self.tokenizer, documents())
+        else:
+            self._fit = pretrained.manifest.pieces_per_letter
+            if warning := unsuited(pretrained, documents()):
+                self.warnings.append(warning)
+                log.warning(warning)
 
     @property
     def _moves_vocabulary(self) -> bool:
         return self._pretrained is not None and self._pretrained.tokenizer.fingerprint != self.tokenizer.fingerprint
-
-    def _check_suitability(self, pretrained: SavedEncoder) -> None:
-        here, self._fit = self._fit, pretrained.manifest.pieces_per_letter
-        if here and self._fit and here / self._fit > _UNSUITED_RATIO:
-            self.warnings.append(
-                f"the encoder does not suit this text, whose words fall into {here / self._fit:.1f} times as many "
-                "tokens as those it knows: run stage=pretrain on text in this language, and use it as pretrained="
-            )
-            log.warning(self.warnings[-1])
 
     def encoder(self) -> Encoder:
         vocabulary = self.tokenizer.vocabulary

@@ -4,6 +4,7 @@ import shutil
 from collections.abc import Sequence
 from dataclasses import replace
 from math import ceil
+from pathlib import Path
 
 from torch import Tensor
 
@@ -34,16 +35,19 @@ def live_states(corpus: Corpus, encoder: Encoder, selection: LayerSelection, con
 
 
 def cached_states(
-    live: LiveStates, fingerprint: str, selection: LayerSelection, context: Context, stop_signal: StopSignal
+    live: LiveStates,
+    fingerprint: str,
+    selection: LayerSelection,
+    context: Context,
+    stop_signal: StopSignal,
+    wanted: Sequence[int] | None = None,
+    folder: Path | None = None,
 ) -> CachedStates:
-    """Encodes what the cache lacks, each text once."""
-    states, ranks, stop = (
-        CachedStates(live, fingerprint, selection, context.compute, context.cache),
-        context.ranks,
-        None,
-    )
+    """Encodes what the cache lacks of the `wanted` documents, or of all. `folder` replaces the run's cache."""
+    states = CachedStates(live, fingerprint, selection, context.compute, folder or context.cache)
+    ranks, stop, wanted = context.ranks, None, range(len(live.tokens)) if wanted is None else wanted
     # Another run may be adding shards, so the ranks go by rank 0's list.
-    missing = ranks.all_gather(states.missing())[0]
+    missing = ranks.all_gather(states.missing(wanted))[0]
     _check_room(states, states.bytes_for(missing), context)
     batches = [[missing[at] for at in positions] for positions in live.micro_batches(missing)]
     with progress("Encoding", int(live.lengths[missing].sum())) as advance, stop_signal.listening():
@@ -58,7 +62,7 @@ def cached_states(
         ranks.barrier()
     if stop:
         raise Stopped(stop)
-    if states.missing():
+    if states.missing(wanted):
         raise BranchFitError(f"the ranks do not all see {states.folder}: set cache= to a folder on a shared disk")
     return states
 

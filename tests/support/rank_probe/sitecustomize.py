@@ -21,7 +21,7 @@ def install():
         due = settings.stage in os.environ["HOLD_STAGES"].split() and batch.step == HELD_STEP
         if due and ranks.rank == ranks.world_size - 1 and not held.exists():
             held.touch()
-            while not module.trainer.callbacks[0]._watch._asked:
+            while not module.trainer.callbacks[0]._stop_signal._asked:
                 time.sleep(0.1)
         start_batch(module, batch, index)
 

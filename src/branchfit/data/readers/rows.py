@@ -113,5 +113,5 @@ def _refuse_missing(unseen: dict[tuple[str, str], Record | None]) -> None:
         raise BranchFitError(
             f"{record.place} has no column {column!r}, only {present}: "
             f"name the right one with data.{role}=NAME"
-            + ("" if role == "group" else f" (--{role} NAME outside training)")
+            + ("" if role == "group" else f" (--{role} NAME in fit and the other commands)")
         )

@@ -6,12 +6,18 @@ from typing import ClassVar, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from branchfit.nn.adapter import Adapter
 from branchfit.nn.dropout import Dropouts
 from branchfit.nn.lstm import LstmStack
 from branchfit.spec import Spec
 
-LayerKey = tuple[int, bool]
-"""A layer, and whether its cells are meant."""
+
+class LayerKey(NamedTuple):
+    """What names one layer's states."""
+
+    layer: int
+    cells: bool = False
+    adapter: Adapter | None = None
 
 
 class LayerSelection(NamedTuple):
@@ -19,10 +25,11 @@ class LayerSelection(NamedTuple):
 
     layers: tuple[int, ...]
     cells: bool = False
+    adapter: Adapter | None = None
 
     @property
     def keys(self) -> list[LayerKey]:
-        return [(layer, self.cells) for layer in self.layers]
+        return [LayerKey(layer, self.cells, self.adapter) for layer in self.layers]
 
 
 class OneWay(NamedTuple):
@@ -40,11 +47,17 @@ class BaseEncoderSpec(Spec):
     """Why it cannot be trained as one, with the fix."""
     has_direction: ClassVar[bool] = False
     has_cells: ClassVar[bool] = True
+    takes_adapter: ClassVar[bool] = False
     joins_a_pair: ClassVar[bool] = False
     fixed_tokenizer: ClassVar[bool] = False
     fixed_objective: ClassVar[bool] = False
     """Whether it is fine-tuned with its own loss alone."""
     kind: str
+
+    @property
+    def work_a_token(self) -> int:
+        """Layers × width², for an encoder that takes an adapter."""
+        return 0
 
 
 class Encoder(nn.Module, ABC):
@@ -77,6 +90,10 @@ class Encoder(nn.Module, ABC):
     def lstm_inputs(self) -> list[tuple[LstmStack, Tensor | None]]:
         """Each stack of LSTMs, with the embedding whose rows it reads, or None if it reads other LSTMs."""
         return []
+
+    def adapter_targets(self, selection: LayerSelection) -> dict[str, tuple[int, int]]:
+        """The linear layers that an adapter updates, as in `AdapterLayout`. An LSTM has none."""
+        return {}
 
     def one_way_stacks(self) -> list[OneWay]:
         """The stacks whose states, side by side, are the encoder's. Only an AWD-LSTM or a pair has any."""

@@ -1,11 +1,15 @@
-"""A masked or causal transformer from the Hugging Face hub, run by the `transformers` library's own code."""
+"""A masked or causal transformer from the Hugging Face hub, run by the `transformers` library's own code.
 
+That library takes seconds to import, so only the functions that need it do.
+"""
+
+import re
 from contextlib import nullcontext, suppress
 from contextvars import ContextVar
 from functools import partial
 from itertools import pairwise
 from math import ceil
-from typing import Any, Literal, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import torch
 from pydantic import PositiveInt, model_validator
@@ -13,7 +17,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from branchfit.errors import BranchFitError
-from branchfit.extras import require
+from branchfit.nn.adapter import Adapter
 from branchfit.nn.encoders.base import BaseEncoderSpec, Encoder, LayerSelection
 from branchfit.nn.encoders.windows import Windowing
 from branchfit.nn.kernels.transformer import FrozenKernels, gains_by_kernels
@@ -22,13 +26,15 @@ from branchfit.nn.kernels.transformer import FrozenKernels, gains_by_kernels
 _GROUPS = 3
 # Tokens in one call. A CPU gains nothing from more, once they no longer fit its cache.
 _CPU_BUDGET, _GPU_BUDGET = 1536, 32768
+# What architectures call attention's query and value matrices, or the one matrix that holds both.
+_ADAPTED = re.compile(r"(.*\.)?((q|v|query|value)(_proj|_lin)?|c_attn|Wqkv|qkv_proj|query_key_value)")
 # Settings with which a config can name code or kernels to download, or another file to read.
 _UNSAFE_KEYS = ("implementation", "auto_map", "custom_pipelines", "quantization_config", "transformers_weights")
 
 
 class HubSpec(BaseEncoderSpec):
     has_cells = False
-    fixed_tokenizer = fixed_objective = True
+    takes_adapter = fixed_tokenizer = fixed_objective = True
     kind: Literal["hub"]
     config: dict[str, Any]
     """The library's description of the architecture."""
@@ -40,6 +46,11 @@ class HubSpec(BaseEncoderSpec):
     mask: int | None
     final: tuple[str, ...] = ()
     """The parameters that act after the last block."""
+
+    @property
+    def work_a_token(self) -> int:
+        config = safe_config(self.config)
+        return int(config.num_hidden_layers * config.hidden_size**2)
 
     @model_validator(mode="after")
     def _leave_room(self) -> Self:
@@ -62,6 +73,8 @@ class HubEncoder(Encoder):
         self._blocks = list(find_blocks(self.model))
         for layer, block in enumerate(self._blocks):
             block.register_forward_hook(partial(_take_states, layer))
+            for name, linear in _adaptable(layer, block).items():
+                linear.register_forward_hook(partial(_adapt, name))
 
     @property
     def widths(self) -> list[int]:
@@ -83,6 +96,14 @@ class HubEncoder(Encoder):
             groups[-1] += final
         return [[weight for weight in self.model.parameters() if weight not in higher], *groups]
 
+    def adapter_targets(self, selection: LayerSelection) -> dict[str, tuple[int, int]]:
+        # GPT-2's linear layers keep their weights transposed.
+        return {
+            name: (linear.in_features, linear.out_features) if isinstance(linear, nn.Linear) else (linear.nx, linear.nf)
+            for layer, block in enumerate(self._blocks[: max(selection.layers) + 1])
+            for name, linear in _adaptable(layer, block).items()
+        }
+
     def train(self, mode: bool = True) -> Self:
         """The model has dropout rates of its own, which only `drop_mult=0` turns off."""
         super().train(mode)
@@ -100,22 +121,22 @@ class HubEncoder(Encoder):
             chosen = [window for window in windows if (window.keep_from < cap) == within_cap]
             for rows, positions, real, kept in self.windowing.batches(chosen, budget, ids.device):
                 with torch.set_grad_enabled(torch.is_grad_enabled() and within_cap):
-                    layers = self._run(ids[rows, positions], real, selection.layers)
+                    layers = self._run(ids[rows, positions], real, selection)
                 kept_slots = kept.nonzero(as_tuple=True)
                 for whole, layer in zip(states, layers, strict=True):
                     whole[rows[kept_slots], positions[kept_slots]] = layer[kept_slots].float()
         return states
 
-    def _run(self, ids: Tensor, mask: Tensor, layers: tuple[int, ...]) -> list[Tensor]:
-        top = len(self._blocks) - 1
+    def _run(self, ids: Tensor, mask: Tensor, selection: LayerSelection) -> list[Tensor]:
+        layers, top = selection.layers, len(self._blocks) - 1
         taken = dict.fromkeys((layer for layer in layers if layer < top), torch.empty(0))
-        token = _TAKING.set((taken, max(layers)))
+        token = _CALL.set(_Call(taken, max(layers), selection.adapter))
         kernels = FrozenKernels() if self.frozen and gains_by_kernels(ids.device) else nullcontext()
         try:
             with suppress(_HighEnough), kernels:
                 taken[top] = self.model(input_ids=ids, attention_mask=mask.long()).last_hidden_state
         finally:
-            _TAKING.reset(token)
+            _CALL.reset(token)
         if self.spec.final:
             # A model that normalises only at its end has a few tokens whose inner states are enormous.
             taken |= {
@@ -130,16 +151,35 @@ class _HighEnough(Exception):
     """Leaves the library's loop over the blocks, which has no other way to stop early."""
 
 
-# The states wanted and the highest layer, by thread, so that concurrent calls do not meet.
-_TAKING: ContextVar[tuple[dict[int, Tensor], int] | None] = ContextVar("taking", default=None)
+class _Call(NamedTuple):
+    taken: dict[int, Tensor]
+    """The states wanted, by layer."""
+    highest: int
+    adapter: Adapter | None
+
+
+# By thread, so that concurrent calls do not meet.
+_CALL: ContextVar[_Call | None] = ContextVar("call", default=None)
 
 
 def _take_states(layer: int, block: nn.Module, inputs: object, output: Tensor | tuple[Tensor, ...]) -> None:
-    taken, highest = _TAKING.get() or ({}, 0)
-    if layer in taken:
-        taken[layer] = output if isinstance(output, Tensor) else output[0]
-        if layer == highest:
+    if (call := _CALL.get()) and layer in call.taken:
+        call.taken[layer] = output if isinstance(output, Tensor) else output[0]
+        if layer == call.highest:
             raise _HighEnough
+
+
+def _adapt(name: str, linear: nn.Module, inputs: tuple[Tensor], output: Tensor) -> Tensor:
+    call = _CALL.get()
+    return call.adapter(name, inputs[0], output) if call and call.adapter else output  # type: ignore[no-any-return]
+
+
+def _adaptable(layer: int, block: nn.Module) -> dict[str, Any]:
+    return {
+        f"{layer}.{name}": module
+        for name, module in block.named_modules()
+        if _ADAPTED.fullmatch(name) and (isinstance(module, nn.Linear) or hasattr(module, "nf"))
+    }
 
 
 def find_blocks(model: Any) -> nn.ModuleList:
@@ -154,7 +194,8 @@ def find_blocks(model: Any) -> nn.ModuleList:
 
 def safe_config(description: dict[str, Any]) -> Any:
     """The library's config, of one of its own architectures, with nothing in it that could fetch code."""
-    transformers = require("transformers", "hub")
+    import transformers
+
     kind = description.get("model_type")
     if not isinstance(kind, str) or kind not in transformers.CONFIG_MAPPING:
         raise BranchFitError(
@@ -174,11 +215,14 @@ def without_code(values: dict[str, Any]) -> dict[str, Any]:
 
 
 def language_model_class(objective: str) -> Any:
-    transformers = require("transformers", "hub")
+    import transformers
+
     return transformers.AutoModelForMaskedLM if objective == "masked" else transformers.AutoModelForCausalLM
 
 
 def empty_language_model(spec: HubSpec) -> Any:
+    from transformers.initialization import no_init_weights
+
     config = safe_config(spec.config)
-    with require("transformers.initialization", "hub").no_init_weights():
+    with no_init_weights():
         return language_model_class(spec.objective).from_config(config, dtype=torch.float32, trust_remote_code=False)

@@ -5,13 +5,14 @@ pass through batch norm once, together.
 """
 
 from abc import ABC, abstractmethod
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
 
 from branchfit.nn.dropout import scale_rate
 from branchfit.nn.randomness import Dropout, Linear
+from branchfit.spec import Spec
 
 
 class Pooled(NamedTuple):
@@ -30,6 +31,20 @@ class Attribution(NamedTuple):
 
     contributions: Tensor
     bias: Tensor
+
+
+class BaseHeadSpec(Spec):
+    has_linear_terms: ClassVar[bool] = False
+    """Whether `nn/terms.py` adds to its logits."""
+    kind: str
+
+    @property
+    def reads_class_names(self) -> bool:
+        return False
+
+    def sized(self, classes: int, width: int) -> Self:
+        """With a number for each size that was left to the task and to the width of the states."""
+        return self
 
 
 class Head(nn.Module, ABC):

@@ -9,29 +9,36 @@ AGG's output would change no logit and yet flip the signs of contributions.
 
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import Literal
+from typing import Literal, Self
 
 import torch
 from pydantic import PositiveInt
 from torch import Tensor, nn
 
 from branchfit.nn.dropout import Rate, locked_mask, masked, scale_rate
-from branchfit.nn.heads.base import Attribution, Head, Pooled, attend, last_state
+from branchfit.nn.heads.base import Attribution, BaseHeadSpec, Head, Pooled, attend, last_state
 from branchfit.nn.randomness import Dropout, Linear
-from branchfit.spec import Spec
+
+FEW_CLASSES = 10
+"""As many as the article's sizes suit."""
+_WIDEST_END = 64
 
 
-class BranchingSpec(Spec):
+class BranchingSpec(BaseHeadSpec):
     kind: Literal["branching"] = "branching"
     att: tuple[PositiveInt, ...] | None = (50,)
     """ATT's widths, with or without its final 1. Null weighs all tokens alike."""
-    agg: tuple[PositiveInt, ...] = (50, 10)
-    """AGG's widths. Empty averages the states themselves."""
+    agg: tuple[PositiveInt | Literal["auto"], ...] = (50, "auto")
+    """AGG's widths. Empty averages the states themselves. `auto` is the article's 10, or more for more classes."""
     last_token: bool = False
     # More than the article's 0 and 0.2: cached states carry none of the encoder's own dropout.
     att_dropout: Rate = 0.3
     agg_dropout: Rate = 0.4
     dropout: Rate = 0.1
+
+    def sized(self, classes: int, width: int) -> Self:
+        end = min(max(FEW_CLASSES, classes), _WIDEST_END)
+        return self.model_copy(update={"agg": tuple(end if size == "auto" else size for size in self.agg)})
 
 
 class Branching(Head):
@@ -39,6 +46,7 @@ class Branching(Head):
 
     def __init__(self, spec: BranchingSpec, width: int, outputs: int, drop_mult: float = 1) -> None:
         super().__init__()
+        spec = spec.sized(outputs, width)
         self._last_token = spec.last_token
         self._att_dropout = scale_rate(spec.att_dropout, drop_mult)
         self._agg_dropout = scale_rate(spec.agg_dropout, drop_mult)
@@ -46,8 +54,9 @@ class Branching(Head):
         if self.att is not None:
             # Equal weights at first: attention that starts at random learns the training rows by heart.
             nn.init.zeros_(list(self.att.parameters())[-1])
-        self.agg = _branch([width, *spec.agg])
-        pooled_width = (spec.agg or [width])[-1] + width * spec.last_token
+        widths = [width, *map(int, spec.agg)]
+        self.agg = _branch(widths)
+        pooled_width = widths[-1] + width * spec.last_token
         self.norm = nn.BatchNorm1d(pooled_width)
         self.dropout = Dropout(scale_rate(spec.dropout, drop_mult))
         self.output = Linear(pooled_width, outputs)

@@ -7,11 +7,10 @@ from pydantic import PositiveInt
 from torch import Tensor, nn
 
 from branchfit.nn.dropout import Rate
-from branchfit.nn.heads.base import Head, Pooled, dense_block, last_state, mean_state
-from branchfit.spec import Spec
+from branchfit.nn.heads.base import BaseHeadSpec, Head, Pooled, dense_block, last_state, mean_state
 
 
-class ConcatSpec(Spec):
+class ConcatSpec(BaseHeadSpec):
     kind: Literal["concat"] = "concat"
     hidden: PositiveInt = 50
     dropout: Rate = 0.4

@@ -13,12 +13,11 @@ from pydantic import NonNegativeFloat, PositiveInt
 from torch import Tensor, nn
 
 from branchfit.nn.dropout import Rate, scale_rate
-from branchfit.nn.heads.base import Head, Pooled, attend
+from branchfit.nn.heads.base import BaseHeadSpec, Head, Pooled, attend
 from branchfit.nn.randomness import Dropout, Linear
-from branchfit.spec import Spec
 
 
-class SelfAttentionSpec(Spec):
+class SelfAttentionSpec(BaseHeadSpec):
     kind: Literal["self_attention"] = "self_attention"
     att_width: PositiveInt = 350
     rows: PositiveInt = 30

@@ -6,6 +6,7 @@ tokens. A short text leaves when it ends, and a new one takes its place beside t
 """
 
 from abc import ABC, abstractmethod
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from weakref import WeakKeyDictionary
@@ -45,11 +46,16 @@ def reader_for(model: Model) -> Reader:
 
 class WholeReader(Reader):
     def advance(self, texts: Sequence[Text]) -> list[Text]:
-        heads = (head for job in {text.job for text in texts} for head in job.heads.values())
-        states = self._model.states([text.ids for text in texts], heads, most_padding=256)
-        for positions, batch in states.batches(range(len(texts))):
-            for position, layers in zip(positions, batch.unpadded(), strict=True):
-                texts[position].states = layers
+        # A text goes only through the adapters that its own job asked for.
+        groups: dict[frozenset[object], list[Text]] = defaultdict(list)
+        for text in texts:
+            groups[frozenset(selection.adapter for selection in text.job.selections)].append(text)
+        for group in groups.values():
+            heads = (head for job in {text.job for text in group} for head in job.heads.values())
+            states = self._model.states([text.ids for text in group], heads, most_padding=256)
+            for positions, batch in states.batches(range(len(group))):
+                for position, layers in zip(positions, batch.unpadded(), strict=True):
+                    group[position].states = layers
         return list(texts)
 
 
@@ -78,18 +84,18 @@ class WindowReader(Reader):
         rows = [self._progress.get(text) or self._begin(text) for text in texts]
         window = _best_window([len(text) - row.read for text, row in zip(texts, rows, strict=True)])
         keys = {key for text in texts for key in text.states}
-        depth = max(layer for layer, _ in keys) + 1
+        depth = max(key.layer for key in keys) + 1
         for side, (part, draws) in enumerate(zip(self._stacks, self._draws, strict=True)):
             ids = pad_sequence([row.ids[side][row.read : row.read + window] for row in rows], batch_first=True)
             inputs = functional.embedding(ids, part.embedding)
             state = [torch.stack([row.carried[side][at] for row in rows]) for at in range(2 * depth)]
             outputs = {}
-            for cells in {cells for _, cells in keys}:
+            for cells in {key.cells for key in keys}:
                 outputs[cells], carried = run_window(inputs, state, draws[:depth], cells)
             for number, (text, row) in enumerate(zip(texts, rows, strict=True)):
                 row.carried[side][: 2 * depth] = [values[number] for values in carried]
                 places = row.orders[side][row.read : row.read + window]
-                for (layer, cells), states in text.states.items():
+                for (layer, cells, _), states in text.states.items():
                     own = states.split(self._widths[layer], 1)[side]
                     own.index_copy_(0, places, outputs[cells][layer][number, : len(places)].to(own.dtype))
         for row in rows:
@@ -99,8 +105,8 @@ class WindowReader(Reader):
     def _begin(self, text: Text) -> _Progress:
         device, dtype = self._compute.device, self._compute.dtype
         keys = {key for selection in text.job.selections for key in selection.keys}
-        for layer, cells in keys:
-            text.states[layer, cells] = torch.empty(len(text), sum(self._widths[layer]), device=device, dtype=dtype)
+        for key in keys:
+            text.states[key] = torch.empty(len(text), sum(self._widths[key.layer]), device=device, dtype=dtype)
         ids = torch.from_numpy(text.ids.astype(np.int64)).to(device)
         forward = torch.arange(len(text), device=device)
         orders = [backward_positions(forward, len(text)) if part.backward else forward for part in self._stacks]

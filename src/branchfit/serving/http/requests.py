@@ -7,7 +7,7 @@ from fastapi import HTTPException
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from branchfit.errors import BranchFitError
-from branchfit.inference.classifier import as_document
+from branchfit.inference.texts import as_document
 from branchfit.serving.engine.heads import Heads
 from branchfit.serving.engine.jobs import Job
 from branchfit.serving.http.limits import Limits, refuse_over

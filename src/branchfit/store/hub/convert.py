@@ -14,7 +14,6 @@ from torch import Tensor
 from branchfit.cache import cached_entry
 from branchfit.console import log
 from branchfit.errors import BranchFitError
-from branchfit.extras import require
 from branchfit.files import digest, file_digest
 from branchfit.nn.encoders.base import LayerSelection
 from branchfit.nn.encoders.hub import HubEncoder, HubSpec, find_blocks, language_model_class, safe_config, without_code
@@ -31,7 +30,6 @@ _E5 = re.compile(r"(^|/)(multilingual-)?e5-(small|base|large)(-v2|-unsupervised)
 
 def hub_encoder(location: str, prefix: str | None, cache: Path) -> SavedEncoder:
     """`location` is `owner/name[@revision]` or a folder. A name that the cache has is not looked up again."""
-    require("transformers", "hub")
     folder = Path(location).expanduser()
     local = (folder / "config.json").is_file()
     content = {path.name: file_digest(path) for path in folder.iterdir() if path.is_file()} if local else location
@@ -45,15 +43,15 @@ def hub_encoder(location: str, prefix: str | None, cache: Path) -> SavedEncoder:
 
 
 def _convert(checkpoint: Checkpoint, prefix: str | None, target: Path) -> None:
+    from transformers import AutoTokenizer
+
     with _reading(checkpoint):
         description = _read_json(checkpoint, "config.json")
         if not description:
             raise BranchFitError("it has no config.json, so it is no transformers model: choose another")
         config = safe_config(description)
         objective = _objective(config)
-        library = require("transformers", "hub").AutoTokenizer.from_pretrained(
-            checkpoint.folder, config=config, trust_remote_code=False
-        )
+        library = AutoTokenizer.from_pretrained(checkpoint.folder, config=config, trust_remote_code=False)
         tokenizer = _tokenizer(library, _own_prefix(checkpoint) if prefix is None else prefix)
     checkpoint.fetch_weights()
     with _reading(checkpoint):
@@ -88,7 +86,8 @@ def _convert(checkpoint: Checkpoint, prefix: str | None, target: Path) -> None:
 @contextmanager
 def _reading(checkpoint: Checkpoint) -> Iterator[None]:
     """Keep the library's reports off the terminal, and make each of its complaints one line."""
-    logging = require("transformers", "hub").logging
+    from transformers.utils import logging
+
     verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
     logging.set_verbosity(logging.CRITICAL)
     logging.disable_progress_bar()
@@ -114,7 +113,8 @@ def _read_json(checkpoint: Checkpoint, name: str) -> dict[str, Any]:
 
 
 def _objective(config: Any) -> Any:
-    transformers = require("transformers", "hub")
+    import transformers
+
     if not config.is_encoder_decoder:
         if type(config) in transformers.MODEL_FOR_MASKED_LM_MAPPING and not getattr(config, "is_decoder", False):
             return "masked"

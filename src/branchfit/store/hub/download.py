@@ -1,16 +1,24 @@
 """Fetch a hub model's files: its descriptions first, so that an unfit model is refused before its weights are."""
 
 import re
+from fnmatch import fnmatch
 from pathlib import Path
+from typing import Any
 
+from rich.filesize import decimal
+
+from branchfit.console import log
 from branchfit.errors import BranchFitError
-from branchfit.extras import require
 
 _NAME = re.compile(r"(\w[\w.-]*(?:/\w[\w.-]*)?)(?:@(\S+))?")
 _DESCRIPTIONS = ["*.json", "*.txt", "*.model", "*.codes"]
 # Old models come only as pickles, which transformers reads with torch's loader for plain tensors.
 _WEIGHTS = ("model*.safetensors", "pytorch_model*.bin")
 _PATIENCE_SECONDS = 10
+
+
+class DownloadError(BranchFitError):
+    """The hub cannot be reached, or does not serve the model."""
 
 
 class Checkpoint:
@@ -36,40 +44,62 @@ class HubCheckpoint(Checkpoint):
             raise BranchFitError(
                 f"hf:{location} is neither a model's name nor a folder: write hf:owner/name[@revision]"
             )
-        self._hub = require("huggingface_hub", "hub")
+        import huggingface_hub
+
+        self._hub: Any = huggingface_hub
         self._location, self._repository, self._revision = location, named[1], named[2]
         self._failure: Exception | None = None
+        self._sizes: dict[str, int | None] = {}
         try:
             # The download itself would wait for minutes on a network that swallows packets.
-            self._hub.HfApi().model_info(self._repository, revision=self._revision, timeout=_PATIENCE_SECONDS)
+            info = self._hub.HfApi().model_info(
+                self._repository, revision=self._revision, timeout=_PATIENCE_SECONDS, files_metadata=True
+            )
+            self._sizes = {file.rfilename: file.size for file in info.siblings or () if "/" not in file.rfilename}
         except Exception as error:
             self._failure = error
         self._fetch(_DESCRIPTIONS)
         self.name = f"{self._repository}@{self.folder.name[:7]}"
 
     def _fetch(self, patterns: list[str]) -> None:
+        """File by file, since some mirrors do not serve the listing that a whole snapshot is downloaded from."""
         try:
-            folder = self._hub.snapshot_download(
-                self._repository,
-                revision=self._revision,
-                allow_patterns=patterns,
-                ignore_patterns=["*/*"],
-                local_files_only=self._failure is not None,
-            )
+            for name in (name for name in self._sizes if any(fnmatch(name, pattern) for pattern in patterns)):
+                self.folder = Path(self._download(name)).parent
+            if self._failure:
+                found = self._hub.snapshot_download(
+                    self._repository,
+                    revision=self._revision,
+                    allow_patterns=patterns,
+                    ignore_patterns=["*/*"],
+                    local_files_only=True,
+                )
+                self.folder = Path(found)
         # The client's errors come from several libraries, which change from release to release.
         except Exception as error:
             raise self._explained(self._failure or error) from None
-        self.folder = Path(folder)
+        if not hasattr(self, "folder"):
+            raise BranchFitError(
+                f"hf:{self._location} has no config.json, so it is no transformers model: choose another"
+            )
 
-    def _explained(self, error: Exception) -> BranchFitError:
+    def _download(self, name: str) -> str:
+        """The client shows the progress."""
+        place = {"repo_id": self._repository, "filename": name, "revision": self._revision}
+        if any(fnmatch(name, pattern) for pattern in _WEIGHTS) and not self._hub.try_to_load_from_cache(**place):
+            size = self._sizes[name] or self._hub.get_hf_file_metadata(self._hub.hf_hub_url(**place)).size
+            log.info(f"Downloading the weights of {self._repository}, once{f': {decimal(size)}' if size else ''}")
+        return str(self._hub.hf_hub_download(**place))
+
+    def _explained(self, error: Exception) -> DownloadError:
         status = getattr(getattr(error, "response", None), "status_code", None)
         if status in (401, 403, 404) or isinstance(error, self._hub.errors.HFValidationError):
-            return BranchFitError(
+            return DownloadError(
                 f"the hub does not serve hf:{self._location}: check the name and revision, or run `hf auth login` "
                 "if the model is private or gated"
             )
         cause = f"HTTP {status}" if status else getattr(error, "strerror", None) or type(error).__name__
-        return BranchFitError(
+        return DownloadError(
             f"cannot download hf:{self._location} ({cause}): check the network and the disk, or run "
             "`branchfit prepare` with the same cache= on a machine that reaches the hub"
         )

@@ -130,13 +130,14 @@ class WandbTracker(Tracker):
         # A run that was killed repeats steps that W&B has, and a run that was offline has steps that W&B lacks.
         if self._run.resumed:
             with self._tolerating("the curves"):
-                self._next_step = self._run.summary.get("_step", -1) + 1
+                self._next_step = max(self._next_step, self._run.summary.get("_step", -1) + 1)
         for row in history:
             self.log(row)
 
     def log(self, row: Metrics) -> None:
         named = self._names.shared(row)
         if (step := int(named.pop("step"))) >= self._next_step:
+            self._next_step = step + 1
             with self._tolerating("the curves"):
                 self._run.log(named, step=step, commit=True)
 

@@ -1,7 +1,7 @@
-"""The Lightning module of `stage=classifier`: any number of heads on one source of states."""
+"""The Lightning module of `stage=classifier`: any number of heads on one encoder."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Mapping, Sequence
 from statistics import fmean
 
 import torch
@@ -11,9 +11,12 @@ from branchfit.data.batches import length_places
 from branchfit.data.head_plan import HeadPlan
 from branchfit.features.pooling import pooled_vectors
 from branchfit.features.states import States
+from branchfit.fitting.examples import Examples
 from branchfit.fitting.head_groups import HeadGroups, HeadJob
+from branchfit.fitting.hybrid import Member, complete
 from branchfit.fitting.loss import PooledRows, heads_loss
 from branchfit.fitting.start import standardise
+from branchfit.nn.adapter import Adapter
 from branchfit.nn.readout import Readout
 from branchfit.tasks.base import Metrics
 from branchfit.training.context import Context
@@ -23,16 +26,20 @@ from branchfit.training.states import shared_logits
 
 class ClassifierModule(StageModule):
     def __init__(
-        self, context: Context, states: States, plans: Sequence[HeadPlan], new_readout: Callable[[HeadPlan], Readout]
+        self,
+        context: Context,
+        states: States,
+        plans: Sequence[HeadPlan],
+        readouts: dict[str, list[Readout]],
+        adapted: Mapping[Adapter | None, States],
     ) -> None:
+        """Each head has the readout that is saved, then one for each fold. Those with an adapter read `adapted`."""
         super().__init__(context)
-        self.states, self._plans = states, plans
-        self.readouts = {plan.name: [new_readout(plan) for _ in range(1 + len(plan.folds))] for plan in plans}
-        """For each head: the readout that is saved, then one that leaves out each fold."""
+        self.states, self._adapted, self._plans, self.readouts = states, adapted, plans, readouts
         self.jobs = jobs = [
-            self._job(plan, readout, set(left_out))
+            self._job(plan, readout, rows)
             for plan in plans
-            for readout, left_out in zip(self.readouts[plan.name], [[], *plan.folds], strict=True)
+            for readout, rows in zip(readouts[plan.name], plan.training_rows, strict=True)
         ]
         self.heads = nn.ModuleList(job.readout for job in jobs)
         self.head_groups = HeadGroups.on_schedule(jobs, self.schedule, context.settings.seed)
@@ -40,13 +47,36 @@ class ClassifierModule(StageModule):
         self.skips_parameters = len(self.head_groups) > 1
         self._groups = [*self.states.layer_groups(), list(self.heads.parameters())]
 
-    def _job(self, plan: HeadPlan, readout: Readout, left_out: set[int]) -> HeadJob:
-        rows = [row for row in range(len(plan.rows["train"])) if row not in left_out]
+    def states_of(self, readout: Readout) -> States:
+        return self._adapted.get(readout.selection.adapter, self.states)
+
+    def _job(self, plan: HeadPlan, readout: Readout, rows: list[int]) -> HeadJob:
         documents, places = [plan.documents["train"][row] for row in rows], None
         if self.schedule.like_lengths:
             classes = plan.task.strata([plan.rows["train"].cells[row] for row in rows])
             places = length_places(self.states.lengths[documents].tolist(), classes)
         return HeadJob(readout, plan.task, tuple(documents), plan.targets["train"][rows], places)
+
+    def complete_heads(self, jobs: Sequence[HeadJob], weigh: bool = True) -> dict[str, Tensor]:
+        """Solve for hybrid heads' linear terms on the rows of `jobs`. Gives each head's weights of its parts.
+
+        Without `weigh`, no held-out label has a say in those.
+        """
+        self.to(self.context.compute.device).eval()
+        train, weights = {job.readout: Examples(job.documents, job.targets) for job in jobs}, {}
+        for plan in self._plans if self.jobs[0].readout.terms else ():
+            held_out = {
+                readout: Examples(
+                    [plan.documents["validation"][row] for row in rows], plan.targets["validation"][list(rows)]
+                )
+                for readout, rows in (self._scorers(plan, "validation") if weigh else ())
+            }
+            members = [
+                Member(readout, self.states_of(readout), train[readout], held_out.get(readout), plan.names)
+                for readout in self.readouts[plan.name]
+            ]
+            weights[plan.name] = complete(members, plan.task)
+        return weights
 
     def layer_groups(self) -> list[list[nn.Parameter]]:
         return self._groups
@@ -57,8 +87,12 @@ class ClassifierModule(StageModule):
 
     def standardise(self) -> None:
         self.to(self.context.compute.device).eval()
-        train = (document for plan in self._plans for document in plan.documents["train"])
-        standardise([job.readout for job in self.jobs], self.states, train)
+        if self._adapted:
+            for job in self.jobs:
+                standardise([job.readout], self.states_of(job.readout), job.documents)
+        else:
+            train = (document for plan in self._plans for document in plan.documents["train"])
+            standardise([job.readout for job in self.jobs], self.states, train)
 
     def loss(self, batch: Batch) -> tuple[Tensor, Tensor]:
         pooled = [
@@ -75,27 +109,30 @@ class ClassifierModule(StageModule):
         own = [jobs[0].documents[rows[position]] for position in self.ranks.shard(len(rows))]
         self.tokens_seen += int(self.states.lengths[own].sum())
         recompute = self.context.settings.trainer.accumulate_grad_batches > 1
-        vectors = pooled_vectors(self.states, own, [job.readout for job in jobs], recompute)
+        vectors = pooled_vectors(self.states_of(jobs[0].readout), own, [job.readout for job in jobs], recompute)
         return self.ranks.all_gather_rows(vectors, len(rows)).unbind(1)
 
     def logits(self, split: str) -> dict[str, Tensor]:
         """By head, for each row of the split, once, on every rank. Heads with the same rows read them together."""
-        logits = {}
-        readers: dict[tuple[int, ...], list[tuple[Readout, Tensor, Sequence[int]]]] = defaultdict(list)
+        logits: dict[str, Tensor] = {}
+        readers: dict[tuple[States, tuple[int, ...]], list[tuple[Readout, Tensor, Sequence[int]]]] = defaultdict(list)
         for plan in self._plans:
-            if documents := plan.documents.get(split):
-                logits[plan.name] = torch.zeros(len(documents), len(plan.task.labels))
-                saved, *of_folds = self.readouts[plan.name]
-                parts: Iterable[tuple[Readout, Sequence[int]]] = [(saved, range(len(documents)))]
-                if split == "validation" and plan.folds:
-                    parts = zip(of_folds, plan.folds, strict=True)
-                for readout, rows in parts:
-                    readers[tuple(documents[at] for at in rows)].append((readout, logits[plan.name], rows))
-        for shared, own in readers.items():
-            found = shared_logits(self.states, shared, [readout for readout, _, _ in own], self.ranks)
+            for readout, rows in self._scorers(plan, split):
+                documents = plan.documents[split]
+                result = logits.setdefault(plan.name, torch.zeros(len(documents), len(plan.task.labels)))
+                readers[self.states_of(readout), tuple(documents[at] for at in rows)].append((readout, result, rows))
+        for (states, shared), own in readers.items():
+            found = shared_logits(states, shared, [readout for readout, _, _ in own], self.ranks)
             for (_, result, rows), theirs in zip(own, found, strict=True):
                 result[list(rows)] = theirs
         return logits
+
+    def _scorers(self, plan: HeadPlan, split: str) -> list[tuple[Readout, Sequence[int]]]:
+        """Which readout scores which of the split's rows."""
+        saved, *of_folds = self.readouts[plan.name]
+        if split == "validation" and plan.folds:
+            return list(zip(of_folds, plan.folds, strict=True))
+        return [(saved, range(len(plan.documents[split])))] if split in plan.documents else []
 
     def validate(self) -> Metrics:
         """With several heads, their mean."""

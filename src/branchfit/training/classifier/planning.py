@@ -3,17 +3,20 @@
 from collections import defaultdict
 
 from branchfit.data import check, splits
+from branchfit.data.class_names import name_documents
 from branchfit.data.head_plan import HeadPlan
 from branchfit.data.inputs import Inputs
-from branchfit.data.labelled import LabelledRow, Table, check_spelling, labelled, read_table
+from branchfit.data.labelled import LabelledRow, Table, check_spelling, labelled
 from branchfit.data.readers.rows import repeat_key
-from branchfit.errors import BranchFitError
+from branchfit.errors import BranchFitError, listing
 from branchfit.settings.run import Settings
 from branchfit.store.head import check_head_name
+from branchfit.tasks import TaskSpec
 from branchfit.text.tokenizer import Document
 
 _FEWEST_GROUP_ROWS = 5
 _CROSS_VALIDATED_SIZES, _FOLDS = range(10, 200), 5
+_MANY_ROWS, _COSTLY_FOLDS = 200, 3
 _MOST_WARNINGS = 20
 
 
@@ -32,6 +35,7 @@ class HeadPlans:
         self.heads = self._plan_groups(tables) if settings.data.group else self._plan_columns(tables)
         self.description = list(check.describe(tables, settings.task, list(self._columns)))
         self.warnings += [*check.warnings(tables, settings.task), *self._unseen_labels()[:_MOST_WARNINGS]]
+        self.warnings += self._unscored_classes()[:_MOST_WARNINGS]
 
     @property
     def counts(self) -> dict[str, int]:
@@ -43,11 +47,9 @@ class HeadPlans:
         return {repeat_key(row.document) for table in self._known for row in table}
 
     def _read(self, inputs: Inputs) -> dict[str, Table]:
-        data, tables = self._settings.data, {}
+        tables = {}
         for role in filter(inputs.sources.__contains__, ("train", "validation", "test")):
-            tables[role], skipped = read_table(
-                inputs.sources[role], self._settings.task, data.text, data.label, data.group
-            )
+            tables[role], skipped = inputs.table(role, self._settings.task)
             self.warnings += skipped
         tables["train"] = [row for row in tables["train"] if not inputs.excludes(row.document)]
         if not tables["train"]:
@@ -59,9 +61,12 @@ class HeadPlans:
         tables = splits.sampled(tables, data, settings.task, settings.seed)
         self._folds = data.folds if isinstance(data.folds, int) else 0
         if "validation" not in tables:
-            cheap = settings.caches_states and not self.named
-            if data.folds == "auto" and data.holdout and cheap and len(tables["train"]) in _CROSS_VALIDATED_SIZES:
-                self._folds = _FOLDS
+            rows = len(tables["train"])
+            if data.holdout and settings.caches_states:
+                if data.folds == "always":
+                    self._folds = _FOLDS if rows < _MANY_ROWS and not settings.schedule.adapter else _COSTLY_FOLDS
+                elif data.folds == "auto" and not self.named and rows in _CROSS_VALIDATED_SIZES:
+                    self._folds = _COSTLY_FOLDS if settings.schedule.adapter else _FOLDS
             if not self._folds:
                 held = splits.hold_out(tables["train"], data.holdout, settings.task, settings.seed)
                 tables["train"], tables["validation"] = held
@@ -107,6 +112,7 @@ class HeadPlans:
             raise BranchFitError("no training row has a label: fill some in, or leave the column out of data.label")
         train, group = rows["train"], self._settings.data.group
         task = self._settings.task.fitted(train.cells)
+        self._check_classes(task)
         folds = self._folds and splits.folds(
             train.documents, task.strata(train.cells), self._folds, self._settings.seed
         )
@@ -121,7 +127,39 @@ class HeadPlans:
             {split: [self._places[document] for document in own.documents] for split, own in rows.items()},
             {split: task.targets(own.cells) for split, own in rows.items()},
             folds or [],
+            self._name_places(task),
         )
+
+    def _check_classes(self, task: TaskSpec) -> None:
+        if not (named := self._settings.data.classes):
+            return
+        if unknown := [label for label in task.labels if label not in named]:
+            raise BranchFitError(f"the label {unknown[0]!r} is not in data.classes: add it, or spell it as it is there")
+        if lacking := [name for name in named if name not in task.labels and not self.named]:
+            self.warnings.append(
+                f"no training row has the class {listing(lacking)}, so it is never predicted: label some"
+            )
+
+    def _name_places(self, task: TaskSpec) -> list[int]:
+        if not self._settings.head.reads_class_names:
+            return []
+        names = name_documents(task.labels, self._settings.data.classes)
+        for document in names:
+            if self._places.setdefault(document, len(self.documents)) == len(self.documents):
+                self.documents.append(document)
+        return [self._places[document] for document in names]
+
+    def _unscored_classes(self) -> list[str]:
+        warnings = []
+        for head in self.heads:
+            for split, rows in head.rows.items():
+                found = {label for cell in rows.cells for label in head.task.classes(cell)}
+                if found and (lacking := [label for label in head.task.labels if label not in found]):
+                    whose = f"for {head.name!r}, " if self.named else ""
+                    warnings.append(
+                        f"{whose}no {split} row has the class {listing(lacking)}, so those scores say nothing of it"
+                    )
+        return warnings
 
     def _unseen_labels(self) -> list[str]:
         return [

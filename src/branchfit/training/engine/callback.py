@@ -28,14 +28,17 @@ class TrainingCallback(Callback):
         stop_signal: StopSignal,
         track: Callable[[Metrics], None],
         advance: Advance,
+        first_step: int,
     ) -> None:
+        """`first_step` is what the history calls this module's step 0."""
+        self._first_step = first_step
         self._module, self._resumed, self._folder = module, resumed, folder
         self._stop_signal, self._track, self._advance = stop_signal, track, advance
         self._settings = module.context.settings.trainer
         self.step, self.history = resumed.step, resumed.history
         self.stop: Stop | None = None
         # A fixed number of validations, since a sweep's early stopping counts logged values.
-        count = self._settings.validations
+        count = self._settings.validations if module.validates else 0
         self._validation_steps = {math.ceil(total_steps * index / count) for index in range(1, count + 1)}
         self._log_every = max(1, min(50, total_steps // 100))
         self._losses: list[torch.Tensor] = []
@@ -43,7 +46,7 @@ class TrainingCallback(Callback):
         self._saved_at = self._logged_at = time.monotonic()
 
     def record(self, metrics: Metrics) -> None:
-        row = {"step": self.step, "epoch": self.step / self._module.steps_per_epoch, **metrics}
+        row = {"step": self._first_step + self.step, "epoch": self.step / self._module.steps_per_epoch, **metrics}
         self.history.append(row)
         self._track(row)
 
@@ -92,10 +95,8 @@ class TrainingCallback(Callback):
         if not math.isfinite(loss):
             raise self._diverged()
         self._note = f"loss {loss:.3f}"
-        top = len(module.layer_groups()) - 1
-        rates = {f"lr/group_{top - depth}": rate for depth, rate in enumerate(module.rates(step))}
         speed = tokens / max(time.monotonic() - self._logged_at, 1e-6)
-        return module.describe_loss(loss) | rates | {"train/tokens_per_second": speed}
+        return module.describe_loss(loss) | module.describe_rates(step) | {"train/tokens_per_second": speed}
 
     def _save(self, trainer: Trainer) -> None:
         weights = self._module.state_dict()

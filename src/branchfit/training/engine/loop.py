@@ -1,7 +1,8 @@
-"""Train a module through its phases, with one Lightning `fit` for each."""
+"""Train modules through their phases, with one Lightning `fit` for each."""
 
 import logging
 import warnings
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -25,8 +26,18 @@ from branchfit.training.engine.module import StageModule
 _LIGHTNING_PRECISIONS: dict[str, Any] = {"fp32": "32-true", "int8": "32-true", "bf16": "bf16-mixed", "fp16": "16-mixed"}
 
 
-def fit(module: StageModule, checkpoints: Path, stop_signal: StopSignal, tracker: Tracker) -> History:
-    """Resume from `checkpoints` if it holds one. Raises `Stopped` if the run has to end early."""
+def fit(modules: Iterable[StageModule], checkpoints: Path, stop_signal: StopSignal, tracker: Tracker) -> History:
+    """Train each in turn, resuming from `checkpoints`. Raises `Stopped` if the run has to end early."""
+    history: History = []
+    for module in modules:
+        history = _fit(module, checkpoints / module.checkpoint_folder, stop_signal, tracker, history)
+    return history
+
+
+def _fit(
+    module: StageModule, checkpoints: Path, stop_signal: StopSignal, tracker: Tracker, earlier: History
+) -> History:
+    """The steps of this module's history count on from the `earlier` modules'."""
     phases, device = module.phases(), module.context.compute.device
     total = phases[-1].steps.stop
     resumed = load_checkpoint(checkpoints)
@@ -37,15 +48,16 @@ def fit(module: StageModule, checkpoints: Path, stop_signal: StopSignal, tracker
         module.load_state_dict(resumed.weights)
         module.load_carried_state(resumed.carried)
         resumed.weights = {}
-    tracker.start(resumed.history)
+    tracker.start(earlier + resumed.history)
+    first_step = int(earlier[-1]["step"]) + 1 if earlier else 0
     for name in ("pytorch_lightning", "lightning_fabric"):
         logging.getLogger(name).setLevel(logging.ERROR)
-    with progress("Training", total, resumed.step) as advance, warnings.catch_warnings(), stop_signal.listening():
+    with progress(module.title, total, resumed.step) as advance, warnings.catch_warnings(), stop_signal.listening():
         # Lightning's advice is for the author of a module, and users can do nothing about it.
         warnings.filterwarnings("ignore", category=PossibleUserWarning)
         warnings.filterwarnings("ignore", module="pytorch_lightning")
-        callback = TrainingCallback(module, total, resumed, checkpoints, stop_signal, tracker.log, advance)
-        if not resumed.step:
+        callback = TrainingCallback(module, total, resumed, checkpoints, stop_signal, tracker.log, advance, first_step)
+        if not resumed.step and module.validates:
             callback.record(module.to(device).validation_scores())
         for phase in phases:
             if callback.step < phase.steps.stop:
@@ -54,7 +66,7 @@ def fit(module: StageModule, checkpoints: Path, stop_signal: StopSignal, tracker
             if callback.stop and callback.step < total:
                 raise Stopped(callback.stop)
     module.to(device).eval()
-    return callback.history
+    return earlier + callback.history
 
 
 def _trainer(module: StageModule, callback: TrainingCallback) -> Trainer:

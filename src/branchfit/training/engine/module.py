@@ -23,6 +23,10 @@ class Batch:
 
 
 class StageModule(LightningModule, ABC):
+    title = "Training"
+    checkpoint_folder = ""
+    """Within the run's checkpoints."""
+    validates = True
     micro_batches_per_step = 1
     skips_parameters = False
     """Whether a step may leave some of the training parameters without a gradient."""
@@ -52,6 +56,10 @@ class StageModule(LightningModule, ABC):
 
     def describe_loss(self, loss: float) -> Metrics:
         return {"train/loss": loss}
+
+    def describe_rates(self, step: int) -> Metrics:
+        top = len(self.layer_groups()) - 1
+        return {f"lr/group_{top - depth}": rate for depth, rate in enumerate(self.rates(step))}
 
     def carried_state(self) -> dict[str, Tensor]:
         """What passes from step to step beside the weights, gathered from all ranks."""

@@ -109,7 +109,7 @@ class ImitationStage(LanguageStage):
         states = teacher_states(self._teacher, self._selection, self._pool, self.context, stop_signal)
         student, teacher = self._start.tokenizer, self._teacher
         # Whatever the precision, so that a run resumes with the same targets on another machine.
-        key = digest(digest(self._pool), student.fingerprint, teacher.fingerprint, self._selection)
+        key = digest(digest(self._pool), student.fingerprint, teacher.fingerprint, self._selection[:2])
         entry = self.context.cache / "lessons" / key[:32]
         with self.context.ranks.global_zero_first():
             targets = build_teacher_targets(self._pool, self._whole, student, teacher.tokenizer, states, entry)

@@ -1,6 +1,6 @@
 """`stage=pretrain` and `stage=finetune`: from text to a saved language model."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
@@ -26,6 +26,8 @@ from branchfit.training.language.topics import token_topics
 from branchfit.training.stage import Stage
 from branchfit.training.starting_point import StartingPoint
 from branchfit.training.vocabulary import log_frequencies
+
+_FEWEST_TOKENS_TO_PRETRAIN = 1_000_000
 
 Decoder = dict[str, torch.Tensor]
 
@@ -59,6 +61,12 @@ class LanguageStage(Stage):
         else:
             self._train, self._validation = self._train.hold_out(self.settings.data.holdout)
         log.info(f"{len(self._train):,} training documents, {self._train.lengths.sum():,} tokens")
+        if not pretrained and (tokens := self._train.lengths.sum()) < _FEWEST_TOKENS_TO_PRETRAIN:
+            self._start.warnings.append(
+                f"{tokens:,} tokens are too few to learn a language from, which takes millions: "
+                "give more text, or skip pretraining and use `branchfit fit`"
+            )
+            log.warning(self._start.warnings[-1])
 
     def _training_text(self, *roles: str) -> Corpus:
         return self._corpus(*roles)
@@ -67,13 +75,13 @@ class LanguageStage(Stage):
         documents, content = partial(self.inputs.documents, *roles), self.inputs.text_fingerprint(*roles)
         return tokenise(documents, content, self._start.tokenizer, self.context.cache)
 
-    def module(self, stop_signal: StopSignal) -> StageModule:
+    def modules(self, stop_signal: StopSignal, scratch: Path) -> Iterator[StageModule]:
         if self.context.compute.device.type == "cpu":
             keep_freed_memory()
         torch.manual_seed(self.settings.seed)
         objective = self._objective(self._start.encoder(), self._start.decoder(), self.settings.schedule)
         self._module = self._trainee(objective, stop_signal)
-        return self._module
+        yield self._module
 
     def _objective(self, encoder: Encoder, decoder: Decoder | None, schedule: ScheduleSpec) -> Objective:
         return OBJECTIVES[encoder.spec.kind](encoder, decoder, self._train, schedule)

@@ -4,9 +4,10 @@ In each round the head labels the texts, and a new head learns from the labelled
 Under cross-validation each fold's head does so by itself, or the rows left out would reach it through the guesses.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from dataclasses import replace
+from itertools import groupby
 from math import ceil
 
 import torch
@@ -18,6 +19,7 @@ from branchfit.features.states import States
 from branchfit.fitting.head_groups import HeadGroups, HeadJob
 from branchfit.fitting.phases import Phase
 from branchfit.fitting.pseudo_labels import choose, quotas, shares_taken
+from branchfit.nn.adapter import Adapter
 from branchfit.nn.readout import Readout
 from branchfit.training.classifier.module import ClassifierModule
 from branchfit.training.context import Context
@@ -30,14 +32,15 @@ class SelfTrainingModule(ClassifierModule):
         context: Context,
         states: States,
         plan: HeadPlan,
-        new_readout: Callable[[HeadPlan], Readout],
+        readouts: list[Readout],
+        adapted: Mapping[Adapter | None, States],
         pool: Sequence[int],
         taught: Tensor | None,
     ) -> None:
         """`pool` holds the unlabelled documents, and `taught` a teacher's logits for them."""
-        super().__init__(context, states, [plan], new_readout)
+        super().__init__(context, states, [plan], {plan.name: readouts}, adapted)
         self._pool_documents, self._taught = pool, taught
-        self._untrained = dict(new_readout(plan).named_parameters())
+        self._untrained = deepcopy(dict(readouts[0].named_parameters()))
         self._rounds = self._plan_rounds()
         self._begun = 0
         """The first step of the round that `_guesses` are for."""
@@ -52,7 +55,7 @@ class SelfTrainingModule(ClassifierModule):
         for share in shares_taken(settings.self_training_rounds, self._taught is not None):
             rows = len(labelled) + int(quotas(len(self._pool_documents), share, labelled).sum())
             steps = ceil(settings.self_training.epochs * rows / self.schedule.batch_size)
-            steps = settings.trainer.max_steps or max(steps, self.schedule.min_steps)
+            steps = settings.trainer.max_steps or max(steps, self.schedule.least_steps(self.jobs[0].readout.outputs))
             rounds[Phase(range(start, start + steps), 1, self.schedule.lr)] = share
             start += steps
         return rounds
@@ -64,11 +67,20 @@ class SelfTrainingModule(ClassifierModule):
         if phase in self._rounds:
             if self._begun < phase.steps.start:
                 self._begin(phase)
-            guessed = zip(self.jobs, self._guesses, strict=True)
-            jobs = [self._with_guesses(job, logits, self._rounds[phase]) for job, logits in guessed]
-            self.head_groups = HeadGroups(jobs, self.schedule.batch_size, self.context.settings.seed, as_one=True)
+            self.head_groups = HeadGroups(
+                self.current_jobs(), self.schedule.batch_size, self.context.settings.seed, as_one=True
+            )
             self.skips_parameters = False
         super().enter(phase)
+
+    def current_jobs(self) -> list[HeadJob]:
+        """With the guesses of the round that has begun, if one has."""
+        for phase, share in self._rounds.items():
+            if phase.steps.start == self._begun:
+                return [
+                    self._with_guesses(job, logits, share) for job, logits in zip(self.jobs, self._guesses, strict=True)
+                ]
+        return self.jobs
 
     @torch.no_grad()
     def _begin(self, phase: Phase) -> None:
@@ -77,14 +89,24 @@ class SelfTrainingModule(ClassifierModule):
         self.to(self.context.compute.device).eval()
         readouts = [job.readout for job in self.jobs]
         if number == 1:
+            self.complete_heads(self.jobs)
             self._on_labels_alone = deepcopy(self.heads.state_dict())
         if number == 1 and self._taught is not None:
             self._guesses = self._taught.repeat(len(readouts), 1, 1)
         else:
-            self._guesses = torch.stack(shared_logits(self.states, self._pool_documents, readouts, self.ranks))
+            self.complete_heads(self.current_jobs(), weigh=False)
+            by_states = groupby(readouts, self.states_of)
+            self._guesses = torch.stack(
+                [
+                    logits
+                    for states, own in by_states
+                    for logits in shared_logits(states, self._pool_documents, list(own), self.ranks)
+                ]
+            )
         # A head that went on from its own weights would mostly confirm its guesses.
         for readout in readouts:
             readout.load_state_dict(self._untrained, strict=False)
+            readout.clear_terms()
         self._begun = phase.steps.start
 
     def _with_guesses(self, job: HeadJob, logits: Tensor, share: float) -> HeadJob:

@@ -1,5 +1,6 @@
 """`stage=classifier` with unlabelled text: the texts, the teacher, and the check that they helped."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,6 +14,8 @@ from branchfit.errors import BranchFitError
 from branchfit.evaluation.metrics import plain_scores
 from branchfit.features.states import States
 from branchfit.fitting.pseudo_labels import draw_pool
+from branchfit.nn.adapter import Adapter
+from branchfit.nn.readout import Readout
 from branchfit.run.outcome import History, Outcome
 from branchfit.settings.run import LABELS_ALONE
 from branchfit.tasks.base import Metrics
@@ -46,28 +49,33 @@ class SelfTrainingStage(ClassifierStage):
         self._teaching = self._teacher and self._teacher.head_for(self._plan, len(self.settings.data.text))
         return self._pool
 
-    def module(self, stop_signal: StopSignal) -> StageModule:
+    def modules(self, stop_signal: StopSignal, scratch: Path) -> Iterator[StageModule]:
         self._taught: Tensor | None = None
         if self._teacher and self._teaching:
             log.info("The teacher labels the texts")
             self._taught = self._teacher.logits(self._teaching, self._pool, self.context, stop_signal)
-        return super().module(stop_signal)
+        return super().modules(stop_signal, scratch)
 
-    def _new_module(self, states: States) -> SelfTrainingModule:
+    def _new_module(
+        self, states: States, readouts: dict[str, list[Readout]], adapted: dict[Adapter | None, States]
+    ) -> SelfTrainingModule:
         pool = range(len(self._plans.documents), len(self._corpus))
-        return SelfTrainingModule(self.context, states, self._plan, self._new_readout, pool, self._taught)
+        return SelfTrainingModule(
+            self.context, states, self._plan, readouts[self._plan.name], adapted, pool, self._taught
+        )
 
     def calibrate(self) -> None:
         """Calibrate the head from before the rounds and the one from after, and keep the better on held-out rows."""
         plan, untuned = self._plan, self._plan.task
+        self._part_weights = self._module.complete_heads(self._module.current_jobs())
         self._module.swap_heads()
-        super().calibrate()
+        self._calibrate()
         alone, task_alone = {split: self._logits(split).get(plan.name) for split in ("validation", "test")}, plan.task
         self._alone = self._scores("validation", alone["validation"]) | self._scores("test", alone["test"])
         before = self._held_out_losses(alone["validation"])
         self._module.swap_heads()
         plan.task = untuned
-        super().calibrate()
+        self._calibrate()
         after = self._held_out_losses(self._logits("validation").get(plan.name))
         # Ranks on unlike hardware might differ by a rounding.
         self._kept = self.context.ranks.all_gather(no_worse(after, before, self.settings.self_training.tolerance))[0]
@@ -75,7 +83,7 @@ class SelfTrainingStage(ClassifierStage):
         self._warnings = []
         if not self._kept:
             self._module.swap_heads()
-            plan.task = task_alone
+            plan.task, self._part_weights = task_alone, {}
             self._warnings.append(
                 f"the unlabelled text did not help ({losses}), so the head from the labels alone is kept"
             )

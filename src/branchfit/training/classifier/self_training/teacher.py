@@ -44,5 +44,7 @@ class Teacher:
     def logits(
         self, head: SavedHead, documents: Sequence[Document], context: Context, stop_signal: StopSignal
     ) -> Tensor:
+        if adapter := head.readout.selection.adapter:
+            adapter.to(context.compute.device)
         states = teacher_states(self.encoder, head.readout.selection, documents, context, stop_signal)
         return shared_logits(states, range(len(documents)), [head.readout.to(context.compute.device)], context.ranks)[0]

@@ -1,0 +1,2 @@
+defaults:
+  - /hybrid_spec@_here_

@@ -1,0 +1,54 @@
+"""`branchfit fit`."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from typer import Argument, Option, Typer
+
+from branchfit.cli import options
+
+commands = Typer()
+
+
+@commands.command()
+def fit(
+    file: Annotated[str, Argument(metavar="FILE", help="A file, folder or glob of texts, with some or all labelled.")],
+    overrides: Annotated[list[str] | None, Argument(metavar="[KEY=VALUE]...", help="Any setting of train.")] = None,
+    test: Annotated[str | None, Option(metavar="FILE", help="Labelled rows to score the model on.")] = None,
+    unlabelled: Annotated[str | None, Option(metavar="FILE", help="More texts to learn from.")] = None,
+    classes: options.Classes = None,
+    out: Annotated[Path | None, Option(metavar="DIR", help="The run's folder; a new one in runs/ by default.")] = None,
+    text: Annotated[list[str] | None, Option(metavar="NAME", help="A text column; text by default.")] = None,
+    label: Annotated[list[str] | None, Option(metavar="NAME", help="A label column; label by default.")] = None,
+    task: Annotated[
+        Literal["single_label", "multi_label", "regression"] | None, Option(help="single_label by default.")
+    ] = None,
+    pretrained: Annotated[
+        str | None,
+        Option(metavar="ENCODER", help="hf:owner/name, bundled or a folder; by the text's language by default."),
+    ] = None,
+    encoding: options.Encoding = "utf-8",
+    sheet: options.Sheet = None,
+    file_format: options.Format = None,
+) -> None:
+    """Train the best classifier that FILE's labels allow, with nothing to set."""
+    from branchfit.cli.train import train_and_summarise
+    from branchfit.settings.values import settings_from
+
+    values = {
+        "experiment": "auto",
+        "task": task,
+        "pretrained": pretrained,
+        "out": out,
+        "data.train": file,
+        "data.test": test,
+        "data.unlabelled": unlabelled,
+        "data.classes": classes and options.class_list(classes),
+        "data.text": text,
+        "data.label": label,
+        "data.encoding": encoding,
+        "data.sheet": sheet,
+        "data.format": file_format,
+    }
+    given = {key: value for key, value in values.items() if value is not None}
+    train_and_summarise(settings_from(given, overrides or ()))

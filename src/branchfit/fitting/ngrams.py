@@ -1,0 +1,86 @@
+"""Choose and weigh a hybrid head's n-grams."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from branchfit.data.batches import TOKEN_BUDGET, micro_batches, padded
+from branchfit.fitting.linear import Likelihood, solve
+from branchfit.nn.terms import ngram_keys, tf_idf
+from branchfit.text.tokenizer import Ids
+
+_STRENGTH = 30
+# The first fit takes this many for each that is kept. It finds those that add most beside the others.
+_CANDIDATES = 4
+_KEY_BITS = 31
+
+
+class Counts(NamedTuple):
+    """An item for each n-gram of each text, in the order of the texts."""
+
+    rows: Tensor
+    keys: Tensor
+    counts: Tensor
+    texts: int
+
+
+class Ngrams(NamedTuple):
+    keys: Tensor
+    """Sorted."""
+    idf: Tensor
+    weight: Tensor
+    bias: Tensor
+
+    def logits(self, counts: Counts) -> Tensor:
+        return _Features(counts, self.keys, self.idf).times(self.weight) + self.bias
+
+
+def count_ngrams(tokens: Sequence[Ids]) -> Counts:
+    found = []
+    for positions in micro_batches([len(ids) for ids in tokens], TOKEN_BUDGET):
+        keys = ngram_keys(*padded([tokens[at] for at in positions], torch.device("cpu")))
+        found.append((torch.tensor(positions)[:, None, None] << _KEY_BITS | keys)[keys >= 0])
+    pairs, counts = torch.cat(found).unique(return_counts=True)
+    return Counts(pairs >> _KEY_BITS, pairs % (1 << _KEY_BITS), counts, len(tokens))
+
+
+def fit_ngrams(counts: Counts, likelihood: Likelihood, most: int) -> Ngrams:
+    keys, texts_with = counts.keys.unique(return_counts=True)
+    # Rounded as the head keeps it.
+    idf = (1 + ((1 + counts.texts) / (1 + texts_with)).log()).half().float()
+    if len(keys) > _CANDIDATES * most:
+        pull = _Features(counts, keys, idf).pull(likelihood.residuals())
+        kept = pull.topk(_CANDIDATES * most).indices.sort().values
+        keys, idf = keys[kept], idf[kept]
+    features = _Features(counts, keys, idf)
+    weight, bias = solve(features.times, len(keys), likelihood, _STRENGTH)
+    if len(keys) > most:
+        kept = (weight.norm(dim=1) * features.pull(torch.ones(counts.texts, 1))).topk(most).indices.sort().values
+        keys, idf = keys[kept], idf[kept]
+        weight, bias = solve(_Features(counts, keys, idf).times, len(keys), likelihood, _STRENGTH)
+    return Ngrams(keys, idf, weight, bias)
+
+
+class _Features:
+    """The sparse matrix [texts, n-grams] of TF-IDF."""
+
+    def __init__(self, counts: Counts, keys: Tensor, idf: Tensor) -> None:
+        known = torch.isin(counts.keys, keys)
+        self._rows, self._columns = counts.rows[known], torch.searchsorted(keys, counts.keys[known])
+        self._values = tf_idf(counts.counts[known], idf[self._columns], self._rows, counts.texts)
+        self._starts, self._width = torch.searchsorted(self._rows, torch.arange(counts.texts)), len(keys)
+
+    def times(self, weight: Tensor) -> Tensor:
+        return functional.embedding_bag(
+            self._columns, weight, self._starts, mode="sum", per_sample_weights=self._values
+        )
+
+    def pull(self, by_row: Tensor) -> Tensor:
+        """The length of each n-gram's column times [texts, outputs]. Taking an output at a time saves memory."""
+        squares = torch.zeros(self._width)
+        for output in by_row.T:
+            squares += torch.zeros(self._width).index_add_(0, self._columns, self._values * output[self._rows]).square()
+        return squares.sqrt()

@@ -1,0 +1,39 @@
+"""The hybrid head: Branching Attention, with the linear terms of `nn/terms.py` beside it."""
+
+from typing import Literal
+
+from pydantic import NonNegativeInt, PositiveInt
+
+from branchfit.nn.heads.branching import BranchingSpec
+
+# In fp16, for the first layers of ATT and AGG together, and for the n-grams.
+_ATTENTION_BYTES, _NGRAM_BYTES, _NGRAM_BYTES_A_CLASS = 46_000, 30_000, 1300
+_NARROWEST = 8
+
+
+class HybridSpec(BranchingSpec):
+    has_linear_terms = True
+    kind: Literal["hybrid"] = "hybrid"  # type: ignore[assignment]
+    att: tuple[PositiveInt | Literal["auto"], ...] | None = ("auto",)  # type: ignore[assignment]
+    agg: tuple[PositiveInt | Literal["auto"], ...] = ("auto", "auto")
+    ngrams: NonNegativeInt | Literal["auto"] = "auto"
+    """The most that it keeps. They hold tokens of the training texts, as hashes that can be reversed."""
+    class_names: bool = True
+    """Whether it starts from what the classes' names mean."""
+
+    @property
+    def reads_class_names(self) -> bool:
+        return self.class_names
+
+    def sized(self, classes: int, width: int) -> "HybridSpec":
+        """The branches narrow as the states widen, so that the file stays small."""
+        units = _ATTENTION_BYTES // (2 * width)
+        att, hidden = max(_NARROWEST, units // 3), max(_NARROWEST, units - units // 3)
+        ngrams = max(_NGRAM_BYTES, _NGRAM_BYTES_A_CLASS * min(classes, 200)) // (6 + 2 * classes)
+        *inner, end = self.agg or [None]
+        changes = {
+            "att": self.att and tuple(att if size == "auto" else size for size in self.att),
+            "agg": self.agg and (*(hidden if size == "auto" else size for size in inner), end),
+            "ngrams": ngrams if self.ngrams == "auto" else self.ngrams,
+        }
+        return BranchingSpec.sized(self.model_copy(update=changes), classes, width)

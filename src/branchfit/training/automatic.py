@@ -1,0 +1,42 @@
+"""What `pretrained=auto` and `schedule=auto` choose. It follows from the files, so a sweep's runs agree."""
+
+from itertools import chain, islice
+
+from branchfit.data.inputs import Inputs
+from branchfit.data.readers.rows import repeat_key
+from branchfit.settings.refusals import adapter_obstacle
+from branchfit.settings.run import Settings
+from branchfit.store.encoder import SavedEncoder
+from branchfit.text.language import is_english
+
+# Under the MIT and the Apache 2.0 licence. docs/encoders.md says how they were chosen.
+ENGLISH = "hf:intfloat/e5-small-v2@ffb93f3bd4047442299a41ebb6fa998a38507c52"
+MULTILINGUAL = "hf:sentence-transformers/paraphrase-multilingual-mpnet-base-v2@4328cf26390c98c5e3c738b4460a05b95f4911f5"
+
+_TEXTS_READ, _TEXTS_JUDGED = 20_000, 300
+# The adapter of each fold reads all the rows again. This is 400,000 tokens on an encoder of 12 layers of 384.
+_MOST_WORK = 400_000 * 12 * 384**2
+
+
+def suited_encoder(settings: Settings, inputs: Inputs) -> str:
+    """By an even sample of the texts, so that a file sorted by language is judged as a whole."""
+    names = [(f"{name} {text}",) for name, text in (settings.data.classes or {}).items()]
+    documents = list(islice(inputs.documents("train", "unlabelled"), _TEXTS_READ)) or [tuple(chain(*names))]
+    return ENGLISH if is_english(map(" ".join, sorted(documents, key=repeat_key)[:_TEXTS_JUDGED])) else MULTILINGUAL
+
+
+def why_no_adapter(settings: Settings, inputs: Inputs, pretrained: SavedEncoder | None) -> str | None:
+    spec, data = settings.schedule.adapter, settings.data
+    assert spec is not None
+    if pretrained is None or adapter_obstacle(settings, [type(pretrained.manifest.encoder)]):
+        return "an adapter needs the cached states of a frozen transformer"
+    if data.group or len(settings.task.head_columns(data.label)) > 1:
+        return "many heads share one pass of the encoder only without one"
+    table = inputs.table("train", settings.task)[0]
+    sample = [row.document for row in table[:: max(1, len(table) // _TEXTS_JUDGED)]]
+    length = sum(map(len, pretrained.tokenizer.encode(sample))) / len(sample)
+    if length > 2 * spec.tokens:
+        return "the texts are long (schedule=adapter trains one all the same)"
+    if length * (data.sample or len(table)) * pretrained.manifest.encoder.work_a_token > _MOST_WORK:
+        return "there is much text (schedule=adapter trains one all the same)"
+    return None

@@ -1,0 +1,71 @@
+"""From settings to what they name: the stage, its inputs and its pretrained model."""
+
+from dataclasses import dataclass, replace
+
+from branchfit.data.inputs import Inputs
+from branchfit.data.readers.rows import find_cell
+from branchfit.errors import BranchFitError
+from branchfit.settings.run import Settings
+from branchfit.store.encoder import AUTO, SavedEncoder
+from branchfit.store.hub.download import DownloadError
+from branchfit.training.automatic import suited_encoder
+from branchfit.training.classifier.self_training.stage import SelfTrainingStage
+from branchfit.training.classifier.stage import ClassifierStage
+from branchfit.training.classifier.zero_shot import ZeroShotStage
+from branchfit.training.context import Context
+from branchfit.training.language.imitation import ImitationStage
+from branchfit.training.language.stage import LanguageStage
+from branchfit.training.stage import Stage
+from branchfit.training.starting_point import find_pretrained
+
+
+@dataclass(frozen=True)
+class Setup:
+    context: Context
+    """With the encoder that `pretrained=auto` chose."""
+    kind: type[Stage]
+    inputs: Inputs
+    pretrained: SavedEncoder | None
+    classes: int
+    """The most that a head may have."""
+
+    def stage(self) -> Stage:
+        return self.kind(self.context, self.inputs, self.pretrained)
+
+
+def set_up(context: Context) -> Setup:
+    settings, kind = context.settings, _stage_of(context.settings)
+    # What a sweep's trials never score, nobody can choose among them by.
+    inputs = Inputs(settings.data, [role for role in kind.roles if not (settings.trial and role == "test")])
+    # Before any download, so that a mistake in the file is named at once.
+    classes = _count_classes(settings, inputs) if issubclass(kind, ClassifierStage) else 2
+    if settings.pretrained != AUTO:
+        return Setup(context, kind, inputs, find_pretrained(settings), classes)
+    settings = settings.model_copy(update={"pretrained": suited_encoder(settings, inputs)})
+    try:
+        return Setup(replace(context, settings=settings), kind, inputs, find_pretrained(settings), classes)
+    except DownloadError as error:
+        raise BranchFitError(f"{error}. pretrained=bundled needs no download, and knows only English") from None
+
+
+def _stage_of(settings: Settings) -> type[Stage]:
+    if settings.trains_language_model:
+        return ImitationStage if settings.imitation.teacher else LanguageStage
+    if settings.data.classes and not _has_labels(settings):
+        return ZeroShotStage
+    return SelfTrainingStage if settings.self_training_rounds else ClassifierStage
+
+
+def _has_labels(settings: Settings) -> bool:
+    data = settings.data
+    if not (source := Inputs(data, ["train"]).sources.get("train")):
+        return False
+    records = source.records(data.text)
+    return any(str(find_cell(record, column) or "").strip() for record in records for column in data.label)
+
+
+def _count_classes(settings: Settings, inputs: Inputs) -> int:
+    columns = zip(*(row.cells for row in inputs.table("train", settings.task)[0]), strict=True)
+    return max(
+        len({label for cell in cells if cell is not None for label in settings.task.classes(cell)}) for cells in columns
+    )

@@ -1,0 +1,46 @@
+"""Whether a pretrained encoder knows the language of the user's text."""
+
+from collections.abc import Iterable
+from itertools import islice
+
+from branchfit.store.encoder import SavedEncoder
+from branchfit.text.coverage import pieces_per_letter
+from branchfit.text.language import is_english
+from branchfit.text.tokenizer import Document
+
+_TEXTS = 1000
+# Against the text that a tokenizer was trained on. See docs/training.md for measured values.
+_UNSUITED_RATIO = 1.6
+# English words take about 0.25 tokens a letter in an English vocabulary. Below this, the language is not looked into.
+_GOOD_FIT = 0.3
+# Multilingual vocabularies are larger.
+_MOST_TOKENS_OF_ONE_LANGUAGE = 100_000
+_FIX = "use pretrained=auto, which picks a multilingual encoder for other languages"
+
+
+def unsuited(pretrained: SavedEncoder, documents: Iterable[Document]) -> str | None:
+    """A warning, with its fix."""
+    sample = list(islice(documents, _TEXTS))
+    here, known = pieces_per_letter(pretrained.tokenizer, sample), pretrained.manifest.pieces_per_letter
+    if here and known and here / known > _UNSUITED_RATIO:
+        return (
+            f"the encoder does not suit this text, whose words fall into {here / known:.1f} times as many tokens as "
+            f"those it knows: {_FIX}"
+        )
+    if known or not here or here < _GOOD_FIT or not _knows_only_english(pretrained):
+        return None
+    return (
+        None
+        if is_english(map(" ".join, sample))
+        else f"the encoder does not suit this text, as it knows only English: {_FIX}"
+    )
+
+
+def _knows_only_english(pretrained: SavedEncoder) -> bool:
+    """A model from elsewhere does not say what it was trained on, but its vocabulary shows it."""
+    if pretrained.manifest.vocab_size > _MOST_TOKENS_OF_ONE_LANGUAGE:
+        return False
+    words = [
+        word for token in pretrained.tokenizer.vocabulary if len(word := token.lstrip("▁Ġ")) > 5 and word.isalpha()
+    ]
+    return is_english(" ".join(words[start::20][:40]) for start in range(20))
