@@ -57,13 +57,27 @@ def test_neither_a_large_part_that_all_keys_share_nor_padding_costs_precision():
     torch.testing.assert_close(found.float(), exact, atol=0.02, rtol=0)
 
 
-def test_products_that_need_fp32_or_gradients_are_left_alone(kernels_run):
+def test_products_that_need_fp32_or_whose_weights_train_are_left_alone(kernels_run):
     layer, values = torch.nn.Linear(8, 8).requires_grad_(False), torch.ones(2, 8)
     with BF16.autocast(), FrozenKernels():
         with torch.autocast("cpu", enabled=False):
             assert layer(values).dtype == torch.float32
-        assert layer(values.requires_grad_()).requires_grad
+        assert layer.requires_grad_()(values).requires_grad
     assert not kernels_run
+
+
+def test_gradients_pass_through_fixed_weights_and_attention(kernels_run):
+    layer, values = torch.nn.Linear(16, 16).requires_grad_(False), torch.randn(2, 2, 9, 16, requires_grad=True)
+
+    def gradient():
+        own = layer(values)
+        attended = functional.scaled_dot_product_attention(own, own, own, attn_mask=torch.linspace(-3, 3, 9)[None])
+        return torch.autograd.grad(attended.float().square().sum(), values)[0]
+
+    exact = gradient()
+    with BF16.autocast(), FrozenKernels():
+        assert (gradient() - exact).norm() < 0.03 * exact.norm()
+    assert kernels_run
 
 
 @pytest.mark.parametrize("name", ["masked", "causal"])

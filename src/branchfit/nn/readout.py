@@ -79,10 +79,12 @@ class Readout(nn.Module):
     def classify(self, vector: Tensor) -> Tensor:
         with torch.autocast(vector.device.type, enabled=False):
             scales, shifts = self.calibration.view(2, -1)
-            if self.terms is None:
-                return self.head.classify(vector) * scales + shifts
-            attention, linear = self.head.classify(vector[:, : -self.outputs]), vector[:, -self.outputs :]
-            return (attention * self.terms.attention_weight + linear + self.terms.bias) * scales + shifts
+            if terms := self.terms:
+                attention, linear = self.head.classify(vector[:, : -self.outputs]), vector[:, -self.outputs :]
+                logits: Tensor = (attention * terms.attention_weight + linear + terms.bias) * scales + shifts
+            else:
+                logits = self.head.classify(vector) * scales + shifts
+            return logits
 
     def attribute(self, pooled: Pooled, layers: list[Tensor], mask: Tensor, ids: Tensor) -> Attribution | None:
         """Adds up to what `classify` gives. The arguments are those of `pool`, and its result."""

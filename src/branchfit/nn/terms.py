@@ -84,7 +84,7 @@ class LinearTerms(nn.Module):
     @torch.no_grad()
     def forward(self, states: Tensor, ids: Tensor, mask: Tensor) -> Tensor:
         """[batch, outputs], without the bias."""
-        logits = unit_centred(mean_state(states, mask), self.centre) @ self.mean_weight
+        logits: Tensor = unit_centred(mean_state(states, mask), self.centre) @ self.mean_weight
         if len(self.keys):
             found = self._occurrences(ids, mask)
             logits.index_add_(0, found.rows, found.shares)
@@ -94,7 +94,7 @@ class LinearTerms(nn.Module):
         """[batch, tokens, outputs]. An n-gram's tokens get equal parts of it."""
         length = (mean_state(states, mask) - self.centre).norm(dim=-1).clamp(min=_TINY)
         by_token = (states - self.centre) @ self.mean_weight / length[:, None, None]
-        parts = by_token * (mask / mask.sum(1, keepdim=True))[..., None]
+        parts: Tensor = by_token * (mask / mask.sum(1, keepdim=True))[..., None]
         if len(self.keys):
             rows, ends, orders, shares = self._occurrences(ids, mask)
             for back in range(len(ORDERS)):

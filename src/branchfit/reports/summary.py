@@ -29,7 +29,7 @@ def print_summary(settings: Settings, folder: RunFolder) -> None:
         console.print(_scores(metrics, splits, settings.task, settings.baseline_titles), soft_wrap=False)
         if "validation/folds" in metrics:
             console.print(
-                f"Validation is {metrics['validation/folds']}-fold cross-validation. The saved model has learned every row."
+                f"Validation is {metrics['validation/folds']}-fold cross-validation. The saved model learned every row."
             )
     elif metrics.get("train/rows") != 0:
         console.print("Nothing was held out, so there are no scores.")

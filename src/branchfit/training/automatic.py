@@ -11,7 +11,7 @@ from branchfit.text.language import is_english
 
 # Under the MIT and the Apache 2.0 licence. docs/encoders.md says how they were chosen.
 ENGLISH = "hf:intfloat/e5-small-v2@ffb93f3bd4047442299a41ebb6fa998a38507c52"
-MULTILINGUAL = "hf:sentence-transformers/paraphrase-multilingual-mpnet-base-v2@4328cf26390c98c5e3c738b4460a05b95f4911f5"
+MULTILINGUAL = "hf:sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2@e8f8c211226b894fcb81acc59f3b34ba3efd5f42"
 
 _TEXTS_READ, _TEXTS_JUDGED = 20_000, 300
 # The adapter of each fold reads all the rows again. This is 400,000 tokens on an encoder of 12 layers of 384.

@@ -171,7 +171,7 @@ def _take_states(layer: int, block: nn.Module, inputs: object, output: Tensor | 
 
 def _adapt(name: str, linear: nn.Module, inputs: tuple[Tensor], output: Tensor) -> Tensor:
     call = _CALL.get()
-    return call.adapter(name, inputs[0], output) if call and call.adapter else output  # type: ignore[no-any-return]
+    return call.adapter(name, inputs[0], output) if call and call.adapter else output
 
 
 def _adaptable(layer: int, block: nn.Module) -> dict[str, Any]:

@@ -30,10 +30,9 @@ class HybridSpec(BranchingSpec):
         units = _ATTENTION_BYTES // (2 * width)
         att, hidden = max(_NARROWEST, units // 3), max(_NARROWEST, units - units // 3)
         ngrams = max(_NGRAM_BYTES, _NGRAM_BYTES_A_CLASS * min(classes, 200)) // (6 + 2 * classes)
-        *inner, end = self.agg or [None]
         changes = {
             "att": self.att and tuple(att if size == "auto" else size for size in self.att),
-            "agg": self.agg and (*(hidden if size == "auto" else size for size in inner), end),
+            "agg": self.agg and (*(hidden if size == "auto" else size for size in self.agg[:-1]), self.agg[-1]),
             "ngrams": ngrams if self.ngrams == "auto" else self.ngrams,
         }
         return BranchingSpec.sized(self.model_copy(update=changes), classes, width)

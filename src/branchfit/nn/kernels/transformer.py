@@ -19,7 +19,7 @@ _USUAL_ROWS = 1024
 # On shorter texts the loop over them costs more than it saves.
 _FEWEST_TOKENS = 128
 # Apart from the model, so that it can be copied and pickled, and layers that never run are never packed.
-_PRODUCTS = WeakIdKeyDictionary()
+_PRODUCTS, _ROUNDED = WeakIdKeyDictionary(), WeakIdKeyDictionary()
 
 
 def gains_by_kernels(device: torch.device) -> bool:
@@ -41,23 +41,42 @@ class FrozenKernels(TorchFunctionMode):
         kwargs: dict[str, Any] | None = None,
     ) -> Any:
         # A model may leave autocast for a part that needs fp32, as the routers of some mixtures of experts do.
-        if function is functional.linear and not kwargs and _in_bf16() and _is_fixed(*args):
+        if function is functional.linear and not kwargs and _in_bf16() and _is_fixed(args[1]):
             return _linear(*args)
-        if function is functional.scaled_dot_product_attention and _in_bf16() and _is_plain(args, kwargs or {}):
-            return _attention(*args, **kwargs or {})
+        if function is functional.scaled_dot_product_attention and _in_bf16():
+            if any(part.requires_grad for part in args[:3]):
+                return _attention_with_gradients(*args, **kwargs or {})
+            if _is_plain(args, kwargs or {}):
+                return _attention(*args, **kwargs or {})
         return function(*args, **kwargs or {})
 
 
-def _is_fixed(values: Tensor, weight: Tensor, bias: Tensor | None = None) -> bool:
-    """The packed product has no gradient."""
-    return isinstance(weight, nn.Parameter) and not (values.requires_grad or weight.requires_grad)
+def _is_fixed(weight: Tensor) -> bool:
+    return isinstance(weight, nn.Parameter) and not weight.requires_grad
 
 
 def _linear(values: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    # The packed product has no gradient, which an adapter below this layer needs.
+    if values.requires_grad:
+        if weight not in _ROUNDED:
+            _ROUNDED[weight] = weight.bfloat16()
+        return functional.linear(values, _ROUNDED[weight], bias)
     if weight not in _PRODUCTS:
         _PRODUCTS[weight] = packed_product(weight.bfloat16(), _USUAL_ROWS)
     outputs: Tensor = _PRODUCTS[weight](values.bfloat16(), None if bias is None else bias.bfloat16())
     return outputs
+
+
+def _attention_with_gradients(*args: Any, **options: Any) -> Tensor:
+    """In fp32, whose backward pass is five times as fast on short texts."""
+
+    def exact(value: Any) -> Any:
+        return value.float() if isinstance(value, Tensor) and value.is_floating_point() else value
+
+    with torch.autocast("cpu", enabled=False):
+        return functional.scaled_dot_product_attention(
+            *map(exact, args), **{name: exact(own) for name, own in options.items()}
+        )
 
 
 def _is_plain(args: Sequence[Tensor], options: dict[str, Any]) -> bool:
