@@ -4,7 +4,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from branchfit.data.batches import RowSampler, in_input_order, micro_batches
+from branchfit.data.batches import RowSampler, in_input_order, length_mask, micro_batches
 from branchfit.data.corpus import Corpus
 from branchfit.data.streams import Streams
 from branchfit.distributed.ranks import Ranks
@@ -66,7 +66,8 @@ def test_streams_are_contiguous_across_windows_and_shared_by_rank():
 def test_cached_states_come_back_exactly_and_a_cut_shard_is_passed_over(tmp_path, dtype):
     states = {b"\0" * 16: torch.randn(3, 4).to(dtype), b"b" * 16: torch.randn(5, 4).to(dtype)}
     StateCache(tmp_path, 4, dtype).add(states)
-    padded, mask = StateCache(tmp_path, 4, dtype).read(list(states))
+    mask = length_mask([len(own) for own in states.values()])
+    padded = StateCache(tmp_path, 4, dtype).read(list(states))
     assert torch.equal(padded[mask], torch.cat(list(states.values())))
     assert not padded[~mask].any()
     (shard,) = tmp_path.iterdir()

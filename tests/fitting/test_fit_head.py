@@ -53,6 +53,7 @@ def accuracy(head, states, rows):
     [
         [],
         ["data.label=rare", "seed=3", "trainer.max_steps=null"],
+        ["head=hybrid", "head.class_names=false", "head.att=[4]", "head.agg=[4]"],
         ["head=concat", "layers=mix", "task.class_weights=balanced", "schedule.clip=0.5"],
         ["head=self_attention_small", "task=multi_label", "data.label=tags", "layers=cells"],
         ["head=dot_product", "task=regression", "data.label=length", "layers=concat"],

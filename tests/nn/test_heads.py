@@ -4,6 +4,8 @@ import pytest
 import torch
 from support.runs import ROOT, assert_equal_weights, weights_by_rank
 
+from branchfit.fitting.adapter import new_adapter
+from branchfit.fitting.schedule import AdapterSpec
 from branchfit.nn.layers import Mix
 from branchfit.nn.readout import Readout
 from branchfit.settings.compose import compose_settings
@@ -27,7 +29,6 @@ every_variant = pytest.mark.parametrize("variant", VARIANTS)
 
 def build(variant, widths=WIDTHS, outputs=3):
     settings = compose_settings(variant.split())
-    torch.manual_seed(0)
     return Readout(settings.layers, settings.head, widths, outputs)
 
 
@@ -40,7 +41,7 @@ def batch(readout, lengths=(7, 1, 4, 7)):
 
 
 def logits(readout, layers, mask):
-    return readout.classify(readout.pool(layers, mask).vector)
+    return readout.classify(readout.pool(layers, mask, mask.long()).vector)
 
 
 def used(variant):
@@ -162,3 +163,43 @@ def test_a_head_stays_under_100000_bytes_up_to_its_stated_width(tmp_path, choice
     )
     save_head(tmp_path / "head", SavedHead(description, Readout(settings.layers, settings.head, [width], 2)))
     assert 90_000 < (tmp_path / "head").stat().st_size < 100_000
+
+
+@pytest.mark.parametrize(
+    ("depth", "classes", "adapter", "limit"),
+    [(6, 10, False, 100_000), (6, 2, False, 100_000), (6, 10, True, 200_000), (12, 77, True, 500_000)],
+)
+def test_a_full_hybrid_head_stays_under_its_stated_size(tmp_path, depth, classes, adapter, limit):
+    """On states 384 wide, as MiniLM's and both default encoders' are."""
+    settings, task = (
+        compose_settings(["head=hybrid"]),
+        SingleLabel(labels=[f"a class's name, number {n}" for n in range(classes)]),
+    )
+    readout = Readout(settings.layers, settings.head, [384] * depth, classes)
+    count = readout.head_spec.ngrams
+    full = {"keys": torch.arange(count), "idf": torch.ones(count), "ngram_weight": torch.ones(count, classes)}
+    readout.terms.load_state_dict(full, strict=False)
+    targets = {f"{layer}.attention.self.{name}": (384, 384) for layer in range(depth) for name in ("query", "value")}
+    readout.read_through(new_adapter(AdapterSpec(), targets, 0) if adapter else None)
+    layout = readout.selection.adapter.layout if adapter else None
+    description = HeadDescription(
+        encoder="e" * 32,
+        text=["text"],
+        label=["label"],
+        task=task,
+        layers=settings.layers,
+        head=readout.head_spec,
+        adapter=layout,
+    )
+    save_head(tmp_path / "head", SavedHead(description, readout))
+    assert 0.7 * limit < (tmp_path / "head").stat().st_size < limit
+
+
+@pytest.mark.parametrize(
+    ("classes", "overrides", "end", "steps"),
+    [(2, [], 10, 80), (77, [], 64, 616), (77, ["head.agg=[50,10]", "schedule.min_steps=80"], 10, 80)],
+)
+def test_the_branching_head_grows_with_the_classes_unless_its_sizes_are_set(classes, overrides, end, steps):
+    settings = compose_settings(overrides)
+    assert Readout(settings.layers, settings.head, WIDTHS, classes).head.output.in_features == end
+    assert settings.schedule.least_steps(classes) == steps

@@ -27,3 +27,8 @@ def test_a_new_key_counts_until_its_old_behaviour_is_entered():
         head: Extended
 
     assert identity(Later(**{**dict(settings), "head": Extended()})) == identity(settings) | {"head.novelty": 1}
+
+
+def test_sizes_that_follow_the_classes_name_another_run_only_where_they_differ():
+    default, released = compose_settings([]), compose_settings(["head.agg=[50,10]", "schedule.min_steps=80"])
+    assert identity(default, classes=10) == identity(released, classes=77) != identity(default, classes=77)

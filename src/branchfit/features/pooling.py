@@ -29,25 +29,24 @@ def read_logits(
 
 def pooled_vectors(
     states: States, documents: Sequence[int], readouts: Sequence[Readout], recompute: bool = False
-) -> Tensor:
-    """For a training step: [documents, readouts, width], with each head's extra loss as one more column.
+) -> list[Tensor]:
+    """For a training step: each readout's [documents, width], with the head's extra loss as one more column.
 
     Accumulating smaller batches would change batch norm, so `recompute` saves memory by running each micro-batch again.
     """
 
-    def pool(micro_batch: list[int]) -> Tensor:
+    def pool(micro_batch: list[int]) -> list[Tensor]:
         batch, vectors = states(micro_batch), []
         for readout in readouts:
             pooled = batch.pool(readout)
             extra = pooled.vector.new_zeros(len(micro_batch)) if pooled.penalty is None else pooled.penalty
             vectors.append(torch.cat([pooled.vector, extra[:, None]], 1))
-        return torch.stack(vectors, 1)
+        return vectors
 
     grouped = states.micro_batches(documents)
     chosen = ([documents[at] for at in positions] for positions in grouped)
-    return in_input_order(
-        [checkpoint(pool, own, use_reentrant=False) if recompute else pool(own) for own in chosen], grouped
-    )
+    results = [checkpoint(pool, own, use_reentrant=False) if recompute else pool(own) for own in chosen]
+    return [in_input_order(own, grouped) for own in zip(*results, strict=True)]
 
 
 def mean_vectors(states: States, documents: Sequence[int], join: Callable[[StateBatch], Tensor]) -> Tensor:

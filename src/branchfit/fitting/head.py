@@ -81,7 +81,7 @@ def _train(job: HeadJob, states: States, recipe: Recipe) -> None:
                 set_rates(optimiser, group_rates(schedule, phase, step), schedule, phase, step)
                 [(rows, _)] = groups.step(step)
                 generator.manual_seed(step_seed(recipe.seed, step, rank=0))
-                vectors = pooled_vectors(states, [job.documents[row] for row in rows], [readout])[:, 0]
+                [vectors] = pooled_vectors(states, [job.documents[row] for row in rows], [readout])
                 generator.manual_seed(step_seed(recipe.seed, step, rank=None))
                 heads_loss([PooledRows(job, rows, vectors)], schedule.label_smoothing)[0].backward()
                 clip_gradients(readout, schedule)

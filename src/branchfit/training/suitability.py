@@ -41,6 +41,8 @@ def _knows_only_english(pretrained: SavedEncoder) -> bool:
     if pretrained.manifest.vocab_size > _MOST_TOKENS_OF_ONE_LANGUAGE:
         return False
     words = [
-        word for token in pretrained.tokenizer.vocabulary if len(word := token.lstrip("▁Ġ")) > 5 and word.isalpha()
+        word for token in pretrained.tokenizer.vocabulary if len(word := token.lstrip("▁Ġ")) > 3 and word.isalpha()
     ]
-    return is_english(" ".join(words[start::20][:40]) for start in range(20))
+    # Each sample spans the whole list, and is long enough to be judged.
+    stride = max(1, len(words) // 40)
+    return is_english(" ".join(words[start::stride]) for start in range(min(stride, 20)))

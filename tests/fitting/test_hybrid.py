@@ -1,0 +1,88 @@
+"""The hybrid head leans on the part that held-out rows bear out."""
+
+import numpy as np
+import pytest
+import torch
+
+from branchfit.features.pooling import read_logits
+from branchfit.features.states import MemoryStates
+from branchfit.fitting.examples import Examples
+from branchfit.fitting.head import fit_head
+from branchfit.fitting.start import Recipe, new_readout
+from branchfit.fitting.zero_shot import fit_zero_shot
+from branchfit.nn.encoders.base import LayerKey
+from branchfit.nn.heads.hybrid import HybridSpec
+from branchfit.tasks.multi_label import MultiLabel
+from branchfit.tasks.regression import Regression
+from branchfit.tasks.single_label import SingleLabel
+
+TASK, ROWS, WIDTH = SingleLabel(labels=("a", "b", "c"), threshold=None), 300, 24
+CLASSES = torch.arange(ROWS) % 3
+NAMES = range(ROWS, ROWS + 3)
+RECIPE = Recipe(head=HybridSpec(att=(4,), agg=(6, 4)), max_steps=20)
+
+
+def source(in_states=0.0, in_words=False, names=(0, 1, 2)):
+    """The class shows in the states by `in_states`, or in the order of two tokens. Three names follow the rows."""
+    generator, directions = torch.Generator().manual_seed(0), torch.eye(3, WIDTH)
+    layers, tokens = [], []
+    for label in CLASSES:
+        layers.append(torch.randn(8, WIDTH, generator=generator) + in_states * directions[label])
+        ids = torch.randint(10, 500, (8,), generator=generator)
+        ids[2:5] = torch.tensor([[1, 2, 3], [3, 2, 1], [2, 4, 2]][label if in_words else 0])
+        tokens.append(ids.numpy().astype(np.int32))
+    layers += [directions[[label]] for label in names]
+    return MemoryStates([*tokens, *[np.zeros(1, np.int32)] * 3], [{LayerKey(0): own} for own in layers], [WIDTH])
+
+
+def fitted(states, rows=60, task=TASK, targets=CLASSES, recipe=RECIPE, names=()):
+    train, held_out = (Examples(own, targets[list(own)]) for own in (range(rows), range(100, 160)))
+    head = fit_head(states, train, task, recipe, held_out, names=names)
+    return head, head.task.metrics(read_logits(states, range(200, ROWS), [head.readout])[0], targets[200:])
+
+
+@pytest.mark.parametrize("evidence", [{"in_states": 2}, {"in_words": True}], ids=str)
+def test_it_learns_from_the_states_or_from_the_words_alone(evidence):
+    assert fitted(source(**evidence))[1]["accuracy"] > 0.97
+
+
+def test_it_is_not_sure_of_noise():
+    states = source()
+    head, _ = fitted(states)
+    assert TASK.probabilities(read_logits(states, range(200, ROWS), [head.readout])[0]).amax(1).mean() < 0.5
+
+
+def test_names_help_where_they_fit_and_are_ignored_where_they_mislead():
+    without, fitting, swapped = (
+        fitted(source(0.7, names=names), rows=6, names=NAMES if used else ())[1]["accuracy"]
+        for names, used in [((0, 1, 2), False), ((0, 1, 2), True), ((1, 2, 0), True)]
+    )
+    assert fitting > without + 0.1 and swapped > without - 0.02
+
+
+@pytest.mark.parametrize("most", [0, 5])
+def test_it_keeps_only_the_ngrams_that_tell_most(most):
+    recipe = Recipe(head=RECIPE.head.model_copy(update={"ngrams": most}), max_steps=2)
+    head, scores = fitted(source(in_words=True), recipe=recipe)
+    assert len(head.readout.terms.keys) == most
+    assert (scores["accuracy"] > 0.95) == bool(most)
+
+
+def test_it_fits_label_sets_and_large_values():
+    states, flags = source(2), torch.nn.functional.one_hot(CLASSES).bool()[:, :2]
+    assert fitted(states, task=MultiLabel(labels=("a", "b")), targets=flags)[1]["micro_f1"] > 0.95
+    assert fitted(states, task=Regression(spread=8e5), targets=5e6 + 1e6 * CLASSES)[1]["r2"] > 0.8
+
+
+def test_names_alone_classify_and_unlabelled_texts_refine_them():
+    states = source(1.2)
+    # Each name is off the mark, as a real one is.
+    for row in NAMES:
+        states._layers[row][LayerKey(0)] += torch.randn(1, WIDTH, generator=torch.Generator().manual_seed(row)) / 3
+
+    def accuracy(pool):
+        readout = new_readout(RECIPE, [WIDTH], TASK, torch.arange(3)).eval()
+        fit_zero_shot(readout, states, NAMES, pool)
+        return TASK.metrics(read_logits(states, range(200, ROWS), [readout])[0], CLASSES[200:])["accuracy"]
+
+    assert accuracy(range(200)) > accuracy(()) + 0.05 > 0.6
