@@ -144,6 +144,7 @@ def test_descriptions_decide_what_a_name_means(tmp_path):
         (False, ["--classes", "absent.yaml"], "no file is at"),
         (False, ["--classes", "late,paid", "--task", "multi_label"], "label some rows"),
         (False, ["--classes", "late,paid", "head=branching"], "experiment=auto"),
+        (True, ["--classes", "billing,delivery", "--label", "lable"], "no column 'lable'"),
         (True, ["--classes", "billing,delivery"], "'quality' is not in data.classes"),
         (True, ["--classes", "late,paid", "--task", "regression"], "no classes"),
     ],
@@ -193,3 +194,26 @@ def test_python_takes_lists_of_labels_and_names_alone():
 def test_python_names_a_mistake(arguments, reason):
     with pytest.raises(BranchFitError, match=reason):
         branchfit.fit(*arguments)
+
+
+def test_labels_under_another_name_are_not_dropped_in_silence(branchfit_cli, tmp_path):
+    data = write_csv(tmp_path / "rows.csv", tickets(9), ("text", "category"))
+    assert "If 'category' holds them" in branchfit_cli("fit", data, "--classes", ",".join(WORDS), *QUICK)[2]
+
+
+def test_mostly_empty_label_lists_are_queried(fit, tmp_path):
+    rows = [(text, "" if n > 5 else label) for n, (text, label) in enumerate(tickets(20))]
+    run, _ = fit(write_csv(tmp_path / "rows.csv", rows), "--task", "multi_label", "data.holdout=0")
+    assert "14 training rows have an empty label cell" in warnings_of(run)
+
+
+def test_one_row_a_class_gives_a_model_and_no_false_score(fit, tmp_path):
+    run, _ = fit(ticket_file(tmp_path, 3))
+    assert "validation/accuracy" not in metrics(run) and "only one row has the class" in warnings_of(run)
+    assert branchfit.load(run).predict([text for text, _ in tickets(3)]) == list(WORDS)
+
+
+def test_identical_texts_make_the_model_sure_of_nothing(fit, tmp_path):
+    run, _ = fit(write_csv(tmp_path / "rows.csv", [("the money", "billing")] * 5 + [("the money", "delivery")] * 2))
+    assert branchfit.load(run).predict_proba(["a late film", "good"]).max() < 0.95
+    assert "does not suit" not in warnings_of(run)

@@ -26,7 +26,7 @@ from branchfit.nn.encoders.bilstm import BiLstm, BiLstmSpec
 from branchfit.nn.heads.branching import Branching, BranchingSpec
 from branchfit.nn.kernels.int8.switch import try_int8, use_int8
 from branchfit.nn.kernels.int8.weights import quantised
-from branchfit.serving.engine.jobs import Job, Text, answer
+from branchfit.serving.engine.jobs import Job, Text, respond
 from branchfit.serving.engine.readers import reader_for
 
 needs_int8 = pytest.mark.skipif(not Compute.choose("cpu").tries_int8, reason="int8 needs an x86 CPU with AVX2")
@@ -145,7 +145,7 @@ def test_the_service_reads_as_predict_does(run):
     job = Job(heads, documents, model.tokenizer.encode(documents))
     batch = [Text(job, index) for index in range(len(TEXTS))]
     while batch:
-        answer(whole := reader.advance(batch))
+        respond(whole := reader.advance(batch), reader.widths)
         batch = [text for text in batch if text not in whole]
     served = [row["label"]["probabilities"]["pos"] for row in job.result.result(0)]
     assert served == pytest.approx(model.logits(documents, heads)["label"].softmax(1)[:, 1].tolist(), abs=1e-5)

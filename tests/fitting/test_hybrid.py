@@ -8,8 +8,8 @@ from branchfit.features.pooling import read_logits
 from branchfit.features.states import MemoryStates
 from branchfit.fitting.examples import Examples
 from branchfit.fitting.head import fit_head
+from branchfit.fitting.hybrid.zero_shot import fit_zero_shot
 from branchfit.fitting.start import Recipe, new_readout
-from branchfit.fitting.zero_shot import fit_zero_shot
 from branchfit.nn.encoders.base import LayerKey
 from branchfit.nn.heads.hybrid import HybridSpec
 from branchfit.tasks.multi_label import MultiLabel

@@ -15,7 +15,7 @@ from support.deployed import ENCODERS, PATIENCE, TEXTS, open_model, random_encod
 
 from branchfit.serving.engine import heads as head_folder
 from branchfit.serving.engine import readers
-from branchfit.serving.engine.jobs import Job, Text, answer
+from branchfit.serving.engine.jobs import Job, Text, respond
 from branchfit.serving.http.server import listen
 
 ODD_NAME = "../<b>zoë</b> 1"
@@ -129,7 +129,7 @@ def test_texts_that_join_a_batch_under_way_get_their_own_answers(tmp_path, kind)
             jobs.append(Job({name: heads[name]}, [(text,)], model.tokenizer.encode([(text,)])))
             batch.append(Text(jobs[-1], 0))
         whole = reader.advance(batch)
-        answer(whole)
+        respond(whole, reader.widths)
         batch = [text for text in batch if text not in whole]
     for job in jobs:
         [(name, logits)] = model.logits(job.documents, job.heads).items()

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from branchfit.cli import cache, compare, explain, export, fit, import_fastai, predict, serve, sweep
+from branchfit.cli.commands import cache, compare, explain, export, fit, import_fastai, predict, serve, sweep
 from branchfit.cli.mistakes import one_line_errors
 from branchfit.cli.options import PASS_THROUGH
 from branchfit.console import log

@@ -30,6 +30,8 @@ def warnings(tables: dict[str, Table], task: Task) -> Iterator[str]:
     """Warnings about labels that may be wrong, and scores that may flatter."""
     yield from _conflicts([*tables["train"], *tables.get("validation", ())])
     yield from _near_spellings([row for table in tables.values() for row in table], task)
+    if 2 * (blank := sum(row.cells[0] == [] for row in tables["train"])) > len(tables["train"]):
+        yield f"{blank:,} training rows have an empty label cell, which means no label applies: drop unlabelled ones"
     trained = {(row.group, repeat_key(row.document)) for row in tables["train"]}
     for split in ("validation", "test"):
         if repeats := [row for row in tables.get(split, ()) if (row.group, repeat_key(row.document)) in trained]:

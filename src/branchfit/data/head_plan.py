@@ -1,5 +1,6 @@
 """One head's task and rows."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from torch import Tensor
@@ -23,6 +24,12 @@ class HeadPlan:
     """If there are any, `validation` is the training rows, each scored by a head that did not see its fold."""
     names: list[int] = field(default_factory=list)
     """The document of each class's name, if the head reads them."""
+    lone: frozenset[int] = frozenset()
+    """Cross-validated rows whose class has no other. They are scored, but tell nothing of how sure a head should be."""
+
+    def evidence(self, rows: Iterable[int]) -> list[int]:
+        """Those of these validation rows that a head is calibrated and weighed on."""
+        return [row for row in rows if row not in self.lone]
 
     @property
     def training_rows(self) -> list[list[int]]:

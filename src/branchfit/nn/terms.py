@@ -4,7 +4,7 @@
 
 z is the mean state, centred and made unit. x(g) is the TF-IDF of the n-gram g of token ids, made unit over the
 n-grams that the head knows. Both norms are one number for a text, so each term is an exact sum over tokens. The terms
-take no gradient steps: `fitting/hybrid.py` solves for them once the attention is trained.
+take no gradient steps: `fitting/hybrid/` solves for them once the attention is trained.
 """
 
 from typing import Any, NamedTuple

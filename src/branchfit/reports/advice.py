@@ -55,7 +55,8 @@ def _would_gain(metrics: Metrics) -> bool | None:
         return None
     # The last doubling says most of the next, and the one before steadies it.
     slope = (2 * metrics["curve/all"] - metrics["curve/half"] - metrics["curve/quarter"]) / 3
-    return True if slope >= _WORTHWHILE else False if metrics["train/rows"] >= _ROWS_TO_CALL_IT_FLAT else None
+    rises = slope >= _WORTHWHILE and metrics["curve/all"] > metrics["curve/quarter"]
+    return True if rises else False if metrics["train/rows"] >= _ROWS_TO_CALL_IT_FLAT else None
 
 
 def _curve(task: Task, metrics: Metrics) -> Iterator[str]:

@@ -54,6 +54,11 @@ class RunFolder:
             raise
 
     @property
+    def has_fixed_sizes(self) -> bool:
+        """Whether it holds this run from release 0.1, whose default sizes did not follow the classes."""
+        return self._is_ours and "sized" not in self.record()
+
+    @property
     def finished(self) -> bool:
         return self._is_ours and self.metrics.is_file() and self.model.is_dir()
 
@@ -90,9 +95,8 @@ class RunFolder:
             if not self._is_ours:
                 for name in _OUTPUTS:
                     remove(self.path / name)
-                write_json(
-                    self.path / _RECORD, {"format": FORMAT, "id": uuid.uuid4().hex[:16], "identity": self._identity}
-                )
+                record = {"format": FORMAT, "id": uuid.uuid4().hex[:16], "sized": True, "identity": self._identity}
+                write_json(self.path / _RECORD, record)
             for leftover in [*self.path.glob(f".*{PARTIAL}"), *self.checkpoints.glob(".*")]:
                 remove(leftover)
             config = self._settings.model_dump(mode="json", exclude={"trial"})

@@ -9,11 +9,16 @@ _SURE, _CHARACTERS = 0.5, 300
 _MOST_FOREIGN = 0.1
 
 
-def is_english(texts: Iterable[str]) -> bool:
-    """Texts too short to tell do not count. If all are, the answer is no: a multilingual encoder is the safe one."""
-    guesses = (_identifier().classify(text[:_CHARACTERS]) for text in texts)
-    languages = [language for language, probability in guesses if probability > _SURE]
-    return sum(language != "en" for language in languages) < _MOST_FOREIGN * len(languages)
+def is_english(texts: Iterable[str]) -> bool | None:
+    """Texts too short to tell do not count. If all are, they are judged together, and the answer may be None."""
+    openings = [text[:_CHARACTERS] for text in texts]
+    if languages := _sure_languages(openings) or _sure_languages([" ".join(openings)]):
+        return sum(language != "en" for language in languages) < _MOST_FOREIGN * len(languages)
+    return None
+
+
+def _sure_languages(texts: list[str]) -> list[str]:
+    return [language for language, probability in map(_identifier().classify, texts) if probability > _SURE]
 
 
 @cache

@@ -19,7 +19,7 @@ _MOST_WORK = 400_000 * 12 * 384**2
 
 
 def suited_encoder(settings: Settings, inputs: Inputs) -> str:
-    """By an even sample of the texts, so that a file sorted by language is judged as a whole."""
+    """By an even sample, so that a file sorted by language is judged as a whole. In doubt, the multilingual one."""
     names = [(f"{name} {text}",) for name, text in (settings.data.classes or {}).items()]
     documents = list(islice(inputs.documents("train", "unlabelled"), _TEXTS_READ)) or [tuple(chain(*names))]
     return ENGLISH if is_english(map(" ".join, sorted(documents, key=repeat_key)[:_TEXTS_JUDGED])) else MULTILINGUAL
@@ -37,6 +37,10 @@ def why_no_adapter(settings: Settings, inputs: Inputs, pretrained: SavedEncoder 
     length = sum(map(len, pretrained.tokenizer.encode(sample))) / len(sample)
     if length > 2 * spec.tokens:
         return "the texts are long (schedule=adapter trains one all the same)"
-    if length * (data.sample or len(table)) * pretrained.manifest.encoder.work_a_token > _MOST_WORK:
+    pool = islice(inputs.documents("unlabelled"), settings.self_training.rows)
+    if (
+        length * ((data.sample or len(table)) + sum(1 for _ in pool)) * pretrained.manifest.encoder.work_a_token
+        > _MOST_WORK
+    ):
         return "there is much text (schedule=adapter trains one all the same)"
     return None

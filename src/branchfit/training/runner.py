@@ -2,11 +2,14 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 
+from branchfit.console import log
 from branchfit.distributed.stop_signal import StopSignal
 from branchfit.files import atomic, remove
 from branchfit.reports.report import write_report
 from branchfit.run.folder import RunFolder
+from branchfit.run.identity import with_sizes
 from branchfit.run.stop import Stop, Stopped
 from branchfit.store.encoder import find_encoder
 from branchfit.tracking.selection import check_trackers, tracking
@@ -43,7 +46,15 @@ class Run:
             imitated = find_named(settings.imitation.teacher, context.cache)
             fingerprints["imitation.teacher"] = imitated.fingerprint
             reading.append(imitated.folder)
-        self.folder = RunFolder(settings, fingerprints, setup.classes)
+        self.folder, unsized = RunFolder(settings, fingerprints, setup.classes), RunFolder(settings, fingerprints)
+        self.name = unsized.name
+        """Of its settings and data, whatever the number of classes."""
+        if self.folder.name != unsized.name and not settings.overwrite and unsized.has_fixed_sizes:
+            log.warning(
+                f"{unsized.path} is from release 0.1, and keeps its sizes for ten classes: overwrite=true starts anew"
+            )
+            self.folder, self._context = unsized, replace(self._context, settings=with_sizes(settings, 2))
+            self._setup = replace(setup, context=self._context)
         self.folder.refuse_if_taken(reading)
 
     def prepare(self) -> Stage:

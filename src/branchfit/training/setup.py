@@ -2,9 +2,11 @@
 
 from dataclasses import dataclass, replace
 
-from branchfit.data.inputs import Inputs
+from branchfit.console import log
+from branchfit.data.inputs import DataSettings, Inputs
+from branchfit.data.readers.records import column_key
 from branchfit.data.readers.rows import find_cell
-from branchfit.errors import BranchFitError
+from branchfit.errors import BranchFitError, listing
 from branchfit.settings.run import Settings
 from branchfit.store.encoder import AUTO, SavedEncoder
 from branchfit.store.hub.download import DownloadError
@@ -60,8 +62,23 @@ def _has_labels(settings: Settings) -> bool:
     data = settings.data
     if not (source := Inputs(data, ["train"]).sources.get("train")):
         return False
-    records = source.records(data.text)
-    return any(str(find_cell(record, column) or "").strip() for record in records for column in data.label)
+    columns: dict[str, None] = {}
+    has_column = False
+    for record in source.records(data.text):
+        cells = [find_cell(record, column) for column in data.label]
+        if any(str(cell or "").strip() for cell in cells):
+            return True
+        columns |= dict.fromkeys(record.cells)
+        has_column |= any(cell is not None for cell in cells)
+    if not has_column and data.label != DataSettings().label:
+        # The reader will name the column that is missing.
+        return True
+    if not has_column and (others := [name for name in columns if column_key(name) not in map(column_key, data.text)]):
+        log.warning(
+            f"{source.name} has no column 'label', so no label is used. "
+            f"If {listing(others)} holds them, name it with --label"
+        )
+    return False
 
 
 def _count_classes(settings: Settings, inputs: Inputs) -> int:

@@ -48,7 +48,8 @@ def cached_states(
     ranks, stop, wanted = context.ranks, None, range(len(live.tokens)) if wanted is None else wanted
     # Another run may be adding shards, so the ranks go by rank 0's list.
     missing = ranks.all_gather(states.missing(wanted))[0]
-    _check_room(states, states.bytes_for(missing), context)
+    key = "out" if folder else "cache"
+    _check_room(states, states.bytes_for(missing), context, key)
     batches = [[missing[at] for at in positions] for positions in live.micro_batches(missing)]
     with progress("Encoding", int(live.lengths[missing].sum())) as advance, stop_signal.listening():
         for turn in range(ceil(len(batches) / ranks.world_size)):
@@ -63,19 +64,21 @@ def cached_states(
     if stop:
         raise Stopped(stop)
     if states.missing(wanted):
-        raise BranchFitError(f"the ranks do not all see {states.folder}: set cache= to a folder on a shared disk")
+        raise BranchFitError(f"the ranks do not all see {states.folder}: set {key}= to a folder on a shared disk")
     return states
 
 
-def _check_room(states: CachedStates, needed: int, context: Context) -> None:
+def _check_room(states: CachedStates, needed: int, context: Context, key: str) -> None:
+    """`key` is the setting that chose their folder."""
     states.folder.mkdir(parents=True, exist_ok=True)
     if needed > (free := shutil.disk_usage(states.folder).free):
-        settings, fix = context.settings, "schedule.cache_states=false"
+        settings = context.settings
+        fix = "schedule=head_only" if settings.schedule.adapter else "schedule.cache_states=false"
         if settings.trains_language_model or settings.self_training_rounds:
             fix = f"lower {'imitation' if settings.trains_language_model else 'self_training'}.rows"
         raise BranchFitError(
-            f"cached states need {needed / 1e9:.1f} GB, and {context.cache} has {free / 1e9:.1f} GB free: "
-            f"set cache= to a larger disk, or {fix}, with overwrite=true"
+            f"cached states need {needed / 1e9:.1f} GB, and {states.folder.parents[1]} has {free / 1e9:.1f} GB free: "
+            f"set {key}= to a larger disk, or {fix}, with overwrite=true"
         )
 
 

@@ -29,11 +29,8 @@ def unsuited(pretrained: SavedEncoder, documents: Iterable[Document]) -> str | N
         )
     if known or not here or here < _GOOD_FIT or not _knows_only_english(pretrained):
         return None
-    return (
-        None
-        if is_english(map(" ".join, sample))
-        else f"the encoder does not suit this text, as it knows only English: {_FIX}"
-    )
+    foreign = is_english(map(" ".join, sample)) is False
+    return f"the encoder does not suit this text, as it knows only English: {_FIX}" if foreign else None
 
 
 def _knows_only_english(pretrained: SavedEncoder) -> bool:
@@ -45,4 +42,4 @@ def _knows_only_english(pretrained: SavedEncoder) -> bool:
     ]
     # Each sample spans the whole list, and is long enough to be judged.
     stride = max(1, len(words) // 40)
-    return is_english(" ".join(words[start::stride]) for start in range(min(stride, 20)))
+    return is_english(" ".join(words[start::stride]) for start in range(min(stride, 20))) is True

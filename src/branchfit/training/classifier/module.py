@@ -13,7 +13,7 @@ from branchfit.features.pooling import pooled_vectors
 from branchfit.features.states import States
 from branchfit.fitting.examples import Examples
 from branchfit.fitting.head_groups import HeadGroups, HeadJob
-from branchfit.fitting.hybrid import Member, complete
+from branchfit.fitting.hybrid.parts import Member, complete
 from branchfit.fitting.loss import PooledRows, heads_loss
 from branchfit.fitting.start import standardise
 from branchfit.nn.adapter import Adapter
@@ -66,10 +66,9 @@ class ClassifierModule(StageModule):
         train, weights = {job.readout: Examples(job.documents, job.targets) for job in jobs}, {}
         for plan in self._plans if self.jobs[0].readout.terms else ():
             held_out = {
-                readout: Examples(
-                    [plan.documents["validation"][row] for row in rows], plan.targets["validation"][list(rows)]
-                )
+                readout: Examples([plan.documents["validation"][row] for row in own], plan.targets["validation"][own])
                 for readout, rows in (self._scorers(plan, "validation") if weigh else ())
+                if (own := plan.evidence(rows))
             }
             members = [
                 Member(readout, self.states_of(readout), train[readout], held_out.get(readout), plan.names)

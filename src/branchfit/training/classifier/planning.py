@@ -1,12 +1,12 @@
 """Which heads a run trains, and on which rows: one head for each label column, or for each group."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 
 from branchfit.data import check, splits
 from branchfit.data.class_names import name_documents
 from branchfit.data.head_plan import HeadPlan
 from branchfit.data.inputs import Inputs
-from branchfit.data.labelled import LabelledRow, Table, check_spelling, labelled
+from branchfit.data.labelled import Labelled, LabelledRow, Table, check_spelling, labelled
 from branchfit.data.readers.rows import repeat_key
 from branchfit.errors import BranchFitError, listing
 from branchfit.settings.run import Settings
@@ -51,6 +51,12 @@ class HeadPlans:
         for role in filter(inputs.sources.__contains__, ("train", "validation", "test")):
             tables[role], skipped = inputs.table(role, self._settings.task)
             self.warnings += skipped
+            if (
+                skipped
+                and role == "train"
+                and not (self._settings.self_training_rounds or self._settings.self_training_obstacle)
+            ):
+                self.warnings[-1] += ". To learn from their texts, give the file as data.unlabelled (--unlabelled) too"
         tables["train"] = [row for row in tables["train"] if not inputs.excludes(row.document)]
         if not tables["train"]:
             raise BranchFitError("data.exclude leaves no row to train on: check that it names the right file")
@@ -116,6 +122,9 @@ class HeadPlans:
         folds = self._folds and splits.folds(
             train.documents, task.strata(train.cells), self._folds, self._settings.seed
         )
+        lone = self._lone_rows(task, train) if folds else set()
+        if len(lone) == len(train):
+            folds = []
         if folds:
             rows = {"train": train, "validation": train} | rows
         return HeadPlan(
@@ -128,7 +137,23 @@ class HeadPlans:
             {split: task.targets(own.cells) for split, own in rows.items()},
             folds or [],
             self._name_places(task),
+            frozenset(lone if folds else ()),
         )
+
+    def _lone_rows(self, task: TaskSpec, train: Labelled) -> set[int]:
+        """Those whose classes have no other row. The head that leaves one out has never seen its class."""
+        counts = Counter(label for cell in train.cells for label in task.classes(cell))
+        lone = {
+            row: own
+            for row, cell in enumerate(train.cells)
+            if (own := task.classes(cell)) and all(counts[label] == 1 for label in own)
+        }
+        if lone and not self.named:
+            names = listing([label for own in lone.values() for label in own])
+            self.warnings.append(
+                f"only one row has the class {names}, so cross-validation cannot score it fairly: label more"
+            )
+        return set(lone)
 
     def _check_classes(self, task: TaskSpec) -> None:
         if not (named := self._settings.data.classes):

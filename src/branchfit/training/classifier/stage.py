@@ -22,7 +22,7 @@ from branchfit.files import digest
 from branchfit.fitting.adapter import AdapterJob, finish_adapter, new_adapter
 from branchfit.fitting.calibration import calibrate, round_as_saved
 from branchfit.fitting.examples import Examples
-from branchfit.fitting.hybrid import PARTS
+from branchfit.fitting.hybrid.parts import PARTS
 from branchfit.fitting.schedule import AdapterSpec
 from branchfit.fitting.start import new_readout
 from branchfit.nn.adapter import Adapter
@@ -176,7 +176,8 @@ class ClassifierStage(Stage):
         for plan in self._plans.heads:
             logits = held_out.get(plan.name, torch.zeros(0, len(plan.task.labels)))
             targets = plan.targets.get("validation", plan.targets["train"][:0])
-            plan.task = calibrate(self._module.readouts[plan.name], plan.task, logits, targets)
+            rows = plan.evidence(range(len(targets)))
+            plan.task = calibrate(self._module.readouts[plan.name], plan.task, logits[rows], targets[rows])
 
     def _logits(self, split: str) -> dict[str, Tensor]:
         return self._module.to(self.context.compute.device).eval().logits(split)

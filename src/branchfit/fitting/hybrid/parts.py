@@ -18,8 +18,8 @@ from torch.nn import functional
 from branchfit.features.pooling import joined_means
 from branchfit.features.states import States
 from branchfit.fitting.examples import Examples
-from branchfit.fitting.linear import Likelihood, solve
-from branchfit.fitting.ngrams import count_ngrams, fit_ngrams
+from branchfit.fitting.hybrid.linear import Likelihood, solve
+from branchfit.fitting.hybrid.ngrams import count_ngrams, fit_ngrams
 from branchfit.nn.heads.hybrid import HybridSpec
 from branchfit.nn.readout import Readout
 from branchfit.nn.terms import unit_centred
@@ -27,7 +27,7 @@ from branchfit.tasks.base import Task
 
 PARTS = ("attention", "mean", "ngrams", "names")
 _USUAL_WEIGHTS, _PRIOR_PRECISION = (0.4, 0.5, 0.4, 0.6), 10
-_MEAN_STRENGTH = 10
+_MEAN_STRENGTH, _NEGLIGIBLE = 10, 1e-4
 
 
 class Member(NamedTuple):
@@ -51,7 +51,9 @@ class Parts:
         self.likelihood = Likelihood.of(readout, task, targets)
         means = joined_means(states, documents, readout)
         self._centre = means.mean(0)
-        features = unit_centred(means, self._centre)
+        # Where the texts are all alike, their unit vectors would be rounding errors.
+        varied = (means - self._centre).norm() > _NEGLIGIBLE * means.norm()
+        features = unit_centred(means, self._centre) * varied
         self._mean = solve(features.matmul, features.shape[1], self.likelihood, _MEAN_STRENGTH)
         counts = count_ngrams([states.tokens[index] for index in documents])
         self._ngrams = fit_ngrams(counts, self.likelihood, int(readout.head_spec.ngrams))
@@ -94,25 +96,26 @@ class Parts:
 
 
 def complete(members: Sequence[Member], task: Task) -> Tensor:
-    """The first member is the one that is saved. Gives the weights, which all share, in the order of `PARTS`."""
+    """The first member is the one that is saved. Gives its weights, in the order of `PARTS`."""
     parts = [Parts(member, task) for member in members]
     held = [(own, member.held_out) for own, member in zip(parts, members, strict=True) if member.held_out]
-    weights = parts[0].usual_weights
+    weights = [own.usual_weights for own in parts]
     if held:
         added = torch.cat([own.added(rows.documents) for own, rows in held])
         # Each fold's own constant answer would lean away from the rows that it left out.
         likelihood = replace(parts[0].likelihood, targets=torch.cat([rows.targets for _, rows in held]))
-        weights = _likeliest_weights(added, likelihood, weights)
-    for own in parts:
-        own.install(weights)
-    return weights
+        weights = [_likeliest_weights(added, likelihood, weights[0])] * len(parts)
+    for own, chosen in zip(parts, weights, strict=True):
+        own.install(chosen)
+    return weights[0]
 
 
 def name_weights(names: Tensor, features: Tensor) -> Tensor:
     """[width, classes], from the names' mean states. Its logits for these features have a spread of 1."""
     unit = functional.normalize(names)
     weights = (unit - unit.mean(0)).T
-    return weights / (features @ weights).square().mean().sqrt().clamp(min=1e-6)
+    spread = (features @ weights).square().mean().sqrt()
+    return weights / spread if spread > _NEGLIGIBLE else torch.zeros_like(weights)
 
 
 def _skill(logits: Tensor, truth: Tensor) -> float:

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from branchfit.data.batches import TOKEN_BUDGET, micro_batches, padded
-from branchfit.fitting.linear import Likelihood, solve
+from branchfit.fitting.hybrid.linear import Likelihood, solve
 from branchfit.nn.terms import ngram_keys, tf_idf
 from branchfit.text.tokenizer import Ids
 
