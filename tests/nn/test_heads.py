@@ -202,4 +202,4 @@ def test_a_full_hybrid_head_stays_under_its_stated_size(tmp_path, depth, classes
 def test_the_branching_head_grows_with_the_classes_unless_its_sizes_are_set(classes, overrides, end, steps):
     settings = compose_settings(overrides)
     assert Readout(settings.layers, settings.head, WIDTHS, classes).head.output.in_features == end
-    assert settings.schedule.least_steps(classes) == steps
+    assert settings.schedule.least_steps(classes, settings.head) == steps

@@ -23,7 +23,7 @@ from branchfit.tasks.base import Task
 
 _MOST_BYTES, _HIGHEST_RANK = 150_000, 4
 _STEPS_A_ROOT_ROW, _MOST_STEPS, _MOST_ROWS = 6, 300, 4000
-_ROWS_AT_STRENGTHS, _STRENGTHS = (50, 2000), (0.5, 1)
+_ROWS_AT_STRENGTHS, _STRENGTHS = (50, 500), (0.75, 1)
 # With many classes, neighbours lie closer together, and a batch must hold more of them.
 _MANY_CLASSES = 20
 _FEW, _MANY = (16, 0.3), (32, 0.1)

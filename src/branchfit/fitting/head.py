@@ -78,7 +78,8 @@ def _train(job: HeadJob, states: States, recipe: Recipe) -> None:
         for phase in plan_phases(schedule, groups.steps_per_epoch, 1, recipe.max_steps):
             optimiser = adamw([list(readout.parameters())], schedule)
             for step in phase.steps:
-                set_rates(optimiser, group_rates(schedule, phase, step), schedule, phase, step)
+                rates = [rate * readout.head_spec.rate_scale for rate in group_rates(schedule, phase, step)]
+                set_rates(optimiser, rates, schedule, phase, step)
                 [(rows, _)] = groups.step(step)
                 generator.manual_seed(step_seed(recipe.seed, step, rank=0))
                 [vectors] = pooled_vectors(states, [job.documents[row] for row in rows], [readout])

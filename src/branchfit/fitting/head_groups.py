@@ -50,7 +50,7 @@ class HeadGroups:
     @classmethod
     def on_schedule(cls, jobs: Sequence[HeadJob], schedule: ScheduleSpec, seed: int) -> Self:
         """With epochs long enough that each head takes `schedule.min_steps`."""
-        least_steps = schedule.least_steps(max(job.readout.outputs for job in jobs))
+        least_steps = schedule.least_steps(max(job.readout.outputs for job in jobs), jobs[0].readout.head_spec)
         return cls(jobs, schedule.batch_size, seed, ceil(least_steps / schedule.epochs))
 
     def __len__(self) -> int:

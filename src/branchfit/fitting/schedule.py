@@ -5,6 +5,7 @@ from typing import Literal, Self
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from branchfit.nn.dropout import Dropouts
+from branchfit.nn.heads.base import BaseHeadSpec
 from branchfit.nn.heads.branching import FEW_CLASSES
 from branchfit.spec import Spec
 
@@ -26,7 +27,7 @@ class AdapterSpec(Spec):
     steps: PositiveInt | Literal["auto"] = "auto"
     """`auto` grows with the root of the number of rows."""
     strength: PositiveFloat | Literal["auto"] = "auto"
-    """What its update is multiplied by, once it is trained. `auto` is a half for few rows, and grows with them."""
+    """What its update is multiplied by, once it is trained. `auto` runs from 0.75 for few rows to 1 for many."""
     tokens: int = Field(96, ge=8)
     """It learns from this many tokens of each text. The head reads them all."""
     optional: bool = False
@@ -64,10 +65,10 @@ class ScheduleSpec(Spec):
     grad_tokens: PositiveInt = 1400
     adapter: AdapterSpec | None = None
 
-    def least_steps(self, classes: int) -> int:
+    def least_steps(self, classes: int, head: BaseHeadSpec) -> int:
         if self.min_steps != "auto":
             return self.min_steps
-        return _STEPS_A_CLASS * min(max(classes, FEW_CLASSES), _MOST_COUNTED_CLASSES)
+        return max(head.least_steps, _STEPS_A_CLASS * min(max(classes, FEW_CLASSES), _MOST_COUNTED_CLASSES))
 
     @property
     def trains_top_group_only(self) -> bool:

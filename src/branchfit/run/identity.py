@@ -69,7 +69,7 @@ def identity(settings: Settings, classes: int = 2) -> dict[str, Any]:
 def with_sizes(settings: Settings, classes: int) -> Settings:
     """With numbers for the sizes that release 0.1 fixed, and that now follow the classes."""
     head = settings.head if settings.head.has_linear_terms else settings.head.sized(classes, width=0)
-    schedule = settings.schedule.model_copy(update={"min_steps": settings.schedule.least_steps(classes)})
+    schedule = settings.schedule.model_copy(update={"min_steps": settings.schedule.least_steps(classes, head)})
     return settings.model_copy(update={"head": head, "schedule": schedule})
 
 

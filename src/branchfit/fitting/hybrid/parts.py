@@ -26,7 +26,7 @@ from branchfit.nn.terms import unit_centred
 from branchfit.tasks.base import Task
 
 PARTS = ("attention", "mean", "ngrams", "names")
-_USUAL_WEIGHTS, _PRIOR_PRECISION = (0.4, 0.5, 0.4, 0.6), 10
+_USUAL_WEIGHTS, _PRIOR_PRECISION = (0.2, 0.55, 0.55, 0.5), 6
 _MEAN_STRENGTH, _NEGLIGIBLE = 10, 1e-4
 
 

@@ -36,6 +36,10 @@ class Attribution(NamedTuple):
 class BaseHeadSpec(Spec):
     has_linear_terms: ClassVar[bool] = False
     """Whether `nn/terms.py` adds to its logits."""
+    rate_scale: ClassVar[float] = 1
+    """Multiplies a schedule's rate for this head's weights."""
+    least_steps: ClassVar[int] = 0
+    """Under `schedule.min_steps=auto`."""
     kind: str
 
     @property

@@ -13,6 +13,8 @@ _NARROWEST = 8
 
 class HybridSpec(BranchingSpec):
     has_linear_terms = True
+    # Alone, attention that has converged is overconfident. Here held-out rows weigh it, so it trains until it has.
+    rate_scale, least_steps = 3, 300
     kind: Literal["hybrid"] = "hybrid"  # type: ignore[assignment]
     att: tuple[PositiveInt | Literal["auto"], ...] | None = ("auto",)  # type: ignore[assignment]
     agg: tuple[PositiveInt | Literal["auto"], ...] = ("auto", "auto")

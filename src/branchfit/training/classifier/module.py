@@ -82,7 +82,7 @@ class ClassifierModule(StageModule):
 
     def rates(self, step: int) -> list[float]:
         head, *encoder = super().rates(step)
-        return [head, *(rate * self.states.rate_scale for rate in encoder)]
+        return [head * self.context.settings.head.rate_scale, *(rate * self.states.rate_scale for rate in encoder)]
 
     def standardise(self) -> None:
         self.to(self.context.compute.device).eval()

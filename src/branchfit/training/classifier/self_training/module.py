@@ -55,7 +55,9 @@ class SelfTrainingModule(ClassifierModule):
         for share in shares_taken(settings.self_training_rounds, self._taught is not None):
             rows = len(labelled) + int(quotas(len(self._pool_documents), share, labelled).sum())
             steps = ceil(settings.self_training.epochs * rows / self.schedule.batch_size)
-            steps = settings.trainer.max_steps or max(steps, self.schedule.least_steps(self.jobs[0].readout.outputs))
+            steps = settings.trainer.max_steps or max(
+                steps, self.schedule.least_steps(self.jobs[0].readout.outputs, settings.head)
+            )
             rounds[Phase(range(start, start + steps), 1, self.schedule.lr)] = share
             start += steps
         return rounds
