@@ -3,7 +3,7 @@
     python benchmarks/faithfulness.py runs/imdb DATA/imdb/test.parquet
     python benchmarks/faithfulness.py runs/trec DATA/trec/test.parquet --rows 500 --exactness-only
 
-It needs a single-label branching head on an LSTM encoder, and exits with 1 if a target is missed.
+It needs a single-label head that splits exactly, and exits with 1 if a target is missed.
 """
 
 import argparse
@@ -13,10 +13,11 @@ import numpy as np
 import torch
 from torch.func import functional_call
 
-from branchfit.data.batches import micro_batches, padded
+from branchfit.data.batches import padded
 from branchfit.data.readers.rows import Rows
 from branchfit.data.readers.sources import Files
 from branchfit.features.compute import Compute
+from branchfit.features.pooling import read_logits
 from branchfit.inference.model import Model, only_head
 from branchfit.nn.encoders.recurrent import RecurrentEncoder
 
@@ -27,17 +28,8 @@ def contributions(explanation):
     return np.array([list(token.contributions.values()) for token in explanation.tokens])
 
 
-def logits_of(head, states, mask):
-    return head.readout.classify(head.readout.pool(states, mask).vector)
-
-
-@torch.no_grad()
 def logits_of_ids(model, head, encoded):
-    logits = torch.empty(len(encoded), len(head.description.task.labels))
-    for micro_batch in micro_batches([len(ids) for ids in encoded], 16384):
-        ids, mask = padded([encoded[at] for at in micro_batch], model.compute.device)
-        logits[micro_batch] = logits_of(head, model.encoder(ids, mask, head.readout.selection), mask)
-    return logits
+    return read_logits(model.states(encoded, [head]), range(len(encoded)), [head.readout])[0]
 
 
 def gradient_times_input(model, head, ids, label):
@@ -48,7 +40,8 @@ def gradient_times_input(model, head, ids, label):
         if name.endswith("embedding")
     }
     positions, mask = padded([np.arange(len(ids))], model.compute.device)
-    logits = logits_of(head, functional_call(model.encoder, rows, (positions, mask, head.readout.selection)), mask)[0]
+    states = functional_call(model.encoder, rows, (positions, mask, head.readout.selection))
+    logits = head.readout.classify(head.readout.pool(states, mask).vector)[0]
     (logits[label] - logits.mean()).backward()
     return sum((table.grad * table.detach()).sum(1) for table in rows.values() if table.grad is not None).numpy()
 
@@ -91,9 +84,11 @@ def check_deletion(model, head, encoded, explanations, logits, draws):
     results = {
         "contribution": [drops(contributions(one)[:, label] for _, one, label in rows)],
         "attention alone": [drops([token.weight for token in one.tokens] for one in explanations)],
-        "gradient × input": [drops(gradient_times_input(model, head, ids, label) for ids, _, label in rows)],
         "random": [drops(random.random(len(ids)) for ids in encoded) for _ in range(draws)],
     }
+    # N-grams have no gradient, and a transformer's embeddings have other names.
+    if isinstance(model.encoder, RecurrentEncoder) and not head.readout.terms:
+        results["gradient × input"] = [drops(gradient_times_input(model, head, ids, label) for ids, _, label in rows)]
     print(f"\nThe predicted class has a mean probability of {before.mean():.3f}. After deleting the top tenth:\n")
     print("| ranked by | mean drop ± standard error | mean size of the change |\n|---|---|---|")
     for name, values in results.items():

@@ -16,7 +16,7 @@ folder=$1
 
 python -c 'import importlib.util, sys
 if not all(map(importlib.util.find_spec, ("torch", "spacy"))):
-    sys.exit("torch or spaCy is missing: run pip install \".[fastai,hub]\" first")'
+    sys.exit("torch or spaCy is missing: run pip install \".[fastai]\" first")'
 
 packages='import sysconfig; print(sysconfig.get_path("purelib"))'
 python -m venv --without-pip "$folder"
@@ -28,7 +28,7 @@ install fastcore==2.2.22 'plum-dispatch<2.10' fastprogress fastdownload fasttran
     cloudpickle ipython matplotlib pandas pillow pyyaml requests scikit-learn scipy
 # Its own requirements include torchvision, which text models do not need and which may replace torch.
 install --no-deps fastai==2.8.12
-# All that it requires comes with BranchFiT's hub extra.
+# All that it requires comes with BranchFiT.
 install --no-deps sentence-transformers
 install accelerate evaluate
 install --no-deps setfit

@@ -1,4 +1,4 @@
-"""Write the files that every later release must open. Run it once for a new format, and never for an old one:
+"""Write the files that every later release must open. Rewrite it for what a new format adds, and run it once:
 
 PYTHONPATH=tests python tests/released/make.py
 """
@@ -9,24 +9,32 @@ import shutil
 import tempfile
 from contextlib import suppress
 from pathlib import Path
+from types import SimpleNamespace
+from unittest.mock import patch
 
+from support.encoder_zoo import pretrained
 from support.runs import sample_rows, train, write_csv
 
 import branchfit
-from branchfit.run.stop import Stopped
+from branchfit.run.stop import Stop, Stopped
 from branchfit.store.tensors import FORMAT
+from branchfit.training.engine.callback import TrainingCallback
 
 TEXTS = ["A warm and funny film.", "I never want to see it again!", "", "映画 🎬"]
-SMALL = ["encoder.embedding=8", "encoder.hidden=8", "encoder.layers=2", "tokenizer.vocab_size=330"]
-ROWS = ["data.train=rows.csv", "data.folds=null", "schedule.batch_size=8"]
-LM = ["stage=pretrain", *SMALL, *ROWS, "schedule.window=20"]
+SMALL = [
+    "experiment=auto",
+    "schedule=adapter",
+    "data.train=rows.csv",
+    "head.att=[4]",
+    "head.agg=[4,3]",
+    "head.ngrams=40",
+]
 HEADS = {
-    "label": ["head.att=[4]", "head.agg=[4,3]"],
-    "rare": ["head=concat", "head.hidden=4", "layers=mix"],
-    "tags": ["task=multi_label", "head=self_attention_small", "head.hidden=4", "layers=cells"],
-    "length": ["task=regression", "head=dot_product", "layers=concat"],
+    "label": ["schedule.adapter.lr=0.05"],
+    "tags": ["task=multi_label", "schedule=head_only", "layers=mix"],
+    "length": ["task=regression", "layers.index=2"],
 }
-UNFINISHED = {"unfinished-lm": [*LM, "direction=both"], "unfinished-head": ["pretrained=lstm", *ROWS, *HEADS["label"]]}
+UNFINISHED = {"unfinished-adapter": [*SMALL, "pretrained=hub"]}
 
 
 def outputs(model):
@@ -38,26 +46,22 @@ def outputs(model):
     }
 
 
+def stop_after_one_step(callback, *_):
+    callback._stop_signal.ask(Stop.TIME_LIMIT)
+
+
 def make(scratch):
-    rows = [
-        (text, label, n % 5 == 0, f"{label};{n % 3}", len(text)) for n, (text, label) in enumerate(sample_rows()[:40])
-    ]
+    """What format 2 adds: hybrid heads and adapters."""
+    rows = [(text, label, f"{label};{n % 3}", len(text)) for n, (text, label) in enumerate(sample_rows()[:40])]
     write_csv(Path("rows.csv"), rows, ("text", *HEADS))
-    forward = train(scratch / "forward", *LM)
-    backward = train(scratch / "backward", *LM, "direction=backward", f"tokenizer.path={forward}")
-    models = {
-        "pair": [f"pretrained=[{forward},{backward}]", *HEADS["label"]],
-        "bilstm": ["encoder=bilstm", *SMALL, *HEADS["label"]],
-    }
-    for name, arguments in models.items():
-        shutil.copytree(train(scratch / name, *ROWS, *arguments) / "model", name)
+    hub = pretrained(SimpleNamespace(getbasetemp=lambda: scratch), "headless")
     for name, arguments in HEADS.items():
-        run = train(scratch / name, f"pretrained={forward}", *ROWS, f"data.label={name}", *arguments)
-        shutil.copytree(run / "model", "lstm", dirs_exist_ok=True)
-    expected = {"models": {name: outputs(name) for name in (*models, "lstm")}, "runs": {}}
+        run = train(scratch / name, f"pretrained={hub}", *SMALL, f"data.label={name}", *arguments)
+        shutil.copytree(run / "model", "hub", dirs_exist_ok=True)
+    expected = {"models": {"hub": outputs("hub")}, "runs": {}}
     for name, arguments in UNFINISHED.items():
-        with suppress(Stopped):
-            train(name, *arguments, "trainer.max_time=0.001", "cache=null")
+        with suppress(Stopped), patch.object(TrainingCallback, "on_train_start", stop_after_one_step):
+            train(name, *arguments, "cache=null")
         Path(name, ".lock").unlink(missing_ok=True)
         finished = train(shutil.copytree(name, scratch / name), *arguments)
         expected["runs"][name] = json.loads((finished / "metrics.json").read_bytes())["validation/loss"]

@@ -1,3 +1,4 @@
+import hashlib
 import json
 import os
 import shutil
@@ -305,15 +306,6 @@ def test_a_prefix_that_leaves_no_room_is_refused(tmp_path_factory):
         saved(pretrained(tmp_path_factory, "masked"), f"tokenizer.prefix={'film ' * WINDOW}")
 
 
-def test_a_missing_extra_names_its_install_command(models, monkeypatch):
-    for module in ("transformers", "tokenizers"):
-        monkeypatch.setitem(sys.modules, module, None)
-    stored = find_encoder(models["masked"].folder)
-    for use in (lambda: saved("hf:owner/name"), stored.load, lambda: stored.tokenizer):
-        with pytest.raises(BranchFitError, match=r"pip install 'branchfit\[hub\]'"):
-            use()
-
-
 @pytest.fixture
 def hub_at(monkeypatch, tmp_path):
     """Point the hub's client at a port of this machine, with an empty cache."""
@@ -345,6 +337,41 @@ def test_a_refusing_hub_is_asked_once(hub_at, status, reason):
             saved("hf:owner/name@v2")
         server.shutdown()
     assert [path for path in asked if "owner" in path] == ["/api/models/owner/name/revision/v2"]
+
+
+def test_a_mirror_that_serves_only_single_files_is_enough(hub_at, tmp_path_factory, caplog):
+    folder, commit = hub_folder(tmp_path_factory, "masked"), "12345678" * 5
+    files = {path.name: path.read_bytes() for path in folder.iterdir()}
+    names = [*files, "pytorch_model.bin", "onnx/config.json"]
+    info = {"id": "owner/mirrored", "sha": commit, "siblings": [{"rfilename": name} for name in names]}
+    served = {f"/owner/mirrored/resolve/main/{name}": content for name, content in files.items()}
+    served["/api/models/owner/mirrored"] = json.dumps(info).encode()
+
+    class Mirror(BaseHTTPRequestHandler):
+        def do_HEAD(self):
+            content = served.get(self.path.partition("?")[0], b"")
+            self.send_response(200 if content else 404)
+            headers = {
+                "Content-Length": len(content),
+                "X-Repo-Commit": commit,
+                "ETag": hashlib.sha1(content).hexdigest(),
+            }
+            for name, value in headers.items():
+                self.send_header(name, str(value))
+            self.end_headers()
+            return content
+
+        def do_GET(self):
+            self.wfile.write(self.do_HEAD())
+
+    with HTTPServer(("127.0.0.1", 0), Mirror) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        hub_at(server.server_port)
+        found = saved("hf:owner/mirrored")
+        server.shutdown()
+    assert found.manifest.name == "owner/mirrored@1234567"
+    assert found.fingerprint == saved(f"hf:{folder}").fingerprint
+    assert f"once: {len(files['model.safetensors']) / 1000:.1f} kB" in caplog.text
 
 
 def test_a_silent_hub_is_given_up_on_unless_the_model_is_already_here(hub_at, monkeypatch, tmp_path, tmp_path_factory):
