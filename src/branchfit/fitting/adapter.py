@@ -24,6 +24,7 @@ from branchfit.tasks.base import Task
 _MOST_BYTES, _HIGHEST_RANK = 150_000, 4
 _STEPS_A_ROOT_ROW, _MOST_STEPS, _MOST_ROWS = 6, 300, 4000
 _ROWS_AT_STRENGTHS, _STRENGTHS = (50, 500), (0.75, 1)
+_STRENGTH_A_ROW_OF_A_CLASS = 0.1
 # With many classes, neighbours lie closer together, and a batch must hold more of them.
 _MANY_CLASSES = 20
 _FEW, _MANY = (16, 0.3), (32, 0.1)
@@ -35,9 +36,10 @@ def new_adapter(spec: AdapterSpec, targets: dict[str, tuple[int, int]], seed: in
     return Adapter(AdapterLayout(rank=rank, targets=targets), seed)
 
 
-def finish_adapter(adapter: Adapter, spec: AdapterSpec, rows: int) -> None:
+def finish_adapter(adapter: Adapter, spec: AdapterSpec, rows: int, classes: int) -> None:
     """Trained on few rows, it overwrites what the encoder knows. Part of the way there is better than either end."""
     usual = float(np.interp(np.log(rows), np.log(_ROWS_AT_STRENGTHS), _STRENGTHS))
+    usual = min(usual, _STRENGTH_A_ROW_OF_A_CLASS * rows / classes)
     for weight in adapter.requires_grad_(False).up:
         weight.mul_(usual if spec.strength == "auto" else spec.strength)
     round_as_saved(adapter)

@@ -27,7 +27,7 @@ class AdapterSpec(Spec):
     steps: PositiveInt | Literal["auto"] = "auto"
     """`auto` grows with the root of the number of rows."""
     strength: PositiveFloat | Literal["auto"] = "auto"
-    """What its update is multiplied by, once it is trained. `auto` runs from 0.75 for few rows to 1 for many."""
+    """What its update is multiplied by, once it is trained. `auto` grows to 1 with the rows."""
     tokens: int = Field(96, ge=8)
     """It learns from this many tokens of each text. The head reads them all."""
     optional: bool = False

@@ -20,6 +20,7 @@ from branchfit.features.states import States
 from branchfit.fitting.examples import Examples
 from branchfit.fitting.hybrid.linear import Likelihood, solve
 from branchfit.fitting.hybrid.ngrams import count_ngrams, fit_ngrams
+from branchfit.nn.heads.branching import FEW_CLASSES
 from branchfit.nn.heads.hybrid import HybridSpec
 from branchfit.nn.readout import Readout
 from branchfit.nn.terms import unit_centred
@@ -54,7 +55,9 @@ class Parts:
         # Where the texts are all alike, their unit vectors would be rounding errors.
         varied = (means - self._centre).norm() > _NEGLIGIBLE * means.norm()
         features = unit_centred(means, self._centre) * varied
-        self._mean = solve(features.matmul, features.shape[1], self.likelihood, _MEAN_STRENGTH)
+        # To stand out among many classes a logit must be larger, so the penalty eases.
+        strength = _MEAN_STRENGTH * max(1, readout.outputs / FEW_CLASSES) ** 1.5
+        self._mean = solve(features.matmul, features.shape[1], self.likelihood, strength)
         counts = count_ngrams([states.tokens[index] for index in documents])
         self._ngrams = fit_ngrams(counts, self.likelihood, int(readout.head_spec.ngrams))
         self._names, skill = torch.zeros_like(self._mean[0]), 0.0

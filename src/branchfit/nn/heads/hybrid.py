@@ -7,7 +7,7 @@ from pydantic import NonNegativeInt, PositiveInt
 from branchfit.nn.heads.branching import BranchingSpec
 
 # In fp16, for the first layers of ATT and AGG together, and for the n-grams.
-_ATTENTION_BYTES, _NGRAM_BYTES, _NGRAM_BYTES_A_CLASS = 46_000, 30_000, 1300
+_ATTENTION_BYTES, _NGRAM_BYTES, _NGRAM_BYTES_A_CLASS = 46_000, 30_000, 2400
 _NARROWEST = 8
 
 

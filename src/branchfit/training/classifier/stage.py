@@ -144,7 +144,7 @@ class ClassifierStage(Stage):
             for number, readout in enumerate(readouts[plan.name]):
                 adapter = readout.selection.adapter
                 assert adapter is not None
-                finish_adapter(adapter, spec, len(plan.training_rows[number]))
+                finish_adapter(adapter, spec, len(plan.training_rows[number]), readout.outputs)
                 splits = [plan.documents["train"]] if number else plan.documents.values()
                 wanted = list(chain(*splits, plan.names, further))
                 live = live_states(self._corpus, self._encoder, readout.selection, self.context)
