@@ -86,3 +86,11 @@ def test_names_alone_classify_and_unlabelled_texts_refine_them():
         return TASK.metrics(read_logits(states, range(200, ROWS), [readout])[0], CLASSES[200:])["accuracy"]
 
     assert accuracy(range(200)) > accuracy(()) + 0.05 > 0.6
+
+
+def test_a_few_rows_that_are_all_right_do_not_make_it_certain():
+    states = source(4)
+    train, held_out = (Examples(own, CLASSES[list(own)]) for own in (range(12), range(12, 24)))
+    head = fit_head(states, train, TASK, RECIPE, held_out)
+    logits = read_logits(states, range(200, ROWS), [head.readout])[0]
+    assert torch.equal(logits.argmax(1), CLASSES[200:]) and TASK.probabilities(logits).amax(1).mean() < 0.97

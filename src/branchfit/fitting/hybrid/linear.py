@@ -32,9 +32,9 @@ class Likelihood:
         constant = task.constant_logits(targets).nan_to_num(neginf=-0.7)
         return cls(task, targets, task.centred((constant - shift) / scale), affine)
 
-    def summed_loss(self, added: Tensor) -> Tensor:
+    def summed_loss(self, added: Tensor, smoothing: float = 0) -> Tensor:
         logits = (self.offset + added) * self.affine[0] + self.affine[1]
-        return self.task.loss(logits, self.targets) * len(self.targets) * self.task.loss_weight
+        return self.task.loss(logits, self.targets, smoothing) * len(self.targets) * self.task.loss_weight
 
     @torch.enable_grad()
     def residuals(self) -> Tensor:

@@ -129,10 +129,14 @@ def _skill(logits: Tensor, truth: Tensor) -> float:
 
 @torch.enable_grad()
 def _likeliest_weights(added: Tensor, likelihood: Likelihood, usual: Tensor) -> Tensor:
+    # As in Platt (1999): n rows that are all right show an error rate of about 1 in n + 2, not of none.
+    smoothing = 2 / (len(added) + 2)
+
     def loss_and_gradient(values: np.ndarray) -> tuple[float, np.ndarray]:
         weights = torch.tensor(values, requires_grad=True)
         loss = (
-            likelihood.summed_loss(added.double() @ weights) + _PRIOR_PRECISION / 2 * (weights - usual).square().sum()
+            likelihood.summed_loss(added.double() @ weights, smoothing)
+            + _PRIOR_PRECISION / 2 * (weights - usual).square().sum()
         )
         return loss.item(), torch.autograd.grad(loss, weights)[0].numpy()
 

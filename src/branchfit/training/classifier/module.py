@@ -109,7 +109,8 @@ class ClassifierModule(StageModule):
         self.tokens_seen += int(self.states.lengths[own].sum())
         recompute = self.context.settings.trainer.accumulate_grad_batches > 1
         vectors = pooled_vectors(self.states_of(jobs[0].readout), own, [job.readout for job in jobs], recompute)
-        return self.ranks.all_gather_rows(torch.cat(vectors, 1), len(rows)).split([own.shape[1] for own in vectors], 1)
+        gathered = self.ranks.all_gather_rows(torch.cat(vectors, 1), len(rows))
+        return gathered.split_with_sizes([own.shape[1] for own in vectors], 1)
 
     def logits(self, split: str) -> dict[str, Tensor]:
         """By head, for each row of the split, once, on every rank. Heads with the same rows read them together."""
