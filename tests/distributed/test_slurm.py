@@ -149,7 +149,7 @@ def test_a_chain_with_a_mistake_leaves_nothing_queued(slurm, stand_in):  # noqa:
 
 
 def test_a_shell_from_srun_is_no_launcher_but_a_step_inside_it_is(slurm):  # noqa: F811
-    show = "from branchfit.training.placement import *; print('ranks:', launched_ranks(TrainerSettings()))"
+    show = "from branchfit.distributed.placement import *; print('ranks:', launched_ranks(TrainerSettings()))"
     (slurm.folder / "show.py").write_text(show)
     (slurm.folder / "shell.sh").write_text(f"{sys.executable} show.py; srun --overlap -n1 {sys.executable} show.py")
     shown = slurm.run("script", "--quiet", "--command", "srun -n2 --pty bash shell.sh", "/dev/null").stdout

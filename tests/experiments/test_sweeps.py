@@ -28,7 +28,7 @@ RATES = {"schedule.lr": {"values": [0.00001, 0.02, 0.001]}}
 @pytest.fixture(autouse=True)
 def no_tfidf(monkeypatch):
     """The baseline would take most of each trial's time."""
-    monkeypatch.setattr(Tfidf, "logits", lambda self, plan, splits: (plan.task, {}))
+    monkeypatch.setattr(Tfidf, "fit", lambda self, plan, splits, curve: (plan.task, {}, {}))
 
 
 @pytest.fixture

@@ -312,6 +312,8 @@ def hub_at(monkeypatch, tmp_path):
 
     def point(port):
         monkeypatch.setattr(huggingface_hub.constants, "ENDPOINT", f"http://127.0.0.1:{port}")
+        template = f"http://127.0.0.1:{port}/{{repo_id}}/resolve/{{revision}}/{{filename}}"
+        monkeypatch.setattr(huggingface_hub.constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
         monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
         monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", False)
         monkeypatch.setenv("no_proxy", "127.0.0.1")
@@ -336,7 +338,7 @@ def test_a_refusing_hub_is_asked_once(hub_at, status, reason):
         with pytest.raises(BranchFitError, match=reason):
             saved("hf:owner/name@v2")
         server.shutdown()
-    assert [path for path in asked if "owner" in path] == ["/api/models/owner/name/revision/v2"]
+    assert [path.partition("?")[0] for path in asked if "owner" in path] == ["/api/models/owner/name/revision/v2"]
 
 
 def test_a_mirror_that_serves_only_single_files_is_enough(hub_at, tmp_path_factory, caplog):

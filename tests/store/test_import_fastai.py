@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from support.fastai import MARKERS, LanguageModel, needs_spacy, sentencepiece, words, write
+from support.fastai_files import MARKERS, LanguageModel, needs_spacy, sentencepiece, words, write
 from support.runs import SHORT_LM, metrics, train
 
 import branchfit

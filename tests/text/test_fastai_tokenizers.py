@@ -4,7 +4,7 @@ from functools import cache
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support.fastai import needs_spacy, sentencepiece, words
+from support.fastai_files import needs_spacy, sentencepiece, words
 
 from branchfit.errors import BranchFitError
 from branchfit.text import TOKENIZERS, fastai

@@ -29,7 +29,7 @@ WANDB, FEW_ROWS = "logger=wandb", ["data.sample=60", "data.test_sample=20", "dat
 @pytest.fixture(autouse=True)
 def no_tfidf(monkeypatch):
     """The baseline would take most of each run's time."""
-    monkeypatch.setattr(Tfidf, "logits", lambda self, plan, splits: (plan.task, {}))
+    monkeypatch.setattr(Tfidf, "fit", lambda self, plan, splits, curve: (plan.task, {}, {}))
 
 
 @pytest.fixture

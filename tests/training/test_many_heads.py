@@ -1,5 +1,6 @@
 import json
 from collections import Counter
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ from support.runs import assert_equal_weights, metrics, train, warnings_of, weig
 
 import branchfit
 from branchfit.fitting.head_groups import HeadGroups, HeadJob
+from branchfit.nn.encoders.base import LayerSelection
 from branchfit.store.head import head_files, head_paths
 
 TEXTS = [f"{n} {('good', 'never')[n % 2]} {('film', 'the')[n // 2 % 2]}" for n in range(80)]
@@ -86,10 +88,14 @@ def test_heads_that_take_turns_end_equal_on_two_ranks(tmp_path, tiny_lm, groups)
 
 def test_every_head_gets_its_epochs_spread_over_the_run():
     sizes = [400, 40, *[10] * 40]
-    jobs = [HeadJob(index, None, tuple(range(size)), torch.zeros(size)) for index, size in enumerate(sizes)]
+    readouts = [SimpleNamespace(index=index, selection=LayerSelection((0,))) for index in range(len(sizes))]
+    jobs = [
+        HeadJob(own, None, tuple(range(size)), torch.zeros(size)) for own, size in zip(readouts, sizes, strict=True)
+    ]
     head_groups = HeadGroups(jobs, batch_size=10, seed=0)
     steps = [
-        [one.readout for _, own in head_groups.step(step) for one in own] for step in range(head_groups.steps_per_epoch)
+        [one.readout.index for _, own in head_groups.step(step) for one in own]
+        for step in range(head_groups.steps_per_epoch)
     ]
     assert Counter(index for step in steps for index in step) == {index: size // 10 for index, size in enumerate(sizes)}
     assert max(map(len, steps)) == 16

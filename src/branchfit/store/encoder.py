@@ -15,7 +15,6 @@ from branchfit.nn.encoders import EncoderSpec, build_encoder
 from branchfit.nn.encoders.base import Encoder
 from branchfit.spec import Spec, first_problem
 from branchfit.store.tensors import (
-    FORMAT,
     DamagedFileError,
     halve_matrices,
     load_weights,
@@ -29,6 +28,9 @@ from branchfit.text.tokenizer import Tokenizer
 HUB, AUTO = "hf:", "auto"
 """In `pretrained`: what opens the name of a hub model, and what stands for the one that suits the text."""
 MANIFEST, _WEIGHTS, _DECODER = "encoder.json", "weights.safetensors", "decoder.safetensors"
+# An encoder's fingerprint covers the bytes of its weights. With another number in them, a model that is fetched or
+# imported again would no longer fit the heads that were trained on it.
+_FORMAT = 1
 
 
 class Manifest(Spec):
@@ -103,11 +105,13 @@ def save_encoder(
 ) -> SavedEncoder:
     folder.mkdir(parents=True, exist_ok=True)
     tokenizer.save(folder)
-    write_tensors(folder / _WEIGHTS, halve_matrices(encoder.state_dict()) if half else encoder.state_dict(), {})
+    write_tensors(
+        folder / _WEIGHTS, halve_matrices(encoder.state_dict()) if half else encoder.state_dict(), {}, _FORMAT
+    )
     if decoder is not None:
-        write_tensors(folder / _DECODER, decoder, {})
+        write_tensors(folder / _DECODER, decoder, {}, _FORMAT)
     manifest = {
-        "format": FORMAT,
+        "format": _FORMAT,
         "name": name,
         "encoder": encoder.spec.model_dump(mode="json"),
         "vocab_size": len(tokenizer.vocabulary),

@@ -20,8 +20,10 @@ class DamagedFileError(BranchFitError):
         super().__init__(f"{path} {how}: copy it again from the run that made it")
 
 
-def write_tensors(path: Path, tensors: Mapping[str, Tensor], description: Mapping[str, Any]) -> None:
-    metadata = {"branchfit": json.dumps({"format": FORMAT, **description}, separators=(",", ":"))}
+def write_tensors(
+    path: Path, tensors: Mapping[str, Tensor], description: Mapping[str, Any], version: int = FORMAT
+) -> None:
+    metadata = {"branchfit": json.dumps({"format": version, **description}, separators=(",", ":"))}
     with atomic(path) as scratch:
         scratch.touch()
         # safetensors writes for the owner alone, which would lock a service's account out.

@@ -50,6 +50,7 @@ class ClassifierStage(Stage):
     def __init__(self, context: Context, inputs: Inputs, pretrained: SavedEncoder | None) -> None:
         super().__init__(context, inputs, pretrained)
         self._method = self._choose_method()
+        self._part_weights: dict[str, Tensor] = {}
         settings = self.settings
         self._plans = plans = HeadPlans(settings, inputs)
         train = plans.training_documents
