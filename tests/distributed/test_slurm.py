@@ -153,4 +153,4 @@ def test_a_shell_from_srun_is_no_launcher_but_a_step_inside_it_is(slurm):  # noq
     (slurm.folder / "show.py").write_text(show)
     (slurm.folder / "shell.sh").write_text(f"{sys.executable} show.py; srun --overlap -n1 {sys.executable} show.py")
     shown = slurm.run("script", "--quiet", "--command", "srun -n2 --pty bash shell.sh", "/dev/null").stdout
-    assert 0 <= shown.find("ranks: None") < shown.find("ranks: Ranks(rank=0, size=1,")
+    assert 0 <= shown.find("ranks: None") < shown.find("ranks: Ranks(rank=0, world_size=1,")
