@@ -3,11 +3,7 @@
 defaults:
   - accurate_english
   - _self_
+  - override /layers: layer_22
+  - override /head: branching_narrower
 
 pretrained: hf:intfloat/e5-large-v2
-layers:
-  index: 22
-# On states 1,024 wide, this keeps the head's file under 100,000 bytes.
-head:
-  att: [16]
-  agg: [24, auto]

@@ -4,22 +4,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from branchfit.data.readers.records import as_cell
 from branchfit.errors import BranchFitError
-from branchfit.files import temporary_folder, write_json
-from branchfit.inference.classifier import Classifier, load
+from branchfit.files import TemporaryFolder, write_json
+from branchfit.inference.classifier import Classifier, load_temporary
+from branchfit.inference.given_labels import label_values, refuse_continuous
 from branchfit.inference.texts import training_documents
-from branchfit.tasks.cell import Cell
+from branchfit.tasks.cell import Value, as_value
 from branchfit.training.in_process import train_on_rows
-
-
-class _Files:
-    """A fitted model's, which last as long as it does."""
-
-    def __init__(self) -> None:
-        self.folder = temporary_folder(self)
 
 
 def fit(
@@ -41,7 +32,7 @@ def fit(
     `regression`. `settings` holds any other setting by its dotted key.
     """
     fields, documents = training_documents(texts)
-    cells = [""] * len(documents) if labels is None else _cells(labels)
+    cells: list[Value] = [""] * len(documents) if labels is None else label_values(labels)
     if len(cells) != len(documents) or not cells:
         raise BranchFitError(f"there are {len(documents):,} texts and {len(cells):,} labels: give one for each")
     if classes is None and all(cell == "" for cell in cells):
@@ -49,29 +40,15 @@ def fit(
     if isinstance(classes, str):
         raise BranchFitError("classes is one string: give a list of names, or a mapping of names to descriptions")
     task = task or ("multi_label" if any(isinstance(cell, list) for cell in cells) else "single_label")
+    if task == "single_label":
+        refuse_continuous(cells)
     rows = list(zip(documents, cells, strict=True))
     if task == "multi_label":
         # A file's empty cell would say that no label applies, as an empty list does here.
         rows = [row for row in rows if row[1] != ""]
-    named = classes if classes is None or isinstance(classes, Mapping) else [as_cell(_plain(name)) for name in classes]
+    named = classes if classes is None or isinstance(classes, Mapping) else [str(as_value(name)) for name in classes]
     values = {"experiment": "auto", "task": task, "pretrained": pretrained, "seed": seed, "data.classes": named}
-    files = _Files()
-    scores = train_on_rows(fields, rows, values | dict(settings or {}), device, files.folder / "model", scored=True)
-    write_json(files.folder / "metrics.json", scores)
-    model = load(files.folder, device=device)
-    model._owned = files
-    return model
-
-
-def _cells(labels: Iterable[Any]) -> list[Cell]:
-    if isinstance(labels, str | Mapping) or getattr(labels, "ndim", 1) > 1:
-        raise BranchFitError("labels must hold one item for each text: a label, a list of labels, or None")
-    if hasattr(labels, "isna"):
-        labels = [None if missing else label for label, missing in zip(labels, labels.isna(), strict=True)]
-    return [as_cell(_plain(label)) for label in labels]
-
-
-def _plain(label: object) -> object:
-    if isinstance(label, np.generic | np.ndarray):
-        return label.tolist()
-    return list(map(_plain, label)) if isinstance(label, list | tuple | set | frozenset) else label
+    files = TemporaryFolder()
+    scores = train_on_rows(fields, rows, values | dict(settings or {}), device, files.path / "model", scored=True)
+    write_json(files.path / "metrics.json", scores)
+    return load_temporary(files, device)

@@ -12,12 +12,13 @@ from sklearn.preprocessing import MultiLabelBinarizer
 from sklearn.utils import RegressorTags, Tags
 from sklearn.utils.validation import check_is_fitted
 
-from branchfit.data.readers.records import as_cell
 from branchfit.errors import BranchFitError
-from branchfit.files import temporary_folder
-from branchfit.inference.classifier import load
+from branchfit.files import TemporaryFolder
+from branchfit.inference.classifier import load_temporary
 from branchfit.inference.explanation import Explanation
+from branchfit.inference.given_labels import label_values, refuse_continuous
 from branchfit.inference.texts import Text, text_list, training_documents
+from branchfit.tasks.cell import as_value
 
 
 class BranchFitClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
@@ -56,15 +57,17 @@ class BranchFitClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         (fields, documents), (classes, cells) = training_documents(X), self._labels(y)
         if len(cells) != len(documents) or not cells:
             raise BranchFitError(f"there are {len(documents):,} texts and {len(cells):,} labels: give one for each")
-        folder = temporary_folder(self)
-        train_on_rows(fields, zip(documents, cells, strict=True), self._overrides(), self.device, folder)
-        self._folder, self.model_ = folder, load(folder, device=self.device, precision=self.precision)
+        folder = TemporaryFolder()
+        train_on_rows(fields, zip(documents, cells, strict=True), self._overrides(), self.device, folder.path)
+        self.model_ = load_temporary(folder, self.device, self.precision)
         if classes is not None:
             self.classes_ = classes
         return self
 
     def _labels(self, y: Any) -> tuple[NDArray[Any] | None, list[Any]]:
         """The classes as given, and each row's label as a file would hold it."""
+        if not hasattr(y, "toarray"):
+            _refuse_missing(y)
         if self.task == "multi_label":
             self._indicators = np.ndim(y) == 2 if hasattr(y, "shape") else _are_flags(y)
             if self._indicators:
@@ -81,15 +84,15 @@ class BranchFitClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         values = np.asarray(y)
         if values.ndim != 1 and values.shape[1:] != (1,):
             raise BranchFitError("y holds several labels for each text: give one, or use task='multi_label'")
-        cells = _names(values.ravel())
-        if missing := [index for index, cell in enumerate(cells) if not cell.strip()]:
-            raise BranchFitError(f"text {missing[0]} has no label: give it one, or drop the row")
-        return None if self.task == "regression" else np.unique(values), cells
+        if self.task == "regression":
+            return None, _names(values.ravel())
+        refuse_continuous(label_values(values.ravel()))
+        return np.unique(values), _names(values.ravel())
 
     def _overrides(self) -> dict[str, Any]:
         weights = self.class_weights
         if isinstance(weights, Mapping):
-            weights = {str(as_cell(label)): weight for label, weight in weights.items()}
+            weights = {str(as_value(label)): weight for label, weight in weights.items()}
         chosen = {
             "layers": self.layers,
             "schedule": self.schedule,
@@ -122,7 +125,9 @@ class BranchFitClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         """Probabilities [texts, classes], with columns in the order of `classes_`."""
         check_is_fitted(self, "model_")
         known = dict(zip(self.model_.labels, self.model_.predict_proba(texts := text_list(X)).T, strict=True))
-        return np.stack([known.get(name, np.zeros(len(texts))) for name in _names(self.classes_)], 1, dtype=np.float64)
+        found = np.stack([known.get(name, np.zeros(len(texts))) for name in _names(self.classes_)], 1, dtype=np.float64)
+        # They sum to 1 in fp32, which scikit-learn's check of fp64 finds too rough.
+        return found / found.sum(1, keepdims=True) if self.task == "single_label" else found
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Accuracy, of whole label sets for `multi_label`; or R² for `regression`."""
@@ -144,21 +149,22 @@ class BranchFitClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return self
 
     def __getstate__(self) -> dict[str, Any]:
-        state = {name: value for name, value in vars(self).items() if name not in ("model_", "_folder")}
+        state = {name: value for name, value in vars(self).items() if name != "model_"}
         if hasattr(self, "model_"):
-            files = filter(Path.is_file, self._folder.rglob("*"))
-            state["_files"] = {file.relative_to(self._folder).as_posix(): file.read_bytes() for file in files}
+            folder = self.model_._model.folder
+            files = filter(Path.is_file, folder.rglob("*"))
+            state["_files"] = {file.relative_to(folder).as_posix(): file.read_bytes() for file in files}
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         files = state.pop("_files", {})
         self.__dict__.update(state)
         if files:
-            self._folder = temporary_folder(self)
+            folder = TemporaryFolder()
             for name, content in files.items():
-                (self._folder / name).parent.mkdir(parents=True, exist_ok=True)
-                (self._folder / name).write_bytes(content)
-            self.model_ = load(self._folder, device=self.device, precision=self.precision)
+                (folder.path / name).parent.mkdir(parents=True, exist_ok=True)
+                (folder.path / name).write_bytes(content)
+            self.model_ = load_temporary(folder, self.device, self.precision)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -169,6 +175,15 @@ class BranchFitClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return tags
 
 
+def _refuse_missing(y: Any) -> None:
+    # As objects, since NumPy would turn a NaN among strings into "nan".
+    rows = np.asarray(y, object) if hasattr(y, "shape") else y
+    for index, value in enumerate(map(as_value, rows)):
+        only = value[0] if isinstance(value, list) and len(value) == 1 else value
+        if isinstance(only, str) and not only.strip():
+            raise BranchFitError(f"text {index} has no label: give it one, or drop the row")
+
+
 def _are_flags(rows: Any) -> bool:
     """Whether nested lists are a matrix of 0 and 1, rather than each text's labels."""
     widths = set(map(len, rows))
@@ -176,4 +191,4 @@ def _are_flags(rows: Any) -> bool:
 
 
 def _names(labels: NDArray[Any]) -> list[str]:
-    return [str(as_cell(label)) for label in labels.tolist()]
+    return [str(as_value(label)) for label in labels.tolist()]

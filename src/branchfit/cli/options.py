@@ -2,7 +2,8 @@
 
 import csv
 import os
-from typing import TYPE_CHECKING, Annotated
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Argument, Option
 
@@ -16,6 +17,16 @@ TextColumns = Annotated[
     list[str] | None, Option("--text", metavar="NAME", help="The text column; training's by default.")
 ]
 Encoding = Annotated[str, Option(help="The file's text encoding.")]
+TrainedEncoding = Annotated[str | None, Option(help="The file's text encoding; UTF-8, or else training's, by default.")]
+Columns = Annotated[str | None, Option(metavar="A,B", help="The columns' names, for a table with no header.")]
+Out = Annotated[Path | None, Option(help="Write here, not to standard output.")]
+To = Annotated[
+    Literal["jsonl", "csv", "tsv"] | None, Option(help="The output's format; by --out's extension, or jsonl.")
+]
+Excel = Annotated[
+    Literal["comma", "semicolon"] | None,
+    Option(help="Write CSV that Excel opens as it is. With semicolon, as in German, decimals get a comma."),
+]
 Sheet = Annotated[str | None, Option(metavar="NAME", help="The sheet of a workbook.")]
 Format = Annotated[str | None, Option("--format", help="The file's format, if its extension does not say.")]
 Device = Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")]
@@ -31,10 +42,17 @@ PASS_THROUGH = {"allow_extra_args": True, "ignore_unknown_options": True}
 
 
 def class_list(given: str) -> str | list[str]:
-    """As `data.classes` takes it. A name that holds a comma goes in double quotes."""
+    """As `data.classes` takes it."""
     if given.lower().endswith((".yaml", ".yml")) or os.path.isfile(given):
         return given
-    return [name.strip() for name in next(csv.reader([" ".join(given.splitlines())], skipinitialspace=True))]
+    return list(names(given) or ())
+
+
+def names(given: str | None) -> tuple[str, ...] | None:
+    """From a list with commas. A name that holds one goes in double quotes."""
+    if not given:
+        return None
+    return tuple(name.strip() for name in next(csv.reader([" ".join(given.splitlines())], skipinitialspace=True)))
 
 
 def open_model(location: str, device: str, precision: str, threads: int | None) -> "Model":

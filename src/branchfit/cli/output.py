@@ -1,16 +1,17 @@
-"""Predictions as JSON lines or CSV, written as they come."""
+"""Results as JSON lines or CSV, written as they come."""
 
-import csv
 import io
 import json
+import os
 import re
 import sys
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO
 
-from branchfit.console import log
+from branchfit.errors import BranchFitError
 from branchfit.files import atomic
 
 if TYPE_CHECKING:
@@ -18,8 +19,57 @@ if TYPE_CHECKING:
 
 Predicted = Iterable[tuple["Row", dict[str, Any]]]
 
-_FORMULA = re.compile(r"[\t\r]|\s*[=+\-@＝＋－＠]")
-_NUMBER = re.compile(r"[+-]?\d*[.,]?\d+([eE][+-]?\d+)?")
+_SEPARATORS = {"csv": ",", "tsv": "\t"}
+_EXCEL_SEPARATORS = {"comma": ",", "semicolon": ";"}
+_NOT_WRITTEN = ("xlsx", "xls", "ods", "parquet", "arrow", "gz", "zip")
+
+
+@dataclass(frozen=True)
+class Destination:
+    path: Path | None
+    """None for standard output."""
+    separator: str | None
+    """None for JSON lines."""
+    for_excel: bool = False
+
+    @classmethod
+    def chosen(
+        cls, out: Path | None, to: str | None, excel: str | None, is_input: Callable[[os.stat_result], bool]
+    ) -> "Destination":
+        """From a command's options, before any work is done."""
+        out = out and out.expanduser()
+        refuse_to_overwrite(out, "--out", is_input)
+        kind = to or (out.suffix.lower()[1:] if out else "")
+        if kind in _NOT_WRITTEN:
+            raise BranchFitError(f"results cannot be written as .{kind}: name a .csv, .tsv or .jsonl file")
+        if excel and kind in ("jsonl", "json", "tsv"):
+            raise BranchFitError(f"--excel writes CSV, not {kind}: name a .csv file")
+        return cls(out, _EXCEL_SEPARATORS[excel] if excel else _SEPARATORS.get(kind), bool(excel))
+
+    def write(self, predicted: Predicted, with_input: bool = False) -> None:
+        """CSV always has the rows' own columns, and JSON lines have them `with_input`."""
+        from branchfit.data.spreadsheet import SpreadsheetWriter
+        from branchfit.tasks.cell import as_json
+
+        with opened(self.path) as stream:
+            if self.separator:
+                with SpreadsheetWriter(stream, self.separator, self.for_excel) as writer:
+                    for row, prediction in predicted:
+                        writer.write(row.record, dict(_flattened(prediction)))
+                return
+            for row, prediction in predicted:
+                line = json.dumps(prediction, ensure_ascii=False)
+                stream.write(_encoded(f'{{"input": {as_json(row.record.cells)}, {line[1:]}' if with_input else line))
+
+
+def refuse_to_overwrite(path: Path | None, option: str, is_input: Callable[[os.stat_result], bool]) -> None:
+    if path and path.is_dir():
+        raise BranchFitError(f"{option} {path} is a folder: name a new file")
+    with suppress(FileNotFoundError, io.UnsupportedOperation):
+        if is_input(path.stat() if path else os.fstat(sys.stdout.fileno())):
+            raise BranchFitError(
+                f"{f'{option} {path}' if path else 'standard output'} is an input file: name a new file"
+            )
 
 
 @contextmanager
@@ -28,45 +78,34 @@ def opened(path: Path | None) -> Iterator[BinaryIO]:
     if path is None:
         yield sys.stdout.buffer
         sys.stdout.buffer.flush()
-    elif path.exists() and not path.is_file():
-        # A pipe or a device must be written to, not replaced.
-        with path.open("wb") as stream:
+    elif _is_stream(path):
+        with path.open("ab") as stream:
             yield stream
     else:
         with atomic(path.resolve()) as scratch, scratch.open("wb") as stream:
             yield stream
 
 
+def _is_stream(path: Path) -> bool:
+    """A pipe, a device, or a file that the shell has opened for this process, must be added to and not replaced."""
+    if not path.is_file():
+        return path.exists()
+    for descriptor in map(int, os.listdir("/dev/fd")) if os.path.isdir("/dev/fd") else ():
+        with suppress(OSError):
+            if os.path.samestat(os.fstat(descriptor), path.stat()) and os.write(descriptor, b"") == 0:
+                return True
+    return False
+
+
 def json_line(value: object) -> bytes:
+    return _encoded(json.dumps(value, ensure_ascii=False))
+
+
+def _encoded(line: str) -> bytes:
     """UTF-8, whatever the console's code page is. JSON lets the C1 controls through, and terminals obey them."""
-    line = re.sub("[\x7f-\x9f]", lambda found: f"\\u{ord(found[0]):04x}", json.dumps(value, ensure_ascii=False))
-    return line.encode(errors="backslashreplace") + b"\n"
-
-
-def write_jsonl(stream: BinaryIO, predicted: Predicted, with_input: bool) -> None:
-    for row, prediction in predicted:
-        stream.write(json_line({"input": row.record.cells, **prediction} if with_input else prediction))
-
-
-def write_csv(stream: BinaryIO, predicted: Predicted, separator: str) -> None:
-    """The first row's own columns, then the prediction's."""
-    text = io.TextIOWrapper(stream, "utf-8", errors="replace", newline="")
-    # Every text is quoted, so that a spreadsheet that splits on another separator finds no formula inside one.
-    writer = csv.writer(text, delimiter=separator, quoting=csv.QUOTE_NONNUMERIC)
-    columns: list[str] = []
-    known: set[str] = set()
-    try:
-        for row, prediction in predicted:
-            cells, added = row.record.cells, dict(_flattened(prediction))
-            if not columns:
-                columns, known = list(cells), set(cells)
-                writer.writerow(map(_inert, [*columns, *(_unused(name, known) for name in added)]))
-            for column in cells.keys() - known:
-                log.warning(f"{row.record.place} adds the column {column!r}, which CSV leaves out: write JSON lines")
-                known.add(column)
-            writer.writerow(map(_inert, [*(cells.get(column, "") for column in columns), *added.values()]))
-    finally:
-        text.detach()
+    return (
+        re.sub("[\x7f-\x9f]", lambda found: f"\\u{ord(found[0]):04x}", line).encode(errors="backslashreplace") + b"\n"
+    )
 
 
 def _flattened(prediction: Mapping[str, Any], head: str = "") -> Iterator[tuple[str, Any]]:
@@ -78,14 +117,3 @@ def _flattened(prediction: Mapping[str, Any], head: str = "") -> Iterator[tuple[
             yield from ((f"{head}probability_{label}", probability) for label, probability in value.items())
         else:
             yield f"{head}predicted_{key}", value
-
-
-def _unused(name: str, taken: set[str]) -> str:
-    return _unused(f"{name}_new", taken) if name in taken else name
-
-
-def _inert(cell: object) -> object:
-    """A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first."""
-    if isinstance(cell, list):
-        cell = json.dumps(cell, ensure_ascii=False)
-    return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) and not _NUMBER.fullmatch(cell) else cell

@@ -12,7 +12,7 @@ from omegaconf import DictConfig
 from branchfit.cli.mistakes import one_line_errors
 from branchfit.files import shipped
 from branchfit.settings.compose import named_mistakes, validated
-from branchfit.settings.overrides import quote_overrides
+from branchfit.settings.overrides import implied_overrides, quote_overrides
 from branchfit.settings.run import Settings
 
 
@@ -33,10 +33,12 @@ def main(arguments: Sequence[str] | None = None) -> None:
 @one_line_errors()
 @named_mistakes()
 def _train(config: DictConfig) -> None:
-    settings = validated(config)
-    if HydraConfig.get().mode == RunMode.MULTIRUN:
-        settings = settings.model_copy(update={"subfolder": True})
-    train_and_summarise(settings)
+    run = HydraConfig.get()
+    if run.mode != RunMode.MULTIRUN:
+        return train_and_summarise(validated(config))
+    if implied := implied_overrides(run.overrides.task):
+        config = hydra.compose(run.job.config_name, [*run.overrides.task, *implied])
+    train_and_summarise(validated(config).model_copy(update={"subfolder": True}))
 
 
 def train_and_summarise(settings: Settings) -> None:

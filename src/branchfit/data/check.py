@@ -1,10 +1,11 @@
 """The data check: what users should know about their labelled rows before training on them."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator, Sequence
+from itertools import islice
 
 from branchfit.data.labelled import LabelledRow, Table, labelled
-from branchfit.data.readers.records import column_key
+from branchfit.data.odd_classes import odd_classes
 from branchfit.data.readers.rows import repeat_key
 from branchfit.tasks.base import Task
 
@@ -26,10 +27,14 @@ def describe(tables: dict[str, Table], task: Task, names: Sequence[str]) -> Iter
             yield f"Classes of {name}: {', '.join(shown)}"
 
 
-def warnings(tables: dict[str, Table], task: Task) -> Iterator[str]:
-    """Warnings about labels that may be wrong, and scores that may flatter."""
+def warnings(tables: dict[str, Table], task: Task, text: Sequence[str] = ()) -> Iterator[str]:
+    """Warnings about labels that may be wrong, and scores that may flatter. `text` names the text columns."""
     yield from _conflicts([*tables["train"], *tables.get("validation", ())])
-    yield from _near_spellings([row for table in tables.values() for row in table], task)
+    yield from islice(odd_classes([row for table in tables.values() for row in table], task), _MOST_SHOWN)
+    for at, column in enumerate(text):
+        if len(texts := {row.document[at].strip() for row in tables["train"]}) == 1:
+            held = repr(own[:40]) if (own := texts.pop()) else "nothing"
+            yield f"the column {column!r} holds {held} in every training row, so it tells the model nothing"
     if 2 * (blank := sum(row.cells[0] == [] for row in tables["train"])) > len(tables["train"]):
         yield f"{blank:,} training rows have an empty label cell, which means no label applies: drop unlabelled ones"
     trained = {(row.group, repeat_key(row.document)) for row in tables["train"]}
@@ -51,14 +56,3 @@ def _conflicts(table: Table) -> Iterator[str]:
     if places:
         one, other = next(iter(places.items()))
         yield f"texts with conflicting labels: {len(places):,}, such as {one} and {other}. Keep one label for each"
-
-
-def _near_spellings(table: Table, task: Task) -> Iterator[str]:
-    spellings: dict[tuple[int, str], dict[str, str]] = defaultdict(dict)
-    for row in table:
-        for column, cell in enumerate(row.cells):
-            for label in () if cell is None else task.classes(cell):
-                spellings[column, column_key(label)].setdefault(label, row.place)
-    for alike in [alike for alike in spellings.values() if len(alike) > 1][:_MOST_SHOWN]:
-        listed = " and ".join(f"{label!r} ({place})" for label, place in list(alike.items())[:3])
-        yield f"the labels {listed} differ only in case or spacing, and count as different classes: spell them alike"

@@ -6,6 +6,8 @@ from pathlib import Path
 
 import yaml
 
+from branchfit.data.readers.rows import checked_text
+from branchfit.tasks.cell import whole_characters
 from branchfit.text.tokenizer import Document
 
 _MOST_BYTES = 1_000_000
@@ -28,7 +30,7 @@ def described_classes(value: object) -> object:
         raise ValueError("data.classes needs two classes or more, each with a name: write them as [billing,delivery]")
     if odd := [name for name, text in value.items() if not isinstance(text, str | None)]:
         raise ValueError(f"the description of the class {odd[0]!r} is not one text: write `name: description`")
-    return {str(name): text or "" for name, text in value.items()}
+    return {whole_characters(str(name)): checked_text(text or "", "a description") for name, text in value.items()}
 
 
 def _read(path: Path) -> object:

@@ -1,16 +1,15 @@
 """The data of one run: its settings, and the sources that they name."""
 
-from collections.abc import Iterable, Iterator
-from functools import cached_property
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache, cached_property, partial
 from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, PositiveInt, model_validator
 
 from branchfit.data.class_names import described_classes
 from branchfit.data.labelled import Table, read_table
-from branchfit.data.readers.formats import ReadOptions
 from branchfit.data.readers.named import NamedSet, Split
-from branchfit.data.readers.records import Source
+from branchfit.data.readers.records import ReadOptions, Source
 from branchfit.data.readers.rows import Rows, repeat_key
 from branchfit.data.readers.sources import Files
 from branchfit.files import digest, shipped
@@ -42,6 +41,12 @@ class DataSettings(Spec):
     encoding: str = "utf-8"
     sheet: str | None = None
     format: str | None = None
+    columns: Columns | None = None
+    """The columns' names, for a table with no header."""
+
+    @property
+    def read_options(self) -> ReadOptions:
+        return ReadOptions(self.encoding, self.sheet, self.format, self.columns)
 
     @property
     def uses_sample(self) -> bool:
@@ -64,7 +69,8 @@ class Inputs:
 
     def __init__(self, settings: DataSettings, roles: Iterable[str]) -> None:
         self.settings = settings
-        self.sources = {role: source for role in roles if (source := _open(settings, role))}
+        files = cache(partial(Files, options=settings.read_options, steady=True))
+        self.sources = {role: source for role in roles if (source := _open(settings, role, files))}
         self._tables: dict[str, tuple[Table, list[str]]] = {}
 
     def table(self, role: str, task: Task) -> tuple[Table, list[str]]:
@@ -98,10 +104,15 @@ class Inputs:
         return bool(self.excluded) and repeat_key(document) in self.excluded
 
 
-def _open(settings: DataSettings, role: str) -> Source | None:
+def _open(settings: DataSettings, role: str, files: Callable[[str], Files]) -> Source | None:
     if (location := getattr(settings, role)) is not None:
-        return Files(location, ReadOptions(settings.encoding, settings.sheet, settings.format))
-    if settings.train is not None or settings.source is None:
+        # A folder of splits gives each role its own, so that test rows are never trained on.
+        splits = ["test"] if role == "exclude" else [role, "train"] if role == "unlabelled" else [role]
+        return files(location).narrowed(*splits)
+    if settings.train is not None:
+        wanted = role == "test" or (role == "validation" and not isinstance(settings.folds, int))
+        return files(settings.train).split(role) if wanted else None
+    if settings.source is None:
         return None
     if settings.source == "sample":
         wanted = settings.uses_sample and role in ("train", "test")

@@ -1,13 +1,15 @@
 """Labelled rows: a file's, with all of its label columns, and one head's."""
 
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from branchfit.data.readers.records import Source
-from branchfit.data.readers.rows import Rows, find_cell
-from branchfit.errors import BranchFitError
+from branchfit.data.readers.rows import Row, Rows, find_cell
+from branchfit.errors import BranchFitError, listing
 from branchfit.tasks.base import Task
-from branchfit.tasks.cell import Cell
+from branchfit.tasks.cell import Cell, ClassNumber, Value, whole_characters
 from branchfit.text.tokenizer import Document
 
 
@@ -27,6 +29,8 @@ class LabelledRow:
     """A label, or None, for each of `Task.head_columns`."""
     group: str | None
     place: str
+    number: int = 0
+    """From 0, among the source's rows."""
 
 
 Table = list[LabelledRow]
@@ -35,27 +39,74 @@ Table = list[LabelledRow]
 def read_table(
     source: Source, task: Task, text: Sequence[str], label: Sequence[str], group: str | None, group_needed: bool = True
 ) -> tuple[Table, list[str]]:
-    """The rows that have a label, and a group if one is asked for. Also a warning about those that do not."""
-    heads = task.head_columns(label).values()
-    table, skipped = [], []
-    for row in Rows(source, text, label, group if group_needed else None):
-        written = dict(zip(label, row.values, strict=False))
-        try:
-            cells = tuple(task.cell({column: written[column] for column in columns}) for columns in heads)
-        except BranchFitError as error:
-            raise BranchFitError(f"{row.record.place}: {error}") from None
-        name = find_cell(row.record, group) if group else None
-        name = None if name is None and not (group and group_needed) else str(name or "")
+    """The rows that have a label, and a group if one is asked for. Also warnings about those that do not."""
+    heads, lacking = task.head_columns(label).values(), "label or no group" if group else "label"
+    skipped: dict[str, list[str]] = defaultdict(list)
+    rows = _usable(list(Rows(source, text, label, group if group_needed else None)), label, skipped)
+    if not any(field.strip() for row in rows for field in row.document) and rows:
+        raise BranchFitError(
+            f"the column {listing(text)} is empty in every row of {source.name}: "
+            "name the one that holds the texts with data.text=NAME (--text NAME)"
+        )
+    written = {column: _names_or_numbers([row.values[at] for row in rows], task) for at, column in enumerate(label)}
+    by_head = [_labels(rows, {column: written[column] for column in columns}, task) for columns in heads]
+    table = []
+    for row, cells in zip(rows, zip(*by_head, strict=True), strict=True):
+        with _at(row):
+            name = find_cell(row.record, group) if group else None
+            name = None if name is None and not (group and group_needed) else whole_characters(str(name or ""))
         if all(cell is None for cell in cells) or (name is not None and not name.strip()):
-            skipped.append(row.record.place)
+            skipped[f"with no {lacking}"].append(row.record.place)
         else:
-            table.append(LabelledRow(row.document, cells, name, row.record.place))
-    lacking = "label or no group" if group else "label"
+            table.append(LabelledRow(row.document, cells, name, row.record.place, row.number))
     if not table:
-        raise BranchFitError(f"every row of {source.name} has no {lacking}: fill in the column {label[0]!r}")
-    return table, [
-        f"rows with no {lacking} are skipped: {len(skipped):,}, the first at {skipped[0]}"
-    ] if skipped else []
+        unusable = "".join(f", or is among the rows {why}" for why in skipped if why != f"with no {lacking}")
+        raise BranchFitError(f"every row of {source.name} has no {lacking}{unusable}: fill in the column {label[0]!r}")
+    return table, [f"rows {why} are skipped: {len(own):,}, the first at {own[0]}" for why, own in skipped.items()]
+
+
+def _usable(rows: list[Row], label: Sequence[str], skipped: dict[str, list[str]]) -> list[Row]:
+    """Prodigy keeps a label that was turned down, and says so in the column `answer`."""
+    answers = [str(row.record.cells.get("answer", "")) for row in rows]
+    judged = set(answers) <= {"", "accept", "reject", "ignore"} and "answer" not in label
+    usable = []
+    for row, answer in zip(rows, answers, strict=True):
+        turned_down = judged and answer in ("reject", "ignore")
+        if why := row.record.unusable or turned_down * f"with the answer {answer!r}":
+            skipped[why].append(row.record.place)
+        else:
+            usable.append(row)
+    return usable
+
+
+def _names_or_numbers(values: list[Value], task: Task) -> list[Value]:
+    """A file's own names for its class numbers, unless the task is about numbers or a model learned those."""
+    items = (item for value in values for item in (value if isinstance(value, list) else [value]))
+    names, known = {item: item.name for item in items if isinstance(item, ClassNumber)}, set(task.labels)
+    by_number = not task.has_classes or len(known & names.keys()) > len(known & set(names.values()))
+
+    def chosen(value: Value) -> Value:
+        if isinstance(value, list):
+            return list(map(chosen, value))
+        return value.name if isinstance(value, ClassNumber) and not (by_number and value.name) else value
+
+    return list(map(chosen, values)) if names else values
+
+
+def _labels(rows: list[Row], written: dict[str, list[Value]], task: Task) -> list[Cell | None]:
+    cells = []
+    for at, row in enumerate(rows):
+        with _at(row):
+            cells.append(task.cell({column: values[at] for column, values in written.items()}))
+    return task.column(cells)
+
+
+@contextmanager
+def _at(row: Row) -> Iterator[None]:
+    try:
+        yield
+    except BranchFitError as error:
+        raise BranchFitError(f"{row.record.place}: {error}") from None
 
 
 def labelled(rows: Iterable[LabelledRow], column: int = 0) -> Labelled:

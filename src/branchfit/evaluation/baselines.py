@@ -1,7 +1,7 @@
 """Baselines: linear models on TF-IDF or on mean states, with the head's task and class weights.
 
 Cross-validation on the training rows chooses the features and the penalty, and fits the calibration
-and the threshold.
+and the threshold. Logistic regression's cost grows with the classes, so least squares stands in where they are many.
 """
 
 import warnings
@@ -13,6 +13,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from scipy.sparse import issparse
+from scipy.special import logit
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.preprocessing import StandardScaler
@@ -21,20 +23,22 @@ from torch import Tensor
 
 from branchfit.data.head_plan import HeadPlan
 from branchfit.data.splits import folds
+from branchfit.evaluation.least_squares import Predict, discriminant, ridge
 from branchfit.tasks.base import Affine, Metrics, Task
 from branchfit.text.tokenizer import Document
 
 _TUNING_ROWS = 3000
 _MOST_CHARACTERS_FOR_BOTH = 1_000_000
-_MOST_WEIGHTS = 2_000_000
+_MOST_FEATURES, _MOST_WEIGHTS = 200_000, 2_000_000
+_MOST_CLASSES_FOR_LOGISTIC = 100
+# Brings least squares' scores, which run from 0 to 1, near the scale of logits, where a calibration looks first.
+_SCORES_TO_LOGITS = 15
 _WORDS = {"ngram_range": (1, 2), "token_pattern": r"\w+|[^\w\s]"}
 _CHARACTERS = {"ngram_range": (1, 5), "analyzer": "char_wb"}
 _ABSENT = -10.0
 CURVE = {"quarter": 4, "half": 2, "all": 1}
 """Into how many parts each point of a learning curve cuts the rows."""
 
-Predict = Callable[[Any], Any]
-"""From features to logits."""
 Features = dict[str, Any]
 """A matrix for each split."""
 
@@ -71,13 +75,13 @@ class Baseline(ABC):
     def fit(self, plan: HeadPlan, splits: Sequence[str], curve: bool = False) -> Fitted:
         parts = _tuning_folds(plan)
         choices = self._choices(plan, splits) if parts else []
+        if not choices:
+            return Fitted(plan.task.untuned(), {}, {})
         # These small problems run slower on several threads.
         with warnings.catch_warnings(action="ignore"), threadpool_limits(1):
-            candidates = [
+            candidates = (
                 _tried(plan, parts, features, strength) for features in choices for strength in self.strengths
-            ]
-            if not candidates:
-                return Fitted(plan.task.untuned(), {}, {})
+            )
             best = max(candidates, key=lambda candidate: candidate.merit)
             fit, (scale, shift) = _MODELS[plan.task.kind], best.calibration
             predict = fit(best.features["train"], plan.targets["train"].numpy(), best.task, best.strength)
@@ -90,8 +94,8 @@ def _learning_curve(plan: HeadPlan, parts: list[NDArray[np.int64]], best: _Candi
     """Out-of-fold scores from shares of each fold's training rows, each the mean over disjoint draws."""
     points = {}
     for name, cuts in CURVE.items():
-        tries = [_tried(plan, parts, best.features, best.strength, slice(cut, None, cuts)) for cut in range(cuts)]
-        points[name] = fmean(candidate.score for candidate in tries)
+        tries = (_tried(plan, parts, best.features, best.strength, slice(cut, None, cuts)) for cut in range(cuts))
+        points[name] = fmean(candidate.score for candidate in tries) if cuts > 1 else best.score
     return points
 
 
@@ -147,7 +151,7 @@ class Tfidf(Baseline):
 
     def _choices(self, plan: HeadPlan, splits: Sequence[str]) -> list[Features]:
         """The next head reuses them if it has the same rows."""
-        most = min(200_000, _MOST_WEIGHTS // len(plan.task.labels))
+        most = _MOST_FEATURES if _many(plan.task) else min(_MOST_FEATURES, _MOST_WEIGHTS // len(plan.task.labels))
         if self._key != (key := (plan.documents, most)):
             self._key, self._features = key, []
             texts = _joined(plan.rows["train"].documents)
@@ -177,6 +181,10 @@ def _feature_options(texts: list[str]) -> Iterator[dict[str, Any]]:
         yield words if characters < 15 * spaces else _CHARACTERS
 
 
+def _many(task: Task) -> bool:
+    return len(task.labels) > _MOST_CLASSES_FOR_LOGISTIC
+
+
 def _binary(features: Any, truth: Any, weights: Any, strength: float) -> Predict:
     if truth.all() or not truth.any():
         return lambda rows: np.full(rows.shape[0], -_ABSENT if truth.any() else _ABSENT)
@@ -188,8 +196,10 @@ def _binary(features: Any, truth: Any, weights: Any, strength: float) -> Predict
 
 def _single_label(features: Any, targets: Any, task: Any, strength: float) -> Predict:
     weights, present = task.weights.numpy()[targets], np.unique(targets)
-    if len(present) > 2:
-        scores: Predict = LogisticRegression(C=strength).fit(features, targets, weights).decision_function
+    if _many(task):
+        scores = _least_squares(features, (targets[:, None] == present).astype(np.float32), weights, strength)
+    elif len(present) > 2:
+        scores = LogisticRegression(C=strength).fit(features, targets, weights).decision_function
     else:
         last = _binary(features, targets == present[-1], weights, strength)
 
@@ -204,7 +214,18 @@ def _single_label(features: Any, targets: Any, task: Any, strength: float) -> Pr
     return predict
 
 
+def _least_squares(features: Any, members: Any, weights: Any, strength: float) -> Predict:
+    if not issparse(features):
+        return discriminant(features, members, weights, 10 / strength)
+    scores = ridge(features, members, weights, 3 / strength)
+    return lambda rows: _SCORES_TO_LOGITS * scores(rows)
+
+
 def _multi_label(features: Any, targets: Any, task: Any, strength: float) -> Predict:
+    if _many(task):
+        scores = ridge(features, targets.astype(np.float32), np.ones(len(targets)), 3 / strength)
+        offset = task.weights.log().numpy() + logit((targets.sum() + 0.5) / (targets.size + 1))
+        return lambda rows: _SCORES_TO_LOGITS * scores(rows) + offset
     models = [
         _binary(features, truth, np.where(truth, weight, 1), strength)
         for truth, weight in zip(targets.T, task.weights.tolist(), strict=True)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from torch import Tensor
 
 from branchfit.data.head_plan import HeadPlan
+from branchfit.evaluation.constant import constant_scores
 from branchfit.evaluation.metrics import head_scores, keyed
 from branchfit.tasks.base import Metrics
 
@@ -27,12 +28,10 @@ class Evaluator:
     def add(self, plan: HeadPlan, logits: dict[str, Tensor]) -> None:
         task = plan.task
         found: dict[str, Metrics] = {split: {"rows": len(rows)} for split, rows in plan.rows.items()}
-        plain = task.unweighted()
         for split, own in logits.items():
             targets = plan.targets[split]
             found[split] = head_scores(task, own, targets, len(self._plans))
-            constant = task.constant_logits(plan.targets["train"]).expand(len(targets), -1)
-            found[f"majority/{split}"] = plain.untuned().metrics(constant, targets)
+            found[f"majority/{split}"] = constant_scores(task, plan.targets["train"], targets)
         for name, baseline in self._baselines.items() if logits else ():
             # The quickest model on the same encoder shows whether more labels would help.
             tuned, theirs, curve = baseline.fit(plan, list(logits), curve=name == "mean_pool" and not self._named)

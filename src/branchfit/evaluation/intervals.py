@@ -27,9 +27,12 @@ def with_intervals(task: Task, logits: Tensor, targets: Tensor) -> Metrics:
         score = scores[name]
         values = np.array([again.get(name, score) for again in resampled])
         low, high = score + (np.quantile(values, [0.025, 0.975]) - np.median(values)) * (size / rows) ** 0.5
-        # Resampling rows that are all right, or all wrong, would claim certainty.
-        if name == "accuracy" or (task.rates and score in (0, 1)):
+        if name == "accuracy":
             low, high = wilson(score, rows)
+        elif task.rates:
+            # Resampling cannot draw a kind of row that the sample missed, so near 0 or 1 it would claim certainty.
+            missed = wilson(0, rows)[1]
+            low, high = min(low, score * (1 - missed)), max(high, score + (1 - score) * missed)
         low, high = np.clip([low, high], 0, 1) if task.rates else (low, high)
         scores |= {f"{name}_low": round(float(low), 7), f"{name}_high": round(float(high), 7)}
     return scores

@@ -35,8 +35,9 @@ class CachedStates(States):
 
     def missing(self, documents: Iterable[int]) -> list[int]:
         """One of these documents for each text that the cache lacks."""
-        self._cache.refresh()
-        return list({self._keys[index]: index for index in documents if self._keys[index] not in self._cache}.values())
+        by_key = {self._keys[index]: index for index in documents}
+        lacking = self._cache.lacking(by_key)
+        return [index for key, index in by_key.items() if key in lacking]
 
     def bytes_for(self, documents: list[int]) -> int:
         return int(self.lengths[documents].sum()) * self._cache.token_bytes

@@ -2,11 +2,13 @@
 
 States are stored exactly as the encoder gives them, so a cached run equals an uncached one. They are
 read rather than mapped: the system keeps in memory what fits, and the process stays small. A shard
-appears whole and never changes, so runs and ranks add to one cache without a lock.
+appears whole and never changes, so runs and ranks add to one cache without a lock. It is named after its
+checksum, which is checked before its first use.
 """
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,8 +16,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from branchfit.cache import note_use
 from branchfit.errors import BranchFitError
-from branchfit.files import atomic
+from branchfit.files import atomic, file_digest
 from branchfit.text.tokenizer import Ids
 
 # A shard is its documents' states, then a row of this for each, then their count in 8 bytes.
@@ -38,19 +41,30 @@ class StateCache:
         self.token_bytes = width * dtype.itemsize
         self._places: dict[bytes, _Place] = {}
         self._indexed: set[Path] = set()
-        self.refresh()
+        self._whole: set[Path] = set()
 
-    def __contains__(self, key: bytes) -> bool:
-        return key in self._places
+    def lacking(self, keys: Iterable[bytes]) -> set[bytes]:
+        """Those that no whole shard holds. The others can now be read."""
+        wanted, damaged = set(keys), set[Path]()
+        while True:
+            self._index(damaged)
+            unchecked = {self._places[key].shard for key in wanted & self._places.keys()} - self._whole
+            self._whole |= set(filter(_is_whole, unchecked))
+            if unchecked <= self._whole:
+                return wanted - self._places.keys()
+            # Another shard may hold the same texts.
+            damaged |= unchecked - self._whole
+            self._places, self._indexed = {}, set()
 
-    def refresh(self) -> None:
-        """Take in the shards that have appeared. A damaged one is passed over, and its texts encoded again."""
-        for shard in sorted(set(self._folder.glob("*.states")) - self._indexed):
+    def _index(self, damaged: set[Path]) -> None:
+        """Take in the shards that have appeared. Another run may trim one away meanwhile."""
+        for shard in sorted(set(self._folder.glob("*.states")) - self._indexed - damaged):
             offset = 0
-            for key, tokens in self._entries(shard):
-                self._places.setdefault(key, _Place(shard, offset, tokens))
-                offset += tokens * self.token_bytes
-                self._indexed.add(shard)
+            with suppress(FileNotFoundError):
+                for key, tokens in self._entries(shard):
+                    self._places.setdefault(key, _Place(shard, offset, tokens))
+                    offset += tokens * self.token_bytes
+                    self._indexed.add(shard)
 
     def _entries(self, shard: Path) -> list[tuple[bytes, int]]:
         size = shard.stat().st_size
@@ -66,11 +80,13 @@ class StateCache:
     def add(self, states: dict[bytes, Tensor]) -> None:
         """Write one shard of states, each [tokens, width]."""
         entries = np.array([(key, len(tensor)) for key, tensor in states.items()], _ENTRY).tobytes()
-        shard = self._folder / f"{hashlib.sha256(entries).hexdigest()[:24]}.states"
-        with atomic(shard) as scratch, scratch.open("wb") as file:
-            for tensor in states.values():
-                file.write(tensor.to("cpu", self._dtype).contiguous().view(torch.uint8).numpy().data)
-            file.write(entries + len(states).to_bytes(8, "little"))
+        blocks = [own.to("cpu", self._dtype).contiguous().view(torch.uint8).numpy().data for own in states.values()]
+        blocks.append(entries + len(states).to_bytes(8, "little"))
+        checksum = hashlib.sha256()
+        for block in blocks:
+            checksum.update(block)
+        with atomic(self._folder / f"{checksum.hexdigest()[:32]}.states") as scratch, scratch.open("wb") as file:
+            file.writelines(blocks)
 
     def read(self, keys: Sequence[bytes]) -> Tensor:
         """Padded states [batch, tokens, width]."""
@@ -83,3 +99,11 @@ class StateCache:
                     raise BranchFitError(f"{shard} was cut short during the run: run the command again to resume")
             row[tokens:] = 0
         return states
+
+
+def _is_whole(shard: Path) -> bool:
+    with suppress(FileNotFoundError):
+        if file_digest(shard)[:32] == shard.stem:
+            note_use(shard)
+            return True
+    return False

@@ -1,7 +1,7 @@
 """The classifier that `branchfit.fit` and `branchfit.load` return."""
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Self
 
@@ -11,18 +11,18 @@ from torch import Tensor
 
 from branchfit.errors import BranchFitError
 from branchfit.features.compute import Compute
-from branchfit.files import atomic
+from branchfit.files import TemporaryFolder, atomic
 from branchfit.inference.explanation import Explanation
 from branchfit.inference.model import Model, only_head
-from branchfit.inference.texts import Text, as_document
+from branchfit.inference.texts import Text, as_document, text_list
 from branchfit.store.head import SavedHead, head_paths, save_head
 
 
 class Classifier:
     """A trained classifier. Get one from `branchfit.fit` or `branchfit.load`."""
 
-    _owned: object = None
-    """What keeps a fitted model's temporary files."""
+    _temporary: TemporaryFolder | None = None
+    """A fitted model's files, which last as long as it does."""
 
     def __init__(self, model: Model, heads: dict[str, SavedHead]) -> None:
         self._model, self._heads = model, heads
@@ -58,7 +58,7 @@ class Classifier:
         return self
 
     def predict(self, texts: Iterable[Text]) -> list[Any]:
-        """A label for each text."""
+        """A label for each text. Labels are text, even where training had numbers."""
         return self._head.description.task.decide(self._logits(texts))
 
     def predict_proba(self, texts: Iterable[Text]) -> NDArray[np.float32]:
@@ -71,10 +71,8 @@ class Classifier:
         return self._model.explain([document], {"": self._head})[""][0]
 
     def _logits(self, texts: Iterable[Text]) -> Tensor:
-        if isinstance(texts, str | bytes | Mapping) or hasattr(texts, "columns"):
-            raise BranchFitError(f"a list of texts is needed, not one {type(texts).__name__}: pass [text], or a column")
         fields = self._head.description.text
-        documents = [as_document(text, fields, f"text {index}") for index, text in enumerate(texts)]
+        documents = [as_document(text, fields, f"text {index}") for index, text in enumerate(text_list(texts))]
         return self._model.logits(documents, {"": self._head})[""]
 
 
@@ -86,3 +84,9 @@ def load(path: str | Path, head: str | None = None, device: str = "auto", precis
     """
     model = Model(path, Compute.choose(device, precision))
     return Classifier(model, model.load_heads([] if head is None else [head]))
+
+
+def load_temporary(folder: TemporaryFolder, device: str, precision: str = "auto") -> Classifier:
+    classifier = load(folder.path, device=device, precision=precision)
+    classifier._temporary = folder
+    return classifier

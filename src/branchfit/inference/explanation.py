@@ -62,6 +62,11 @@ class Explanation:
         return str(standalone(self))
 
 
+def score_name(prediction: dict[str, Any]) -> str:
+    """What readers call the number that contributions add up to."""
+    return "value" if "value" in prediction else "logit"
+
+
 def refuse_if_too_long(tokens: int, head: SavedHead) -> None:
     if tokens > (most := MAX_CONTRIBUTIONS // len(head.description.task.labels)):
         raise BranchFitError(f"a text of {tokens:,} tokens is over this head's limit of {most:,} to explain: split it")
@@ -110,7 +115,7 @@ def _explain_batch(
                 text=dict(zip(fields, document, strict=True)),
                 prediction=prediction,
                 exact=attribution is not None,
-                note=head.readout.head.explains,
+                note=head.readout.head.explains.replace("logit", score_name(prediction)),
                 logits=by_label(logits[row, None])[0],
                 bias=by_label(attribution.bias[None])[0] if attribution else None,
                 tokens=tokens,

@@ -68,7 +68,7 @@ def _traced(stacks: list[OneWay], head: SavedHead) -> onnx.ModelProto:
 
 def _metadata(model: Model, head: SavedHead) -> dict[str, str]:
     description = {
-        "task": head.description.task.model_dump(mode="json"),
+        "task": head.description.task.model_dump(mode="json", exclude={"origin"}),
         "fields": head.description.text,
         "tokenizer": model.tokenizer.kind,
     }
@@ -85,7 +85,7 @@ def _difference(content: bytes, model: Model, head: SavedHead) -> float:
     session = runtime().InferenceSession(content, providers=["CPUExecutionProvider"])
     [logits] = session.run(["logits"], {"ids": ids.numpy(), "mask": mask.numpy()})
     expected = model.logits(documents, {"": head})[""]
-    difference = float((torch.from_numpy(logits) - expected).abs().max())
+    difference = float((torch.from_numpy(logits) - head.description.task.offset - expected).abs().max())
     # A regression's values can be too large for fp32 to hold to four decimals.
     if not difference <= _TOLERANCE * max(1, float(expected.abs().max())):
         raise BranchFitError(

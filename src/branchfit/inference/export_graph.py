@@ -73,4 +73,8 @@ class OnnxClassifier(nn.Module):
     def forward(self, ids: Tensor, mask: Tensor) -> list[Tensor]:
         layers = [torch.cat(sides, -1) for sides in zip(*(stack(ids, mask) for stack in self.stacks), strict=True)]
         logits = self.readout.classify(self.readout.pool(layers, mask).vector)
-        return [logits, self.task.probabilities(logits)] if "probabilities" in self.outputs else [logits]
+        if "probabilities" in self.outputs:
+            return [logits, self.task.probabilities(logits)]
+        if not self.task.offset:
+            return [logits]
+        return [logits.double() + torch.tensor(self.task.offset, dtype=torch.float64)]

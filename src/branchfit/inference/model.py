@@ -4,16 +4,20 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
+import numpy as np
+import torch
 from torch import Tensor
 
-from branchfit.data.batches import MOST_PADDING
+from branchfit.data.batches import MOST_PADDING, TOKEN_BUDGET
 from branchfit.errors import BranchFitError
 from branchfit.features.compute import Compute
+from branchfit.features.long_text import long_text_logits
 from branchfit.features.pooling import read_logits
 from branchfit.features.states import LiveStates
 from branchfit.inference.explanation import Explanation, explain_states, refuse_if_too_long
 from branchfit.store.encoder import find_encoder
 from branchfit.store.head import SavedHead, head_files, load_head
+from branchfit.tasks.base import finite
 from branchfit.text.tokenizer import Document, Ids
 
 
@@ -55,9 +59,16 @@ class Model:
         """Each head's logits [documents, outputs], in input order."""
         logits: dict[str, Tensor] = {}
         for own, states in self._passes(documents, heads):
-            found = read_logits(states, range(len(documents)), [head.readout for head in own.values()])
-            logits.update(zip(own, found, strict=True))
-        return {name: logits[name] for name in heads}
+            readouts, is_long = [head.readout for head in own.values()], states.lengths > TOKEN_BUDGET
+            short = np.flatnonzero(~is_long).tolist()
+            for name, readout, found in zip(own, readouts, read_logits(states, short, readouts), strict=True):
+                logits[name] = torch.empty(len(documents), readout.outputs)
+                logits[name][short] = found
+            for index in np.flatnonzero(is_long):
+                whole = long_text_logits(self.encoder, self.compute, states.tokens[index], readouts)
+                for name, found in zip(own, whole, strict=True):
+                    logits[name][index] = found
+        return {name: finite(logits[name]) for name in heads}
 
     def explain(self, documents: Sequence[Document], heads: Mapping[str, SavedHead]) -> dict[str, list[Explanation]]:
         """Each head's explanations, in input order."""

@@ -11,7 +11,8 @@ from branchfit.console import log
 from branchfit.data.labelled import Labelled, Table, check_spelling, labelled, read_table
 from branchfit.data.readers.records import Source
 from branchfit.data.readers.rows import Row, Rows, chunks
-from branchfit.errors import BranchFitError
+from branchfit.data.readers.sources import Files
+from branchfit.errors import BranchFitError, listing
 from branchfit.evaluation.metrics import head_scores, keyed
 from branchfit.inference.model import Model
 from branchfit.store.head import SavedHead
@@ -19,15 +20,24 @@ from branchfit.tasks.base import Metrics
 from branchfit.text.tokenizer import Document
 
 
+def read_as_trained(files: Files, heads: Mapping[str, SavedHead]) -> Files:
+    encodings = {head.description.encoding for head in heads.values()} - {"utf-8"}
+    return files.or_encoded(*encodings) if len(encodings) == 1 else files
+
+
 def predict_rows(
     model: Model, heads: Mapping[str, SavedHead], source: Source, text: Sequence[str] | None
 ) -> Iterator[tuple[Row, dict[str, Any]]]:
     """Streamed in chunks, so that memory does not grow with the file."""
-    for rows in chunks(Rows(source, text_columns(heads, text)), lambda row: row.document):
+    fields, has_text = text_columns(heads, text), False
+    for rows in chunks(Rows(source, fields), lambda row: row.document):
+        has_text = has_text or any(field.strip() for row in rows for field in row.document)
         logits = model.logits([row.document for row in rows], heads)
         by_head = [head.description.task.predictions(logits[name]) for name, head in heads.items()]
         for row, *predictions in zip(rows, *by_head, strict=True):
             yield row, {"heads": dict(zip(heads, predictions, strict=True))} if len(heads) > 1 else predictions[0]
+    if not has_text:
+        log.warning(f"the column {listing(fields)} is empty in every row, so the predictions say nothing: check --text")
 
 
 def evaluate_rows(

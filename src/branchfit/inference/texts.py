@@ -14,6 +14,8 @@ Text = str | Mapping[str, str]
 
 
 def as_document(text: object, fields: tuple[str, ...], place: str) -> Document:
+    if hasattr(text, "to_dict"):  # A data frame's row
+        text = text.to_dict()
     if isinstance(text, str) and len(fields) == 1:
         return (checked_text(text, place),)
     if isinstance(text, Mapping) and all(isinstance(text.get(field), str) for field in fields):

@@ -68,13 +68,13 @@ class Readout(nn.Module):
     def pool(self, layers: list[Tensor], mask: Tensor, ids: Tensor | None = None) -> Pooled:
         """Linear terms need `ids`. Their logits are the vector's last columns."""
         with torch.autocast(mask.device.type, enabled=False):
-            states = joined = self.join(layers)
-            if self.layers_spec.standardise:
-                states = torch.addcmul(-self.mean * self.scale, states, self.scale)
-            pooled = self.head.pool(states, mask)
+            pooled = self.head.pool(self.standardised(joined := self.join(layers)), mask)
             if self.terms is None:
                 return pooled
             return pooled._replace(vector=torch.cat([pooled.vector, self.terms(joined, ids, mask)], 1))
+
+    def standardised(self, joined: Tensor) -> Tensor:
+        return torch.addcmul(-self.mean * self.scale, joined, self.scale) if self.layers_spec.standardise else joined
 
     def classify(self, vector: Tensor) -> Tensor:
         with torch.autocast(vector.device.type, enabled=False):

@@ -90,6 +90,19 @@ class LinearTerms(nn.Module):
             logits.index_add_(0, found.rows, found.shares)
         return logits
 
+    def counts(self, ids: Tensor, before: int) -> Tensor:
+        """Of each known n-gram, in a part of one text. Its first `before` tokens belong to the part before."""
+        if not len(self.keys):
+            return ids.new_zeros(0)
+        places, known = self._look_up(ids[None], torch.arange(len(ids), device=ids.device)[None] >= before)
+        return places[known].bincount(minlength=len(self.keys))
+
+    def from_counts(self, mean: Tensor, counts: Tensor) -> Tensor:
+        """As `forward`, from one text's mean state and `counts`."""
+        [found] = counts.nonzero(as_tuple=True)
+        values = tf_idf(counts[found], self.idf[found].float(), torch.zeros_like(found), 1)
+        return unit_centred(mean[None], self.centre)[0] @ self.mean_weight + values @ self.ngram_weight[found]
+
     def contributions(self, states: Tensor, ids: Tensor, mask: Tensor) -> Tensor:
         """[batch, tokens, outputs]. An n-gram's tokens get equal parts of it."""
         length = (mean_state(states, mask) - self.centre).norm(dim=-1).clamp(min=_TINY)
@@ -102,10 +115,15 @@ class LinearTerms(nn.Module):
                 parts.index_put_((rows[own], ends[own] - back), shares[own] / (orders[own, None] + 1), accumulate=True)
         return parts
 
+    def _look_up(self, ids: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+        """Each n-gram's place among the keys, and whether it has one."""
+        keys = ngram_keys(ids, mask).int()
+        places = torch.searchsorted(self.keys, keys).clamp_(max=len(self.keys) - 1)
+        return places, self.keys[places] == keys
+
     def _occurrences(self, ids: Tensor, mask: Tensor) -> Occurrences:
-        keys, known = ngram_keys(ids, mask).int(), len(self.keys)
-        places = torch.searchsorted(self.keys, keys).clamp_(max=known - 1)
-        rows, ends, orders = (self.keys[places] == keys).nonzero(as_tuple=True)
+        (places, found), known = self._look_up(ids, mask), len(self.keys)
+        rows, ends, orders = found.nonzero(as_tuple=True)
         places = places[rows, ends, orders]
         pairs, which, counts = (rows * known + places).unique(return_inverse=True, return_counts=True)
         values = tf_idf(counts, self.idf[pairs % known].float(), pairs // known, len(ids)) / counts

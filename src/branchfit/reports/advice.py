@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from branchfit.reports.curves import metric_name
+from branchfit.reports.scores import metric_name
 from branchfit.settings.run import BASELINES, Settings
 from branchfit.tasks.base import Metrics, Task
 
@@ -37,7 +37,11 @@ def _leads(task: Task, metrics: Metrics, split: str) -> dict[str, float]:
 def _standing(task: Task, metrics: Metrics, split: str) -> Iterator[str]:
     key, clauses = f"{split}/{task.headline[0]}", []
     reach = (metrics[f"{key}_high"] - metrics[f"{key}_low"]) / 2 if f"{key}_low" in metrics else 0
-    for title, lead in _leads(task, metrics, split).items():
+    leads = _leads(task, metrics, split)
+    # Beating a constant answer is news only if the model may not, or if there is nothing else to beat.
+    if f"majority/{key}" in metrics and ((lead := metrics[key] - metrics[f"majority/{key}"]) <= reach or not leads):
+        leads[task.constant] = lead
+    for title, lead in leads.items():
         amount = f"{100 * abs(lead):.1f} points" if task.rates else f"{abs(lead):.3f}"
         if abs(lead) < 5e-4:
             clauses.append(f"is level with {title}")

@@ -3,16 +3,20 @@
 import re
 
 from branchfit.reports.plots import Line, Plot
+from branchfit.reports.scores import metric_name
 from branchfit.run.outcome import History
 from branchfit.tasks.base import Metrics
 
 
-def curves(history: History, score: str) -> list[Plot]:
-    """`score` is the validation metric to follow."""
+def curves(history: History, score: str, metrics: Metrics) -> list[Plot]:
+    """`score` is the validation metric to follow. `metrics` are the saved model's."""
     series: dict[str, list[tuple[float, float]]] = {}
     for row in history:
         for key, value in row.items():
             series.setdefault(key, []).append((row["step"], value))
+    # Rounding, and a hybrid head's linear terms, come after the last step.
+    if (followed := f"validation/{score}") in series and followed in metrics:
+        series[followed].append((history[-1]["step"], metrics[followed]))
     panels = (
         ("Loss", "loss", r"(train|validation)/loss"),
         ("Adapter", "loss", r"adapter/loss"),
@@ -24,6 +28,8 @@ def curves(history: History, score: str) -> list[Plot]:
     for title, unit, pattern in panels:
         keys = sorted(key for key in series if re.fullmatch(pattern, key))
         if lines := [Line(key, [step for step, _ in series[key]], [value for _, value in series[key]]) for key in keys]:
+            if keys == [followed] and followed in metrics:
+                lines.append(Line(f"the saved model ({metrics[followed]:,.3f})", history[-1]["step"], metrics[followed]))
             plots.append(Plot(title, "step", unit, lines, logarithmic=unit == "perplexity"))
     return plots
 
@@ -41,7 +47,3 @@ def learning_curve(metrics: Metrics, score: str) -> list[Plot]:
             "If it still rises, more labels should help.",
         )
     ]
-
-
-def metric_name(key: str) -> str:
-    return {"r2": "R²", "mae": "MAE", "rmse": "RMSE"}.get(key, key.replace("_", " ").replace("f1", "F1"))

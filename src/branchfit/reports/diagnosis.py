@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from branchfit.inference.page.overlay import value_text
 from branchfit.reports.plots import Line, Plot
 from branchfit.run.outcome import Scored
 
@@ -101,16 +102,18 @@ def _multi_label(scored: Scored) -> Diagnosis:
 
 
 def _regression(scored: Scored) -> Diagnosis:
-    targets, values = scored.targets.numpy().ravel(), np.array(scored.task.decide(scored.logits))
+    targets, values = np.array(scored.rows.cells, float), np.array(scored.task.decide(scored.logits))
     drawn = np.random.default_rng(0).permutation(len(values))[:_MOST_POINTS]
-    points = Line(f"{len(drawn):,} of {len(values):,} rows", targets[drawn], values[drawn])
+    # Ticks have four digits, in which values such as dates would all be the same.
+    origin = targets.min() if np.ptp(targets) < abs(targets.min()) / 100 else 0
+    less = f" − {value_text(origin)}".replace("− -", "+ ") if origin else ""
+    points = Line(f"{len(drawn):,} of {len(values):,} rows", targets[drawn] - origin, values[drawn] - origin)
     mistakes = [
-        Mistake(row, f"{targets[row]:.6g}", f"{values[row]:.6g}", list(scored.task.labels))
+        Mistake(row, value_text(targets[row]), value_text(values[row]), list(scored.task.labels))
         for row in _worst(np.abs(values - targets))
     ]
-    return Diagnosis(
-        [Plot("Predictions", "true value", "predicted", [points], marks="points", diagonal=True)], mistakes
-    )
+    plot = Plot("Predictions", f"true value{less}", f"predicted{less}", [points], marks="points", diagonal=True)
+    return Diagnosis([plot], mistakes)
 
 
 _DIAGNOSES: dict[str, Callable[[Scored], Diagnosis]] = {

@@ -15,13 +15,15 @@ from branchfit.inference.model import Model
 from branchfit.inference.page import colours
 from branchfit.inference.page.widget import SCRIPT, STYLE, fragment
 from branchfit.reports.advice import advice
-from branchfit.reports.curves import curves, learning_curve, metric_name
+from branchfit.reports.curves import curves, learning_curve
 from branchfit.reports.diagnosis import MOST_CLASSES, Confusion, Diagnosis, Mistake, diagnose
 from branchfit.reports.html import render
+from branchfit.reports.scores import Score, better, metric_name, score_rows
 from branchfit.run.folder import RunFolder
 from branchfit.run.outcome import History, Outcome, Scored
 from branchfit.settings.run import Settings
 from branchfit.store.head import SavedHead, head_files
+from branchfit.tasks.base import Task
 
 # These bound the time and the size, however many heads and classes a run has.
 _HEADS_IN_DETAIL, _MISTAKES, _LONGEST_TOKENS = 4, 8, 3000
@@ -31,6 +33,16 @@ class _Example(NamedTuple):
     mistake: Mistake
     text: str
     explanation: Markup | None
+
+
+class _Group(NamedTuple):
+    """The scores of one head, or the mean of all, on one split."""
+
+    head: str | None
+    split: str
+    rows: float
+    decision: str
+    systems: dict[str, list[Score]]
 
 
 class _Detail(NamedTuple):
@@ -63,12 +75,12 @@ def write_report(
         title=f"BranchFiT {settings.stage}: {folder.path.resolve().name}",
         outcome=outcome,
         heads=len(final),
-        headline={name: metric_name(name) for name in headline},
-        baselines=settings.baseline_titles,
+        headline={metric_name(name): better(name) for name in headline},
         advice=[] if settings.trains_language_model else list(advice(settings, outcome.metrics)),
-        scores=_score_rows(outcome),
-        curves=[*learning_curve(outcome.metrics, headline[0]), *curves(history, headline[0])],
+        scores=_groups(settings, outcome),
+        curves=[*learning_curve(outcome.metrics, headline[0]), *curves(history, headline[0], outcome.metrics)],
         details=details,
+        has_linear_terms=not settings.trains_language_model and settings.head.has_linear_terms,
         config=(folder.path / "config.yaml").read_text(encoding="utf-8"),
         commonest_confusions=_commonest_confusions,
         most_classes=MOST_CLASSES,
@@ -79,12 +91,25 @@ def write_report(
     write_text(folder.report, page)
 
 
-def _score_rows(outcome: Outcome) -> list[tuple[str, str, str]]:
-    """Each row's head, its split, and where its scores are among the metrics."""
-    if "heads/trained" not in outcome.metrics:
-        return [(scored.head, scored.split, scored.split) for scored in outcome.scored]
-    means = [("(mean)", split, split) for split in dict.fromkeys(scored.split for scored in outcome.scored)]
-    return means + [(scored.head, scored.split, f"{scored.split}/{scored.head}") for scored in outcome.scored]
+def _groups(settings: Settings, outcome: Outcome) -> list[_Group]:
+    metrics, named = outcome.metrics, "heads/trained" in outcome.metrics
+
+    def group(head: str | None, split: str, task: Task | None = None) -> _Group:
+        place = f"{split}/{head}" if named and head is not None else split
+        systems = score_rows(metrics, place, settings.task.headline, settings.baseline_titles)
+        return _Group(head, split, metrics[f"{place}/rows"], _decision(task) if task else "", systems)
+
+    means = [group(None, split) for split in dict.fromkeys(scored.split for scored in outcome.scored) if named]
+    return means + [group(scored.head, scored.split, scored.task) for scored in outcome.scored]
+
+
+def _decision(task: Task) -> str:
+    """Its threshold in words, if it has one."""
+    fields = task.model_dump()
+    if not isinstance(threshold := fields.get("threshold"), float):
+        return ""
+    chosen = f"“{fields['positive_label']}”" if "positive_label" in fields else "a label"
+    return f"Threshold: {chosen} is chosen from a probability of {threshold:.3g}."
 
 
 def _examples(model: Model, head: SavedHead, scored: Scored, mistakes: list[Mistake]) -> Iterator[_Example]:

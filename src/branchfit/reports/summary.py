@@ -6,10 +6,11 @@ import shlex
 from rich import box
 from rich.console import Console
 from rich.table import Table
+from rich.text import Text
 
 from branchfit.console import log, printable
 from branchfit.reports.advice import advice
-from branchfit.reports.curves import metric_name
+from branchfit.reports.scores import Score, better, metric_name, score_rows
 from branchfit.run.folder import RunFolder
 from branchfit.settings.run import Settings
 from branchfit.tasks.base import Metrics, Task
@@ -46,25 +47,31 @@ def print_summary(settings: Settings, folder: RunFolder) -> None:
 
 
 def _scores(metrics: Metrics, splits: list[str], task: Task, baselines: dict[str, str]) -> Table:
-    def shown(key: str) -> str:
-        return "-" if key not in metrics else format(metrics[key], ".1%" if task.rates else ".4g")
+    form = ".1%" if task.rates else ".4g"
+
+    def shown(score: Score) -> Text:
+        return Text("-" if score.value is None else format(score.value, form), "bold" if score.best else "")
+
+    def span(score: Score) -> str:
+        if not score.interval:
+            return "-"
+        low, high = (format(end, form) for end in score.interval)
+        return low.rstrip("%") + ("–" if task.rates else " to ") + high
 
     table = Table(box=box.SIMPLE_HEAD, collapse_padding=True, pad_edge=False)
-    table.add_column("rows")
-    table.add_column("")
+    table.add_column("rows", overflow="fold")
+    table.add_column("", overflow="fold")
     for name in task.headline:
-        table.add_column(metric_name(name), justify="right")
+        # Only where the columns differ, which rates never do.
+        way = "" if task.rates else f"\n{better(name)} is better"
+        table.add_column(metric_name(name) + way, justify="right", overflow="fold")
     for split in splits:
-        keys = [f"{split}/{name}" for name in task.headline]
-        table.add_row(f"{split} ({metrics[f'{split}/rows']:,})", "this model", *map(shown, keys), style="bold")
-        if any(f"{key}_low" in metrics for key in keys):
-            between = "–" if task.rates else " to "
-            spans = [shown(f"{key}_low").rstrip("%") + between + shown(f"{key}_high") for key in keys]
-            spans = [span if f"{key}_low" in metrics else "-" for key, span in zip(keys, spans, strict=True)]
-            table.add_row("", "95% interval", *spans, style="dim")
-        for prefix, baseline in baselines.items():
-            if any(prefix + key in metrics for key in keys):
-                table.add_row("", baseline, *(shown(prefix + key) for key in keys))
+        heading = f"{split} ({metrics[f'{split}/rows']:,})"
+        for title, row in score_rows(metrics, split, task.headline, baselines).items():
+            table.add_row(heading, title, *map(shown, row))
+            heading = ""
+            if any(score.interval for score in row):
+                table.add_row("", "95% interval", *map(span, row), style="dim")
     return table
 
 

@@ -11,12 +11,12 @@ import yaml
 from filelock import FileLock, Timeout
 
 from branchfit.errors import BranchFitError
-from branchfit.files import PARTIAL, digest, remove, write_json, write_text
+from branchfit.files import PARTIAL, atomic, digest, file_digest, remove, write_json, write_text
 from branchfit.run.identity import identity
 from branchfit.run.outcome import Outcome
 from branchfit.run.stop import Stop
 from branchfit.settings.run import Settings
-from branchfit.store.tensors import FORMAT, DamagedFileError, without_format
+from branchfit.store.tensors import DamagedFileError, with_format, without_format
 
 _RECORD, _STOPPED = "run.json", ".stopped"
 # In the order of removal: without its metrics, a half-cleared folder does not pass for finished.
@@ -60,7 +60,10 @@ class RunFolder:
 
     @property
     def finished(self) -> bool:
-        return self._is_ours and self.metrics.is_file() and self.model.is_dir()
+        """Not with damaged scores, which the run can work out again from its last checkpoint."""
+        if not (self._is_ours and self.metrics.is_file() and self.model.is_dir()):
+            return False
+        return self.record().get("metrics") in (None, file_digest(self.metrics))
 
     def refuse_if_taken(self, reading: list[Path]) -> None:
         """`reading` holds the folders that the run starts from."""
@@ -93,10 +96,12 @@ class RunFolder:
         try:
             self.refuse_if_taken([])
             if not self._is_ours:
+                # The old model stays in use until the new one takes its place.
                 for name in _OUTPUTS:
-                    remove(self.path / name)
-                record = {"format": FORMAT, "id": uuid.uuid4().hex[:16], "sized": True, "identity": self._identity}
-                write_json(self.path / _RECORD, record)
+                    if name != self.model.name:
+                        remove(self.path / name)
+                record = {"id": uuid.uuid4().hex[:16], "sized": True, "identity": self._identity}
+                write_json(self.path / _RECORD, with_format(record))
             for leftover in [*self.path.glob(f".*{PARTIAL}"), *self.checkpoints.glob(".*")]:
                 remove(leftover)
             config = self._settings.model_dump(mode="json", exclude={"trial"})
@@ -119,5 +124,6 @@ class RunFolder:
 
     def finish(self, outcome: Outcome) -> None:
         told = {"encoder": outcome.encoder, "method": outcome.method, "warnings": outcome.warnings}
-        write_json(self.path / _RECORD, {"format": FORMAT, **self.record(), **told})
-        write_json(self.metrics, outcome.metrics)
+        with atomic(self.metrics) as scratch:
+            write_json(scratch, outcome.metrics)
+            write_json(self.path / _RECORD, with_format({**self.record(), **told, "metrics": file_digest(scratch)}))

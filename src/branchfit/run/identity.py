@@ -17,7 +17,7 @@ _UNRECORDED: dict[str, Any] = {
     "direction": None,
     "baselines": ["tfidf"],
     "data": {
-        **dict.fromkeys(("language", "classes", "group", "sample", "test_sample", "sheet", "format")),
+        **dict.fromkeys(("language", "classes", "group", "sample", "test_sample", "sheet", "format", "columns")),
         **{"text": ["text"], "label": ["label"], "holdout": 0.1, "folds": "auto", "encoding": "utf-8"},
     },
     "tokenizer": {"vocab_size": None, "sample_characters": 20_000_000, "prefix": None},
@@ -40,7 +40,7 @@ _UNRECORDED_BY_KIND: dict[str, dict[str, Any]] = {
     "bilstm": {"embedding": 300, "hidden": 300, "layers": 1},
     "single_label": {**_CLASSES, "positive_label": None},
     "multi_label": {**_CLASSES, "separators": ",;|"},
-    "regression": {"labels": ["value"], "spread": 1},
+    "regression": {"labels": ["value"], "spread": 1, "origin": 0},
     "branching": {
         "att": [50],
         "agg": [50, 10],
@@ -76,6 +76,7 @@ def with_sizes(settings: Settings, classes: int) -> Settings:
 def _without_effect(settings: Settings) -> dict[str, Any]:
     ignored: dict[str, Any] = {
         **dict.fromkeys(("pretrained", "logger", "out", "subfolder", "overwrite", "cache", "trial"), True),
+        "cache_limit_gb": True,
         "data": {*LOCATIONS, "source"},
         "tokenizer": {"path"},
         "self_training": {"teacher"} if settings.self_training_rounds else True,

@@ -2,11 +2,16 @@
 
 import difflib
 import re
+import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from hydra import compose, initialize_config_dir
+from hydra.core.global_hydra import GlobalHydra
+from hydra.core.singleton import Singleton
+from hydra.core.utils import JobRuntime
 from hydra.errors import HydraException, MissingConfigException, OverrideParseException
+from hydra.version import VersionBase
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 from pydantic import ValidationError
@@ -19,11 +24,26 @@ from branchfit.settings.run import Settings
 from branchfit.spec import first_problem
 
 register_defaults()
+_COMPOSING = threading.Lock()
 
 
 def compose_settings(overrides: Sequence[str]) -> Settings:
-    with named_mistakes(), initialize_config_dir(str(shipped("conf")), version_base="1.3"):
+    with named_mistakes(), _own_hydra(), initialize_config_dir(str(shipped("conf")), version_base="1.3"):
         return validated(compose("config", quote_overrides(overrides)))
+
+
+@contextmanager
+def _own_hydra() -> Iterator[None]:
+    """Hydra keeps its state in singletons, and the caller may be a Hydra app itself."""
+    own = (GlobalHydra, JobRuntime, VersionBase)
+    with _COMPOSING:
+        theirs = {kind: Singleton._instances.pop(kind) for kind in own if kind in Singleton._instances}
+        try:
+            yield
+        finally:
+            for kind in own:
+                Singleton._instances.pop(kind, None)
+            Singleton._instances.update(theirs)
 
 
 def validated(config: DictConfig) -> Settings:

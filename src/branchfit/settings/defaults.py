@@ -36,7 +36,7 @@ def _nodes() -> dict[str, dict[str, Any]]:
     by_kind = [
         *(_defaults(encoder, "direction") for encoder in members(ArchitectureSpec)),
         *(_defaults(head) for head in members(HeadSpec)),
-        *(_defaults(task, "labels", "spread") for task in members(TaskSpec)),
+        *(_defaults(task, "labels", "spread", "origin") for task in members(TaskSpec)),
     ]
     return {
         "run": run,

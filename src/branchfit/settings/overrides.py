@@ -15,7 +15,7 @@ _TEXT_KEYS = {
     *("task.separators", "task.class_weights", "self_training.teacher", "imitation.teacher"),
     *("logger.project", "logger.entity", "logger.name", "save.name", "out", "cache"),
 }
-_TEXT_OR_LIST_KEYS = {"data.text", "data.label", "data.classes", "data.group", "pretrained"}
+_TEXT_OR_LIST_KEYS = {"data.text", "data.label", "data.classes", "data.columns", "data.group", "pretrained"}
 _QUOTED = re.compile(r"""(['"]).*\1""", re.DOTALL)
 _ITEM = re.compile(r"""\s*("[^"]*"|'[^']*'|[^,]+?)\s*(?:,|$)""")
 
@@ -23,13 +23,21 @@ _ITEM = re.compile(r"""\s*("[^"]*"|'[^']*'|[^,]+?)\s*(?:,|$)""")
 def quote_overrides(arguments: Sequence[str]) -> list[str]:
     sweeping = bool({"-m", "--multirun"} & set(arguments))
     quoted = [_quote_override(part, sweeping) for argument in arguments for part in _from_python(argument)]
-    keys = {argument.partition("=")[0] for argument in quoted}
-    if "pretrained=null" in quoted and "encoder" not in keys and "experiment" not in keys:
-        quoted.append("encoder=awd_lstm_small")
-    from_hub = any(re.match("pretrained=.?hf:", argument) for argument in quoted)
-    if from_hub and "stage=finetune" in quoted and not keys & {"schedule", "experiment"}:
-        quoted.append("schedule=finetune_hub")
-    return quoted
+    return [*quoted, *implied_overrides(quoted)]
+
+
+def implied_overrides(arguments: Sequence[str]) -> list[str]:
+    """The groups that follow from other values. In a sweep, only those that follow for every run."""
+    values = dict(argument.partition("=")[::2] for argument in arguments)
+    if "experiment" in values:
+        return []
+    pretrained = values.get("pretrained", "")
+    if pretrained == "null" and "encoder" not in values:
+        return ["encoder=awd_lstm_small"]
+    from_hub = all(re.match("hf:|auto$", item.strip("'\"")) for item in _ITEM.findall(pretrained) or [""])
+    return (
+        ["schedule=finetune_hub"] if from_hub and values.get("stage") == "finetune" and "schedule" not in values else []
+    )
 
 
 def _from_python(argument: str) -> Iterator[str]:

@@ -2,8 +2,9 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, model_validator
+from pydantic import BeforeValidator, Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
 
+from branchfit.cache import DEFAULT_LIMIT_GB
 from branchfit.data.inputs import DataSettings
 from branchfit.fitting.schedule import ScheduleSpec
 from branchfit.fitting.start import Recipe
@@ -63,6 +64,7 @@ class Settings(Spec):
     subfolder: bool = False
     overwrite: bool = False
     cache: str | None = None
+    cache_limit_gb: NonNegativeFloat = DEFAULT_LIMIT_GB
     trial: TrialSettings | None = None
 
     @property

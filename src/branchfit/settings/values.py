@@ -13,7 +13,7 @@ from branchfit.settings.run import Settings
 from branchfit.spec import first_problem
 
 # Labels and columns are any text, which Hydra's grammar cannot always spell.
-_ANY_TEXT = ("data.text", "data.label", "data.classes", "task.class_weights")
+_ANY_TEXT = ("data.text", "data.label", "data.classes", "data.columns", "task.class_weights")
 
 
 def settings_from(values: Mapping[str, Any], overrides: Sequence[str] = ()) -> Settings:

@@ -9,6 +9,7 @@ from pathlib import Path
 from pydantic import PositiveInt, ValidationError
 from torch import Tensor
 
+from branchfit.console import log
 from branchfit.errors import BranchFitError
 from branchfit.files import digest, file_digest, write_json
 from branchfit.nn.encoders import EncoderSpec, build_encoder
@@ -19,6 +20,7 @@ from branchfit.store.tensors import (
     halve_matrices,
     load_weights,
     read_tensors,
+    with_format,
     without_format,
     write_tensors,
 )
@@ -29,7 +31,7 @@ HUB, AUTO = "hf:", "auto"
 """In `pretrained`: what opens the name of a hub model, and what stands for the one that suits the text."""
 MANIFEST, _WEIGHTS, _DECODER = "encoder.json", "weights.safetensors", "decoder.safetensors"
 # An encoder's fingerprint covers the bytes of its weights. With another number in them, a model that is fetched or
-# imported again would no longer fit the heads that were trained on it.
+# imported again would no longer fit the heads that were trained on it. The manifest holds their checksums.
 _FORMAT = 1
 
 
@@ -111,7 +113,6 @@ def save_encoder(
     if decoder is not None:
         write_tensors(folder / _DECODER, decoder, {}, _FORMAT)
     manifest = {
-        "format": _FORMAT,
         "name": name,
         "encoder": encoder.spec.model_dump(mode="json"),
         "vocab_size": len(tokenizer.vocabulary),
@@ -119,13 +120,15 @@ def save_encoder(
         "pieces_per_letter": pieces_per_letter,
         "files": {path.name: file_digest(path) for path in sorted(folder.iterdir())},
     }
-    write_json(folder / MANIFEST, manifest)
+    write_json(folder / MANIFEST, with_format(manifest))
     return SavedEncoder(folder)
 
 
 def find_encoder(location: str | Path) -> SavedEncoder:
     """The encoder of a run folder, of its `model/`, or of that one's `encoder/`."""
     path = Path(location).expanduser()
+    if (path / "run.json").is_file() and (path / "model").is_dir() and not (path / "metrics.json").is_file():
+        log.warning(f"the run in {path} is unfinished, so its model may be the one that it is to replace")
     for folder in (path / "model" / "encoder", path / "encoder", path):
         if (folder / MANIFEST).is_file():
             return SavedEncoder(folder)

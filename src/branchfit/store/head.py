@@ -5,10 +5,12 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 from urllib.parse import quote, unquote
 
 from pydantic import Field, ValidationError
 
+from branchfit.data.inputs import DataSettings
 from branchfit.errors import BranchFitError
 from branchfit.nn.adapter import Adapter, AdapterLayout
 from branchfit.nn.heads import HeadSpec
@@ -17,6 +19,7 @@ from branchfit.nn.readout import Readout
 from branchfit.spec import Spec, first_problem
 from branchfit.store.tensors import DamagedFileError, halve_matrices, load_weights, read_tensors, write_tensors
 from branchfit.tasks import TaskSpec
+from branchfit.tasks.cell import whole_characters
 
 _SUFFIX = ".safetensors"
 _ADAPTER = "adapter."
@@ -34,12 +37,37 @@ class HeadDescription(Spec):
     layers: LayersSpec
     head: HeadSpec
     adapter: AdapterLayout | None = None
+    encoding: str = "utf-8"
+    """That of the files that it was trained on."""
 
 
 @dataclass(frozen=True)
 class SavedHead:
     description: HeadDescription
     readout: Readout
+
+    @classmethod
+    def of(
+        cls,
+        readout: Readout,
+        task: TaskSpec,
+        encoder: str,
+        data: DataSettings,
+        label: tuple[str, ...],
+        group: tuple[str, str] | None = None,
+    ) -> Self:
+        description = HeadDescription(
+            encoder=encoder,
+            text=data.text,
+            label=label,
+            group=group,
+            task=task,
+            layers=readout.layers_spec,
+            head=readout.head_spec,
+            adapter=readout.selection.adapter.layout if readout.selection.adapter else None,
+            encoding=data.encoding,
+        )
+        return cls(description, readout)
 
 
 def head_path(model: Path, name: str) -> Path:
@@ -63,7 +91,7 @@ def _encode_capital(found: re.Match[str]) -> str:
 
 
 def check_head_name(name: str) -> None:
-    if len(head_path(Path(), name).name) > _LONGEST_FILE_NAME:
+    if len(head_path(Path(), whole_characters(name)).name) > _LONGEST_FILE_NAME:
         raise BranchFitError(f"the name {name[:40]!r} is too long for a head's file: shorten it")
 
 
@@ -88,6 +116,8 @@ def load_head(path: Path, fingerprint: str, encoder_widths: list[int]) -> SavedH
         raise BranchFitError(
             f"{path} was trained on another encoder or tokenizer: use it with its own, or train it again on this one"
         )
+    if not all(tensor.isfinite().all() for tensor in tensors.values()):
+        raise DamagedFileError(path, "holds weights that are not finite")
     readout = Readout(description.layers, description.head, encoder_widths, len(description.task.labels))
     if description.adapter:
         adapter, names = Adapter(description.adapter), [name for name in tensors if name.startswith(_ADAPTER)]

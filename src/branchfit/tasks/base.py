@@ -11,7 +11,7 @@ from torch import Tensor
 
 from branchfit.errors import BranchFitError
 from branchfit.spec import Spec
-from branchfit.tasks.cell import Cell
+from branchfit.tasks.cell import Cell, Value
 
 Metrics = dict[str, float]
 Affine = tuple[Tensor, Tensor]
@@ -43,6 +43,11 @@ class Task(Spec, ABC):
         """The metrics on which a useful model beats a constant answer."""
         return self.headline[:1]
 
+    @property
+    def offset(self) -> float:
+        """What a logit lacks of the number that users are given."""
+        return 0
+
     def unweighted(self) -> Self:
         return self
 
@@ -55,8 +60,12 @@ class Task(Spec, ABC):
         return {column: (column,) for column in columns}
 
     @abstractmethod
-    def cell(self, written: dict[str, Cell]) -> Cell | None:
+    def cell(self, written: dict[str, Value]) -> Cell | None:
         """A row's label from the cells of one head's columns, or None if it has none."""
+
+    def column(self, cells: list[Cell | None]) -> list[Cell | None]:
+        """All of a file's rows from `cell`, with what only they together can show settled."""
+        return cells
 
     @abstractmethod
     def classes(self, cell: Cell) -> list[str]:
@@ -111,9 +120,12 @@ class Task(Spec, ABC):
     @abstractmethod
     def decide(self, logits: Tensor) -> list[Any]: ...
 
-    @abstractmethod
     def predictions(self, logits: Tensor) -> list[dict[str, Any]]:
         """The decisions as JSON objects."""
+        return self._predictions(finite(logits))
+
+    @abstractmethod
+    def _predictions(self, logits: Tensor) -> list[dict[str, Any]]: ...
 
     @abstractmethod
     def metrics(self, logits: Tensor, targets: Tensor) -> Metrics: ...
@@ -160,6 +172,14 @@ def check_labels(labels: Sequence[str], **named: Sequence[str]) -> None:
     for key, names in named.items():
         if unknown := [name for name in names if name not in labels]:
             raise BranchFitError(f"task.{key} names {unknown[0]!r}: use one of {', '.join(map(repr, labels[:20]))}")
+
+
+def finite(logits: Tensor) -> Tensor:
+    if not logits.isfinite().all():
+        raise BranchFitError(
+            "the model's output for a text is not a finite number: use the precision fp32, or train the model again"
+        )
+    return logits
 
 
 def rounded(scores: dict[str, Tensor]) -> Metrics:

@@ -1,4 +1,137 @@
-"""What a task makes its labels from."""
+"""What a task makes its labels from: a cell as written, which may hold a list or an object."""
 
-Cell = str | list[str]
+import ast
+import json
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+
+from branchfit.errors import BranchFitError
+
+Value = str | list["Value"] | dict[str, "Value"]
 """A cell as written. A missing one is the empty string."""
+Cell = str | list[str]
+"""A row's label, or its labels."""
+
+FLAGS = dict.fromkeys(("1", "1.", "1.0", "true", "yes", "x"), True) | dict.fromkeys(
+    ("0", "0.", "0.0", "false", "no", ""), False
+)
+# The keys under which Label Studio keeps an answer that is about the whole text.
+_ANSWERS = ("choices", "taxonomy", "rating", "number")
+_QUOTED = r"""(?:"((?:[^"\\]|\\.)*+)"|'((?:[^'\\]|\\.)*+)')"""
+_QUOTED_LIST = re.compile(rf"[\[({{]\s*+(?:(?:np\.str_\()?{_QUOTED}(?:\)(?!$))?\s*+,?\s*+)++[\])}}]", re.DOTALL)
+_STRUCTURE = re.compile(r"""\{\s*["'}]|\{\s*\d+\s*:|\[\s*(?:["'\[{]|\]$)""")
+_ESCAPES = re.compile(r"(?:\\u[0-9a-fA-F]{4})+|\\['\"\\]")
+
+
+class Literal(str):
+    """A number, a truth value or, when empty, a null. It is spelled as JSON spells it."""
+
+    __slots__ = ()
+
+
+class ClassNumber(Literal):
+    """One whose file also stores the class's name. That is empty for an unlabelled row."""
+
+    name: str
+
+
+def as_value(value: object) -> Value:
+    """A typed format's or a caller's value, spelled as a CSV export would spell it."""
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, str):
+        return value
+    if isinstance(value, list | tuple | set | frozenset):
+        return [as_value(item) for item in value]
+    if isinstance(value, Mapping):
+        return {str(key): as_value(item) for key, item in value.items()}
+    # NaN differs from itself, and pandas' NA does not say whether it does.
+    if value is None or (value != value) is not False:
+        return Literal("")
+    if isinstance(value, bool):
+        return Literal("true" if value else "false")
+    if isinstance(value, int | float) and abs(value) != float("inf"):
+        # pandas and spreadsheets store whole numbers as floats.
+        return Literal(int(value) if value == int(value) else value)
+    return str(value)
+
+
+def as_json(value: Value) -> str:
+    """With each number as it was written."""
+    if isinstance(value, dict):
+        return f"{{{', '.join(f'{as_json(key)}: {as_json(item)}' for key, item in value.items())}}}"
+    if isinstance(value, list):
+        return f"[{', '.join(map(as_json, value))}]"
+    return (value or "null") if isinstance(value, Literal) else json.dumps(value, ensure_ascii=False)
+
+
+def parse_json(text: str) -> Value:
+    # Numbers stay as written, so that the labels 1.10 and 1.1 stay apart.
+    return as_value(json.loads(text, parse_float=Literal, parse_int=Literal, parse_constant=lambda _: None))
+
+
+def labels_in(value: Value) -> Cell:
+    """Plain text stays text. A list or an object, or text that spells one, becomes its labels or is refused."""
+    if isinstance(value, str):
+        value = _structure(value)
+    if isinstance(value, str):
+        return whole_characters(value)
+    if isinstance(value, list):
+        if any(isinstance(item, list) for item in value):
+            raise _not_labels(value)
+        found = (labels_in(item) if isinstance(item, dict) else [whole_characters(str(item))] for item in value)
+        return [label for labels in found for label in labels]
+    if len(value) == 1 and (kind := next(iter(value))) in _ANSWERS:
+        answers = answer if isinstance(answer := value[kind], list) else [answer]
+        # A taxonomy's answer is a path from its root.
+        return labels_in(["/".join(map(str, item)) if isinstance(item, list) else item for item in answers])
+    flags = {name: FLAGS.get(str(flag).strip().casefold()) for name, flag in value.items()}
+    if None in flags.values():
+        raise _not_labels(value)
+    return [whole_characters(name) for name, is_set in flags.items() if is_set]
+
+
+def only_label(value: Value) -> str:
+    """Empty if there is none."""
+    labels = labels_in(value)
+    if isinstance(labels, list) and labels[1:]:
+        raise BranchFitError(f"the label {labels[:5]!r} is a list: give each row one label, or use task=multi_label")
+    return "".join(labels)
+
+
+def whole_characters(name: str) -> str:
+    """A text can do without half an emoji, but two names might differ in nothing else."""
+    if not name.isascii() and re.search("[\ud800-\udfff]", name):
+        raise BranchFitError(f"{name[:40]!a} holds half a character, or bytes that are not UTF-8: retype it")
+    return str(name)
+
+
+def _structure(text: str) -> Value:
+    """What a JSON writer, pandas or NumPy put into a cell."""
+    stripped = text.strip()
+    if _QUOTED_LIST.fullmatch(stripped):
+        # NumPy writes no commas, and Python's own parser would join its items into one.
+        return [_ESCAPES.sub(_unescaped, double or single) for double, single in re.findall(_QUOTED, stripped)]
+    if not _STRUCTURE.match(stripped):
+        return text
+    with suppress(ValueError, RecursionError):
+        return parse_json(stripped)
+    with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        return as_value(ast.literal_eval(stripped))
+    raise BranchFitError(
+        f"the label {stripped[:60]!r} starts like a list or an object, but is not a whole one: export the file again"
+    )
+
+
+def _not_labels(value: Value) -> BranchFitError:
+    return BranchFitError(
+        f"the label {as_json(value)[:60]} is not a list of classes, or an object with 0 or 1 for each class: "
+        "export labels of whole texts, and no spans or scores"
+    )
+
+
+def _unescaped(escape: re.Match[str]) -> str:
+    if escape[0][1] != "u":
+        return escape[0][1]
+    return bytes.fromhex(escape[0].replace("\\u", "")).decode("utf-16-be", "surrogatepass")

@@ -14,11 +14,7 @@ from torch.nn import functional
 from branchfit.errors import BranchFitError
 from branchfit.tasks.base import Affine, Classes, Metrics, check_labels, rounded
 from branchfit.tasks.calibration import best_threshold, most_likely
-from branchfit.tasks.cell import Cell
-
-_FLAGS = dict.fromkeys(("1", "1.0", "true", "yes", "x"), True) | dict.fromkeys(("0", "0.0", "false", "no", ""), False)
-_QUOTED = re.compile(r""" "((?:[^"\\]|\\.)*)" | '((?:[^'\\]|\\.)*)' """, re.VERBOSE)
-_ESCAPES = re.compile(r"(?:\\u[0-9a-fA-F]{4})+|\\['\"\\]")
+from branchfit.tasks.cell import FLAGS, Cell, Value, labels_in, whole_characters
 
 
 class MultiLabel(Classes):
@@ -29,22 +25,36 @@ class MultiLabel(Classes):
     def head_columns(self, columns: Sequence[str]) -> dict[str, tuple[str, ...]]:
         return {columns[0] if len(columns) == 1 else "label": tuple(columns)}
 
-    def cell(self, written: dict[str, Cell]) -> list[str]:
+    def cell(self, written: dict[str, Value]) -> list[str]:
         """An empty cell says that no label applies."""
         if len(written) > 1:
-            return sorted(column for column, cell in written.items() if _is_set(column, cell))
-        (cell,) = written.values()
-        return sorted({label for label in (self._split(cell) if isinstance(cell, str) else cell) if label})
+            return [whole_characters(column) for column, cell in written.items() if _is_set(column, cell)]
+        labels = labels_in(*written.values())
+        return [label for label in (self._split(labels) if isinstance(labels, str) else labels) if label]
 
     def _split(self, cell: str) -> list[str]:
         separators = self.separators
         if bracketed := re.fullmatch(r"\s*\[(.*)\]\s*", cell, re.DOTALL):
-            # A list that pandas, NumPy or a JSON writer put into a cell.
             cell = bracketed[1]
-            if cell.lstrip().startswith(("'", '"')):
-                return [_ESCAPES.sub(_unescaped, double or single) for double, single in _QUOTED.findall(cell)]
-            separators += " " if re.fullmatch(r"[\d\s]*", cell) else ""
+            # NumPy writes numbers and truth values with only spaces between them.
+            separators += " \n" if re.fullmatch(r"(?:[\d.\s]|True|False)*", cell) else ""
         return [label.strip() for label in re.split(f"[{re.escape(separators)}]", cell)]
+
+    def column(self, cells: list[Cell | None]) -> list[Cell | None]:
+        """Rows such as [1, 0, 1] hold a flag for each label, which is then named by its position."""
+        filled = {tuple(cell) for cell in cells if cell}
+        items = {item.casefold() for cell in filled for item in cell}
+        # A plain [0, 1] also names the labels 0 and 1, so it proves nothing.
+        if not (items <= FLAGS.keys() - {"x", "yes", "no"} and any(cell[1:] for cell in filled - {("0", "1")})):
+            return [sorted(set(cell or ())) for cell in cells]
+        if len(widths := sorted(set(map(len, filled)))) == 1:
+            return [sorted(str(at) for at, item in enumerate(cell or ()) if FLAGS[item.casefold()]) for cell in cells]
+        if any(len(set(cell)) < len(cell) for cell in filled):
+            raise BranchFitError(
+                f"the labels look like a 0 or 1 for each class, but one row has {widths[0]} and another {widths[-1]}: "
+                "give every row as many"
+            )
+        return [sorted(cell or ()) for cell in cells]
 
     def classes(self, cell: Cell) -> list[str]:
         return list(cell)
@@ -114,7 +124,7 @@ class MultiLabel(Classes):
     def decide(self, logits: Tensor) -> list[list[str]]:
         return [list(compress(self.labels, row)) for row in self._chosen(logits).tolist()]
 
-    def predictions(self, logits: Tensor) -> list[dict[str, Any]]:
+    def _predictions(self, logits: Tensor) -> list[dict[str, Any]]:
         return [
             {"labels": labels, "probabilities": dict(zip(self.labels, row, strict=True))}
             for labels, row in zip(self.decide(logits), self.probabilities(logits).tolist(), strict=True)
@@ -145,13 +155,7 @@ class MultiLabel(Classes):
         return ((targets.sum(0) + 0.5) / (len(targets) + 1)).logit()
 
 
-def _is_set(column: str, cell: Cell) -> bool:
-    if (flag := _FLAGS.get(str(cell).strip().casefold())) is None:
-        raise BranchFitError(f"the label column {column!r} holds {cell[:40]!r}: write 1 or 0")
+def _is_set(column: str, cell: Value) -> bool:
+    if (flag := FLAGS.get(str(cell).strip().casefold())) is None:
+        raise BranchFitError(f"the label column {column!r} holds {str(cell)[:40]!r}: write 1 or 0")
     return flag
-
-
-def _unescaped(escape: re.Match[str]) -> str:
-    if escape[0][1] != "u":
-        return escape[0][1]
-    return bytes.fromhex(escape[0].replace("\\u", "")).decode("utf-16-be", "replace")

@@ -1,4 +1,4 @@
-"""A number for each row. The one logit is that number."""
+"""A number for each row. The one logit is that number, less an origin that is mostly 0."""
 
 import re
 from collections.abc import Sequence
@@ -12,12 +12,14 @@ from torch.nn import functional
 
 from branchfit.errors import BranchFitError
 from branchfit.tasks.base import Affine, Metrics, Task, rounded
-from branchfit.tasks.cell import Cell
+from branchfit.tasks.cell import Cell, Value, only_label
 
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?", re.IGNORECASE)
 _THOUSANDS_OR_DECIMALS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
 # Squared errors must fit in fp32.
 _LARGEST = 1e15
+# In spreads. Further from 0, the seven digits of fp32 would blur the values, as they do timestamps.
+_FARTHEST_MEAN = 10_000
 
 
 class Regression(Task):
@@ -29,9 +31,15 @@ class Regression(Task):
     labels: tuple[str, ...] = ("value",)
     spread: PositiveFloat = 1
     """Of the training values. Errors are measured in it, so that one rate suits any unit."""
+    origin: float = 0
+    """What the logit counts from."""
 
-    def cell(self, written: dict[str, Cell]) -> str | None:
-        text = str(*written.values()).strip().replace("−", "-")
+    @property
+    def offset(self) -> float:
+        return self.origin
+
+    def cell(self, written: dict[str, Value]) -> str | None:
+        text = only_label(*written.values()).strip().replace("−", "-")
         if not text:
             return None
         if _THOUSANDS_OR_DECIMALS.fullmatch(text):
@@ -51,10 +59,11 @@ class Regression(Task):
         values = np.array(cells, float)
         if values.min() == values.max():
             raise BranchFitError(f"every training row has the value {cells[0]}: give rows that differ")
-        return self.model_copy(update={"spread": float(values.std())})
+        mean, spread = float(values.mean()), float(values.std())
+        return self.model_copy(update={"spread": spread, "origin": mean if abs(mean) > _FARTHEST_MEAN * spread else 0})
 
     def targets(self, cells: Sequence[Cell]) -> Tensor:
-        return torch.from_numpy(np.array(cells, np.float32))
+        return torch.from_numpy(np.array(cells, float) - self.origin).float()
 
     def memberships(self, targets: Tensor) -> Tensor:
         """A row is shared between the two nearest of five ranks, so that like values stay neighbours."""
@@ -72,9 +81,9 @@ class Regression(Task):
         raise BranchFitError("a regression gives values, not probabilities: use predict")
 
     def decide(self, logits: Tensor) -> list[float]:
-        return list(logits[:, 0].tolist())
+        return list((logits[:, 0].double() + self.origin).tolist())
 
-    def predictions(self, logits: Tensor) -> list[dict[str, Any]]:
+    def _predictions(self, logits: Tensor) -> list[dict[str, Any]]:
         return [{"value": value} for value in self.decide(logits)]
 
     def metrics(self, logits: Tensor, targets: Tensor) -> Metrics:

@@ -11,7 +11,7 @@ from torch.nn import functional
 from branchfit.errors import BranchFitError
 from branchfit.tasks.base import Affine, Classes, Metrics, check_labels, rounded
 from branchfit.tasks.calibration import best_threshold, most_likely
-from branchfit.tasks.cell import Cell
+from branchfit.tasks.cell import Cell, Value, only_label
 
 # Between classes more even than this, a tuned threshold is only noise around one half.
 _EVEN_SHARE = 0.4
@@ -28,11 +28,9 @@ class SingleLabel(Classes):
         # A threshold or a weight gives up accuracy on purpose.
         return ("macro_f1",) if self.threshold or self.class_weights else ("accuracy", "macro_f1")
 
-    def cell(self, written: dict[str, Cell]) -> str | None:
-        (cell,) = written.values()
-        if not isinstance(cell, str):
-            raise BranchFitError(f"the label {cell[:5]!r} is a list: give each row one label, or use task=multi_label")
-        return cell if cell.strip() else None
+    def cell(self, written: dict[str, Value]) -> str | None:
+        label = only_label(*written.values())
+        return label if label.strip() else None
 
     def classes(self, cell: Cell) -> list[str]:
         return [str(cell)]
@@ -105,7 +103,7 @@ class SingleLabel(Classes):
     def decide(self, logits: Tensor) -> list[str]:
         return [self.labels[index] for index in self._chosen(logits).tolist()]
 
-    def predictions(self, logits: Tensor) -> list[dict[str, Any]]:
+    def _predictions(self, logits: Tensor) -> list[dict[str, Any]]:
         return [
             {"label": label, "probabilities": dict(zip(self.labels, row, strict=True))}
             for label, row in zip(self.decide(logits), self.probabilities(logits).tolist(), strict=True)

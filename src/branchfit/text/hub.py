@@ -1,7 +1,8 @@
 """A hub model's tokenizer, with the markers and the prefix that the model expects around a text."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
+from itertools import groupby, islice
 from pathlib import Path
 from typing import Self
 
@@ -13,6 +14,8 @@ from branchfit.spec import Spec
 from branchfit.text.tokenizer import Document, Ids, Span, Tokenizer
 
 _RULES, _FRAME = "tokenizer.json", "frame.json"
+# The library takes some hundred bytes for each character that it is given at once.
+_PASSAGE_CHARACTERS, _CHARACTERS_A_CALL = 100_000, 500_000
 
 
 class Frame(Spec):
@@ -49,28 +52,36 @@ class HubTokenizer(Tokenizer):
         return [by_id.get(index, "") for index in range(max(by_id) + 1)]
 
     def encode(self, documents: Sequence[Document]) -> list[Ids]:
-        texts = [text for document in documents for text in self._with_gap(document)]
-        fields = iter(self._backend.encode_batch_fast(texts, add_special_tokens=False))
-        frame, encoded = self.frame, []
-        # A unigram vocabulary lists its markers among its tokens, and would match them all the same.
-        reserved = frozenset(() if frame.unknown is None else frame.reserved)
-        for document in documents:
-            ids: list[int | None] = []
-            for index in range(len(document)):
-                ids += frame.between if index else frame.opening
-                ids += [frame.unknown if token in reserved else token for token in next(fields).ids]
-            encoded.append(np.array([*ids, *frame.closing], np.int32))
+        passages = [[_passages(text) for text in self._with_gap(document)] for document in documents]
+        frame, found = self.frame, self._encoded([own for fields in passages for field in fields for own in field])
+        encoded = []
+        for fields in passages:
+            parts: list[Sequence[int] | Ids] = []
+            for index, field in enumerate(fields):
+                parts += [frame.between if index else frame.opening, *islice(found, len(field))]
+            encoded.append(np.concatenate([np.asarray(part, np.int32) for part in (*parts, frame.closing)]))
         return encoded
+
+    def _encoded(self, texts: list[str]) -> Iterator[Ids]:
+        # A unigram vocabulary lists its markers among its tokens, and would match them all the same.
+        unknown = self.frame.unknown
+        reserved = frozenset(() if unknown is None else self.frame.reserved)
+        ends = np.cumsum([len(text) for text in texts]) // _CHARACTERS_A_CALL
+        for _, places in groupby(range(len(texts)), ends.__getitem__):
+            for own in self._backend.encode_batch_fast([texts[at] for at in places], add_special_tokens=False):
+                yield np.array([unknown if token in reserved else token for token in own.ids], np.int32)
 
     def spans(self, document: Document) -> list[Span]:
         spans = []
         for index, text in enumerate(self._with_gap(document)):
             spans += [Span(index, None, None)] * len(self.frame.between if index else self.frame.opening)
             shift, reached = len(text) - len(document[index]), 0
-            for start, end in self._backend.encode(text, add_special_tokens=False).offsets:
-                # Where several tokens share a character, the first takes it.
-                start, reached = max(start - shift, reached), max(end - shift, start - shift, reached)
-                spans.append(Span(index, start, reached))
+            for passage in _passages(text):
+                for start, end in self._backend.encode(passage, add_special_tokens=False).offsets:
+                    # Where several tokens share a character, the first takes it.
+                    start, reached = max(start - shift, reached), max(end - shift, start - shift, reached)
+                    spans.append(Span(index, start, reached))
+                shift -= len(passage)
         return spans + [Span(len(document) - 1, None, None)] * len(self.frame.closing)
 
     def _with_gap(self, document: Document) -> Document:
@@ -83,3 +94,14 @@ class HubTokenizer(Tokenizer):
     @classmethod
     def load(cls, folder: Path) -> Self:
         return cls((folder / _RULES).read_bytes().decode(), Frame.model_validate_json((folder / _FRAME).read_bytes()))
+
+
+def _passages(text: str) -> list[str]:
+    """Cut before a space, where a token ends anyway, if there is one."""
+    passages, start = [], 0
+    while len(text) - start > _PASSAGE_CHARACTERS:
+        space = text.rfind(" ", start + 1, start + _PASSAGE_CHARACTERS)
+        end = space if space > 0 else start + _PASSAGE_CHARACTERS
+        passages.append(text[start:end])
+        start = end
+    return [*passages, text[start:]]

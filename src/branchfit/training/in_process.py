@@ -3,11 +3,13 @@
 import json
 import tempfile
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 import torch
 
+from branchfit.cache import cache_folder, using
 from branchfit.distributed.ranks import Ranks
 from branchfit.distributed.stop_signal import StopSignal
 from branchfit.features.compute import Compute
@@ -25,8 +27,9 @@ LABEL = "label"
 
 
 def _train_model(values: Mapping[str, Any], device: str, folder: Path, scored: bool) -> Metrics:
-    with tempfile.TemporaryDirectory() as scratch:
+    with tempfile.TemporaryDirectory() as scratch, ExitStack() as stack:
         settings = settings_from({"trainer.validations": 1, **values, "out": scratch})
+        stack.enter_context(using(cache_folder(settings.cache), settings.cache_limit_gb))
         context = Context(settings, Ranks(), Compute.choose(device, settings.trainer.precision))
         stage, run, stop_signal = set_up(context).stage(), RunFolder(settings, {}), StopSignal(context.ranks, None)
         try:

@@ -3,10 +3,12 @@
 import logging
 import os
 import subprocess
+from contextlib import AbstractContextManager
 from pathlib import Path
 
 import torch
 
+from branchfit.cache import cache_folder, using
 from branchfit.console import log
 from branchfit.distributed.local_ranks import messages_said, run_local_ranks
 from branchfit.distributed.placement import (
@@ -35,7 +37,7 @@ def train(settings: Settings, stop_signal: StopSignal | None = None) -> RunFolde
 
     A caller that trains many runs on one rank passes its own `stop_signal`, so that no signal falls between them.
     """
-    with reported_once():
+    with reported_once(), _using_cache(settings):
         ranks = launched_ranks(settings.trainer)
         count = ranks.world_size if ranks else ranks_to_start(settings)
         check_batch(settings, count)
@@ -51,10 +53,15 @@ def locate(settings: Settings) -> Run:
 
 
 def prepare(settings: Settings) -> Run:
-    run = locate(settings)
-    if not run.folder.finished:
-        run.prepare()
+    with _using_cache(settings):
+        run = locate(settings)
+        if not run.folder.finished:
+            run.prepare()
     return run
+
+
+def _using_cache(settings: Settings) -> AbstractContextManager[None]:
+    return using(cache_folder(settings.cache), settings.cache_limit_gb)
 
 
 def _start_ranks(settings: Settings, count: int) -> RunFolder:

@@ -6,8 +6,10 @@ from dataclasses import replace
 from math import ceil
 from pathlib import Path
 
+from rich.filesize import decimal
 from torch import Tensor
 
+from branchfit.cache import make_writable_folder
 from branchfit.console import progress
 from branchfit.data.corpus import Corpus, tokenise
 from branchfit.distributed.ranks import Ranks
@@ -70,14 +72,16 @@ def cached_states(
 
 def _check_room(states: CachedStates, needed: int, context: Context, key: str) -> None:
     """`key` is the setting that chose their folder."""
-    states.folder.mkdir(parents=True, exist_ok=True)
+    if not needed:
+        return
+    make_writable_folder(states.folder, key)
     if needed > (free := shutil.disk_usage(states.folder).free):
         settings = context.settings
         fix = "schedule=head_only" if settings.schedule.adapter else "schedule.cache_states=false"
         if settings.trains_language_model or settings.self_training_rounds:
             fix = f"lower {'imitation' if settings.trains_language_model else 'self_training'}.rows"
         raise BranchFitError(
-            f"cached states need {needed / 1e9:.1f} GB, and {states.folder.parents[1]} has {free / 1e9:.1f} GB free: "
+            f"cached states need {decimal(needed)}, and {states.folder.parents[1]} has {decimal(free)} free: "
             f"set {key}= to a larger disk, or {fix}, with overwrite=true"
         )
 

@@ -1,5 +1,6 @@
 """`branchfit explain`."""
 
+import os
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -7,7 +8,7 @@ from typing import Annotated
 from typer import Argument, Option, Typer
 
 from branchfit.cli import options
-from branchfit.cli.output import json_line, opened
+from branchfit.cli.output import json_line, opened, refuse_to_overwrite
 from branchfit.errors import BranchFitError
 
 commands = Typer()
@@ -30,8 +31,8 @@ def explain(
     """Show why TEXT gets its prediction."""
     if as_json and (html or label is not None):
         raise BranchFitError("--json prints every class and no page: leave out --html and --label, or --json")
-    if html and html.is_dir():
-        raise BranchFitError(f"--html {html} is a folder: name a file")
+    if html:
+        refuse_to_overwrite(html, "--html", lambda status: "-" in texts and os.path.samestat(status, os.fstat(0)))
 
     from rich.console import Console
 

@@ -28,6 +28,7 @@ def fit(
         Option(metavar="ENCODER", help="hf:owner/name, bundled or a folder; by the text's language by default."),
     ] = None,
     encoding: options.Encoding = "utf-8",
+    columns: options.Columns = None,
     sheet: options.Sheet = None,
     file_format: options.Format = None,
 ) -> None:
@@ -47,6 +48,7 @@ def fit(
         "data.text": text,
         "data.label": label,
         "data.encoding": encoding,
+        "data.columns": options.names(columns),
         "data.sheet": sheet,
         "data.format": file_format,
     }

@@ -7,11 +7,13 @@ from collections.abc import Iterator, Sequence
 from itertools import chain, islice
 from typing import NamedTuple
 
+from branchfit.data.readers.exports import fasttext_cell
 from branchfit.data.readers.records import Record, column_key, distinct
 from branchfit.errors import BranchFitError
 
 _SEPARATORS = ",;\t|"
 LINES_ABOVE_HEADER = 20
+NAME_COLUMNS = "name its columns in order, as with data.columns=[label,text] (--columns label,text)"
 # A longer line is a text, and splitting all of it at each separator in turn would take seconds.
 _LONGEST_HEADER = 1_000_000
 
@@ -26,28 +28,35 @@ class _Header(NamedTuple):
     """Whether a space follows each separator, as when the file was typed by hand."""
 
 
-def read_delimited(name: str, lines: Iterator[str], wanted: Sequence[str], usual: str) -> Iterator[Record]:
+def read_delimited(
+    name: str, lines: Iterator[str], wanted: Sequence[str], usual: str, given: Sequence[str] | None = None
+) -> Iterator[Record]:
+    """`usual` is the format's own separator, and `given` stands in for the header."""
     top = list(islice(lines, LINES_ABOVE_HEADER))
-    header = _find_header([line[:_LONGEST_HEADER] for line in top], wanted, usual)
+    opening = [line[:_LONGEST_HEADER] for line in top]
+    header = _given_header(opening, given, usual) if given else _find_header(opening, wanted, usual)
     if header is None:
         return
+    if not given:
+        refuse_if_headless(name, list(csv.reader(opening[header.line - 1 :], delimiter=header.separator)), wanted)
     check_header(header.names, wanted, f"{name} line {header.line}")
     width, columns = len(header.names), distinct(header.names)
     for number, cells in _split_rows(name, chain(top[header.line :], lines), header):
         place = f"{name} line {number}"
         if not any(map(str.strip, cells)):
             yield Record(place, {})
-        elif cells == header.names and width > 1:
+        elif cells == header.names and (width > 1 or number == 1):
             continue  # Exports that were pasted together repeat their header.
         elif any(map(str.strip, cells[width:])) or any(header.names[len(cells) :]):
             raise BranchFitError(
-                f"{place} has {len(cells)} fields, and the header has {width}: "
+                f"{place} has {len(cells)} fields, and {'data.columns' if given else 'the header'} has {width}: "
                 f"put double quotes around a text that holds {header.separator!r} or a line break"
             )
         elif not header.names[-1] and any(map(str.strip, cells[_named_width(header.names) :])):
             raise BranchFitError(f"{place} has a value past the last named column: quote its text, or name the column")
         else:
-            yield Record(place, dict(zip(columns, cells, strict=False)))
+            # Flair and fastText, whose files have no header, mark the labels instead.
+            yield Record(place, dict(zip(columns, map(fasttext_cell, cells) if given else cells, strict=False)))
 
 
 def check_header(names: list[str], wanted: Sequence[str], place: str) -> None:
@@ -57,14 +66,41 @@ def check_header(names: list[str], wanted: Sequence[str], place: str) -> None:
             raise BranchFitError(f"{place} has two columns named {column!r}: rename one")
 
 
+def refuse_if_headless(name: str, rows: Sequence[Sequence[str]], wanted: Sequence[str]) -> None:
+    """A label comes again further down its column, where a column's name would not."""
+    first, *others = rows
+    if set(map(column_key, wanted)).isdisjoint(map(column_key, first)) and any(
+        one.strip() and one == other for row in others if row != first for one, other in zip(first, row, strict=False)
+    ):
+        shown = ", ".join(repr(cell[:40]) for cell in first[:5])
+        raise BranchFitError(f"the header of {name} is missing, as it starts with the row {shown}: {NAME_COLUMNS}")
+
+
 def _named_width(names: list[str]) -> int:
     return max((index for index, name in enumerate(names, 1) if name), default=0)
 
 
+def _declared_separator(top: list[str]) -> str | None:
+    declared = re.fullmatch(r'"?sep=(.)"?\s*', top[0]) if top else None
+    return declared[1] if declared else None
+
+
+def _given_header(top: list[str], names: Sequence[str], usual: str) -> _Header:
+    """The separator is the one that gives the most rows of that many cells."""
+
+    def fitting_rows(separator: str) -> int:
+        return sum(len(row) == len(names) for row in csv.reader(top, delimiter=separator))
+
+    declared = _declared_separator(top)
+    separator = declared or (max(usual + _SEPARATORS, key=fitting_rows) if names[1:] else usual)
+    spaced = all(line.count(separator) == line.count(separator + " ") for line in top)
+    return _Header(int(bool(declared)), separator, list(names), spaced)
+
+
 def _find_header(top: list[str], wanted: Sequence[str], usual: str) -> _Header | None:
     """The first line that names the most wanted columns. That settles the separator, with no sniffing."""
-    declared = re.fullmatch(r'"?sep=(.)"?\s*', top[0]) if top else None
-    separators = declared[1] if declared else usual + _SEPARATORS
+    declared = _declared_separator(top)
+    separators = declared or usual + _SEPARATORS
     candidates = []
     for number, line in enumerate(top, 1):
         if line.strip(_SEPARATORS + " \n") and not (declared and number == 1):

@@ -1,37 +1,30 @@
 """Readers of single files, by extension. Each yields cells as written."""
 
-import gzip
 import json
-import sys
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from itertools import chain
-from pathlib import Path
-from typing import TextIO
+from contextlib import suppress
+from itertools import chain, islice
+from pathlib import PurePath
 
-from branchfit.data.readers.delimited import read_delimited
-from branchfit.data.readers.records import Record, typed_cells
+from branchfit.data.readers.delimited import LINES_ABOVE_HEADER, read_delimited
+from branchfit.data.readers.exports import FASTTEXT_LABEL, fasttext_cells, json_record, read_doc_bin
+from branchfit.data.readers.lines import AnyPath, text_lines
+from branchfit.data.readers.records import ReadOptions, Record
 from branchfit.errors import BranchFitError
+from branchfit.tasks.cell import Value, parse_json
 
-STANDARD_INPUT = Path("-")
+Reader = Callable[[AnyPath, Sequence[str], ReadOptions], Iterator[Record]]
 
-
-@dataclass(frozen=True)
-class ReadOptions:
-    encoding: str = "utf-8"
-    sheet: str | None = None
-    format: str | None = None
-    """Stands in for the extension."""
+# Of one object that is spread over lines. More is a file of rows whose first is broken.
+_MOST_OBJECT_LINES = 100_000
 
 
-Reader = Callable[[Path, Sequence[str], ReadOptions], Iterator[Record]]
+def extension(path: AnyPath | PurePath) -> str:
+    return PurePath(path.name.lower().removesuffix(".gz")).suffix.lstrip(".")
 
 
-def extension(path: Path) -> str:
-    return Path(path.name.lower().removesuffix(".gz")).suffix.lstrip(".")
-
-
-def read_file(path: Path, wanted: Sequence[str], options: ReadOptions) -> Iterator[Record]:
+def read_file(path: AnyPath, wanted: Sequence[str], options: ReadOptions) -> Iterator[Record]:
+    """`wanted` holds the needed columns, text first."""
     kind = options.format or extension(path)
     if kind not in READERS:
         raise BranchFitError(
@@ -41,123 +34,97 @@ def read_file(path: Path, wanted: Sequence[str], options: ReadOptions) -> Iterat
     return READERS[kind](path, wanted, options)
 
 
-def text_lines(path: Path, options: ReadOptions) -> Iterator[str]:
-    """Lines that end in "\\n", whatever the file's own line ends are."""
-    try:
-        with _open(path, options.encoding) as stream:
-            for number, line in enumerate(stream, 1):
-                if "\0" in line:
-                    raise BranchFitError(
-                        f"{path} line {number} holds a NUL, so the file is binary or not {options.encoding}: "
-                        "save it as UTF-8 text, or name its encoding, such as utf-16, with data.encoding (--encoding)"
-                    )
-                yield line.removeprefix("\ufeff") if number == 1 else line
-    except UnicodeError:
-        raise BranchFitError(
-            f"{path} is not {options.encoding} text: save it as UTF-8, or name its encoding, "
-            "such as cp1252 or utf-16, with data.encoding (--encoding)"
-        ) from None
-    except LookupError:
-        raise BranchFitError(f"the encoding {options.encoding!r} is unknown: use a name such as cp1252") from None
-    except (EOFError, gzip.BadGzipFile):
-        raise BranchFitError(f"{path} is not a whole gzip file: copy or download it again") from None
+def stored_class_names(path: AnyPath, options: ReadOptions) -> dict[str, list[str]]:
+    if (reader := READERS.get(options.format or extension(path))) not in (_parquet, _arrow):
+        return {}
+    from branchfit.data.readers import arrow
+
+    return arrow.stored_class_names(path, is_parquet=reader is _parquet)
 
 
-def _open(path: Path, encoding: str) -> TextIO:
-    if path == STANDARD_INPUT:
-        return open(sys.stdin.fileno(), encoding=encoding, closefd=False)
-    if path.suffix.lower() == ".gz":
-        return gzip.open(path, "rt", encoding=encoding)
-    return path.open(encoding=encoding)
-
-
-def _plain(path: Path, wanted: Sequence[str], options: ReadOptions) -> Iterator[Record]:
-    if len(wanted) > 1:
+def _plain(path: AnyPath, wanted: Sequence[str], options: ReadOptions) -> Iterator[Record]:
+    """A text on each line, with fastText's labels if the first lines have any."""
+    lines = text_lines(path, options)
+    top = list(islice(lines, LINES_ABOVE_HEADER))
+    labelled = 2 * sum(bool(FASTTEXT_LABEL.search(line)) for line in top) >= max(1, sum(map(bool, map(str.strip, top))))
+    if len(wanted) > 1 and not labelled:
         raise BranchFitError(
             f"{path} is plain text, which has no column {wanted[1]!r}: give a table or a folder per class, "
             "or name the file's real format with data.format (--format)"
         )
-    for number, line in enumerate(text_lines(path, options), 1):
-        yield Record(f"{path} line {number}", {wanted[0]: line.removesuffix("\n")} if line.strip() else {})
+    for number, line in enumerate(chain(top, lines), 1):
+        cells = fasttext_cells(line, wanted[0]) if labelled else {wanted[0]: line.removesuffix("\n")}
+        yield Record(f"{path} line {number}", cells if line.strip() else {})
 
 
-def _csv(path: Path, wanted: Sequence[str], options: ReadOptions) -> Iterator[Record]:
-    return read_delimited(str(path), text_lines(path, options), wanted, usual=",")
+def _csv(path: AnyPath, wanted: Sequence[str], options: ReadOptions) -> Iterator[Record]:
+    return read_delimited(str(path), text_lines(path, options), wanted, ",", options.columns)
 
 
-def _tsv(path: Path, wanted: Sequence[str], options: ReadOptions) -> Iterator[Record]:
-    return read_delimited(str(path), text_lines(path, options), wanted, usual="\t")
+def _tsv(path: AnyPath, wanted: Sequence[str], options: ReadOptions) -> Iterator[Record]:
+    return read_delimited(str(path), text_lines(path, options), wanted, "\t", options.columns)
 
 
-def _json(path: Path, wanted: Sequence[str], options: ReadOptions) -> Iterator[Record]:
+def _json(path: AnyPath, wanted: Sequence[str], options: ReadOptions) -> Iterator[Record]:
     """One object a line, or one array of them."""
     lines = text_lines(path, options)
     first = True
     for number, line in enumerate(lines, 1):
         if not line.strip():
             yield Record(f"{path} line {number}", {})
-        elif first and line.lstrip().startswith("["):
-            for index, item in enumerate(_parse_json("".join(chain([line], lines)), path, number), 1):
-                yield _json_record(item, f"{path} item {index}", wanted)
-        else:
-            first = False
-            yield _json_record(_parse_json(line.rstrip(), path, number), f"{path} line {number}", wanted)
+            continue
+        if first and line.lstrip().startswith("["):
+            for index, item in enumerate(_parsed("".join(chain([line], lines)), path, number), 1):
+                yield json_record(item, f"{path} item {index}", wanted[0])
+            return
+        if first and line.strip() == "{":
+            line += "".join(islice(lines, _MOST_OBJECT_LINES))
+        first = False
+        yield json_record(_parsed(line.rstrip(), path, number), f"{path} line {number}", wanted[0])
 
 
-def _parse_json(text: str, path: Path, first_line: int) -> list[object]:
+def _parsed(text: str, path: AnyPath, first_line: int) -> Value:
     try:
-        # Numbers stay as written, so that the labels 1.10 and 1.1 stay apart.
-        parsed: list[object] = json.loads(text, parse_float=str, parse_int=str, parse_constant=lambda _: None)
+        with suppress(RecursionError):
+            return parse_json(text)
     except json.JSONDecodeError as error:
         raise BranchFitError(
             f"{path} line {first_line + error.lineno - 1} is not valid JSON ({error.msg}): "
             "write one object on each line, or one array of objects"
         ) from None
-    return parsed
+    raise BranchFitError(f"{path} line {first_line} is nested too deeply: write one flat object for each row")
 
 
-def _json_record(item: object, place: str, wanted: Sequence[str]) -> Record:
-    if isinstance(item, str):
-        return Record(place, {wanted[0]: item})
-    if not isinstance(item, dict):
-        raise BranchFitError(f'{place} is not an object: write each row as {{"{wanted[0]}": "..."}}')
-    return Record(place, typed_cells(item), sparse=True)
+# pyarrow and the workbook reader take time to import, and most files need neither.
+def _parquet(path: AnyPath, wanted: Sequence[str], options: ReadOptions) -> Iterator[Record]:
+    from branchfit.data.readers.arrow import read_arrow
+
+    return read_arrow(path, is_parquet=True)
 
 
-def _parquet(path: Path, wanted: Sequence[str], options: ReadOptions) -> Iterator[Record]:
-    import pyarrow
-    from pyarrow import parquet
+def _arrow(path: AnyPath, wanted: Sequence[str], options: ReadOptions) -> Iterator[Record]:
+    from branchfit.data.readers.arrow import read_arrow
 
-    try:
-        with path.open("rb") as stream:
-            batches = parquet.ParquetFile(stream, buffer_size=1 << 20, pre_buffer=False).iter_batches(batch_size=1024)
-            for number, row in enumerate((row for batch in batches for row in batch.to_pylist()), 1):
-                yield Record(f"{path} row {number}", typed_cells(row))
-    except pyarrow.ArrowException:
-        raise BranchFitError(f"{path} is not a whole Parquet file: export or copy it again") from None
+    return read_arrow(path, is_parquet=False)
 
 
-def _workbook(path: Path, wanted: Sequence[str], options: ReadOptions) -> Iterator[Record]:
+def _workbook(path: AnyPath, wanted: Sequence[str], options: ReadOptions) -> Iterator[Record]:
     from branchfit.data.readers.workbook import read_workbook
 
-    return read_workbook(path, wanted, options.sheet)
+    return read_workbook(path, wanted, options)
 
 
 READERS: dict[str, Reader] = {
     **dict.fromkeys(("xlsx", "xlsm", "xlsb", "xls", "ods"), _workbook),
     "csv": _csv,
     "tsv": _tsv,
-    "jsonl": _json,
-    "ndjson": _json,
-    "json": _json,
+    **dict.fromkeys(("jsonl", "ndjson", "json"), _json),
     "parquet": _parquet,
-    "txt": _plain,
-    "md": _plain,
-    "raw": _plain,
-    "tokens": _plain,
-    "": _plain,
+    "arrow": _arrow,
+    "spacy": lambda path, wanted, options: read_doc_bin(path, wanted[0]),
+    **dict.fromkeys(("txt", "md", "raw", "tokens", "train", "valid", "test", ""), _plain),
 }
 
 
-def is_table(path: Path) -> bool:
+def is_table(path: PurePath) -> bool:
     return READERS.get(extension(path), _plain) is not _plain

@@ -4,10 +4,11 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
-from branchfit.data.readers.records import Record, as_cell
+from branchfit.data.readers.records import Record
 from branchfit.errors import BranchFitError
 from branchfit.files import digest
 from branchfit.spec import Spec
+from branchfit.tasks.cell import ClassNumber
 
 
 class NamedSet(Spec):
@@ -48,13 +49,16 @@ class Split:
         # `datasets` derives this from the files' hashes, so a large set need not be read through.
         return digest(self._dataset._fingerprint, self._named.label)
 
-    def records(self, wanted: Sequence[str]) -> Iterator[Record]:
-        classes = {column: kind.names for column, kind in self._dataset.features.items() if hasattr(kind, "names")}
+    def records(self, text: Sequence[str], others: Sequence[str] = ()) -> Iterator[Record]:
+        from branchfit.data.readers.arrow import class_names, named_cells
+
+        names = class_names(self._dataset.features.to_dict())
         for number, row in enumerate(self._dataset, 1):
-            cells = {column: as_cell(value) for column, value in row.items()}
-            for column, names in classes.items():
-                # The hub marks an unlabelled row with -1.
-                cells[column] = names[row[column]] if row[column] is not None and row[column] >= 0 else ""
+            place = f"{self.name} row {number}"
+            cells = {
+                column: cell.name if isinstance(cell, ClassNumber) else cell
+                for column, cell in named_cells(row, names, place).items()
+            }
             if self._named.label in cells:
                 cells["label"] = cells[self._named.label]
-            yield Record(f"{self.name} row {number}", cells)
+            yield Record(place, cells)

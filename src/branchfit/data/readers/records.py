@@ -2,19 +2,35 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from types import NoneType
+from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
-from branchfit.tasks.cell import Cell
+from branchfit.tasks.cell import Literal, Value
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    encoding: str = "utf-8"
+    sheet: str | None = None
+    format: str | None = None
+    """Stands in for the extension."""
+    columns: tuple[str, ...] | None = None
+    """Stand in for a table's header."""
+    prefer_utf8: bool = False
+    """Whether `encoding` is only for a file that is not UTF-8."""
 
 
 class Record(NamedTuple):
     place: str
     """The file and line, for messages."""
-    cells: dict[str, Cell]
+    cells: dict[str, Value]
     """Empty for a blank row."""
     sparse: bool = False
     """Whether a row may leave out an empty cell, as in JSON."""
+    unusable: str = ""
+    """Why its labels do not count, to follow the word "rows"."""
+    file: int = 0
+    """Its number among the source's."""
 
 
 class Source(Protocol):
@@ -25,8 +41,8 @@ class Source(Protocol):
     def fingerprint(self) -> str:
         """Changes when the content does."""
 
-    def records(self, wanted: Sequence[str]) -> Iterator[Record]:
-        """`wanted` holds the needed columns, text first. They find the header, and name bare text."""
+    def records(self, text: Sequence[str], others: Sequence[str] = ()) -> Iterator[Record]:
+        """These are the needed columns. They find the header, and name bare text."""
 
 
 def column_key(name: str) -> str:
@@ -34,9 +50,9 @@ def column_key(name: str) -> str:
     return " ".join(name.split()).casefold()
 
 
-def typed_cells(row: Mapping[str, object]) -> dict[str, Cell]:
+def typed_cells(row: Mapping[str, Value]) -> dict[str, Value]:
     """A row of nulls is blank. An empty string was written on purpose."""
-    return {name: as_cell(value) for name, value in row.items()} if set(map(type, row.values())) - {NoneType} else {}
+    return dict(row) if any(cell or not isinstance(cell, Literal) for cell in row.values()) else {}
 
 
 def distinct(names: Sequence[str]) -> list[str]:
@@ -47,17 +63,3 @@ def distinct(names: Sequence[str]) -> list[str]:
         seen[name] += 1
         numbered.append(f"{name} ({seen[name]})" if seen[name] > 1 else name)
     return numbered
-
-
-def as_cell(value: object) -> Cell:
-    """A typed format's value, spelled as a CSV export would spell it."""
-    if isinstance(value, str):
-        return value
-    if isinstance(value, list):
-        return [str(as_cell(item)) for item in value]
-    if isinstance(value, bool):
-        return "true" if value else "false"
-    if value is None or value != value:
-        return ""
-    # pandas and spreadsheets store whole numbers as floats.
-    return str(int(value)) if isinstance(value, float) and value.is_integer() else str(value)

@@ -2,12 +2,14 @@
 
 import hashlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import groupby
 from typing import NamedTuple, TypeVar
 
 from branchfit.console import log
+from branchfit.data.readers.delimited import NAME_COLUMNS
 from branchfit.data.readers.records import Record, Source, column_key
 from branchfit.errors import BranchFitError
-from branchfit.tasks.cell import Cell
+from branchfit.tasks.cell import Value
 from branchfit.text.tokenizer import Document
 
 MAX_TEXT_CHARACTERS = 10_000_000
@@ -19,9 +21,11 @@ T = TypeVar("T")
 
 class Row(NamedTuple):
     document: Document
-    values: tuple[Cell, ...]
+    values: tuple[Value, ...]
     """The cells of the other columns asked for, such as labels."""
     record: Record
+    number: int
+    """From 0, among the rows that are not blank, as `predict` counts them."""
 
 
 class Rows:
@@ -36,32 +40,36 @@ class Rows:
 
     def __iter__(self) -> Iterator[Row]:
         self.blank = found = 0
-        # JSON writers leave out an empty field, so a column is only missing if the first rows all lack it.
-        columns = [*((column, "text") for column in self.text), *self._others]
-        unseen: dict[tuple[str, str], Record | None] = dict.fromkeys(columns)
-        for record in self.source.records([column for column, _ in columns]):
-            if not record.cells:
-                self.blank += 1
-                continue
-            found += 1
-            cells = [find_cell(record, column) for column, _ in columns]
-            # A table's rows all have its columns, so one file of several that lacks the text is a mistake.
-            if not record.sparse and all(cell is None for cell in cells[: len(self.text)]):
-                _refuse_missing({columns[0]: record})
-            if unseen:
-                lacking = {column for column, cell in zip(columns, cells, strict=True) if cell is None}
-                unseen = {column: first or record for column, first in unseen.items() if column in lacking}
-                if found > _ROWS_TO_FIND_A_COLUMN:
-                    _refuse_missing(unseen)
-            values = ["" if cell is None else cell for cell in cells]
-            document = tuple(_text(record, column, cell) for column, cell in zip(self.text, values, strict=False))
-            yield Row(document, tuple(values[len(self.text) :]), record)
-        if found:
-            _refuse_missing(unseen)
+        records = self.source.records(self.text, [column for column, _ in self._others])
+        for _, own in groupby(records, lambda record: record.file):
+            for row in self._of_one_file(own):
+                yield Row(*row, found)
+                found += 1
         if self.blank and found:
             log.info(f"Empty rows skipped in {self.source.name}: {self.blank:,}")
         if not found:
             raise BranchFitError(f"{self.source.name} has no rows: give a file with at least one text")
+
+    def _of_one_file(self, records: Iterable[Record]) -> Iterator[tuple[Document, tuple[Value, ...], Record]]:
+        """JSON writers leave out an empty field, so there a column is only missing if the first rows all lack it."""
+        columns = unseen = [*((column, "text") for column in self.text), *self._others]
+        first, searched = None, 0
+        for record in records:
+            if not record.cells:
+                self.blank += 1
+                continue
+            cells = [find_cell(record, column) for column, _ in columns]
+            if unseen:
+                unseen = [own for own, cell in zip(columns, cells, strict=True) if cell is None and own in unseen]
+                if not (record.unusable and all(role != "text" for _, role in unseen)):
+                    first, searched = first or record, searched + 1
+                    if not record.sparse or searched > _ROWS_TO_FIND_A_COLUMN:
+                        _refuse_missing(first, unseen, len(columns))
+            values = ["" if cell is None else cell for cell in cells]
+            document = tuple(_text(record, column, cell) for column, cell in zip(self.text, values, strict=False))
+            yield document, tuple(values[len(self.text) :]), record
+        if first:
+            _refuse_missing(first, unseen, len(columns))
 
 
 def chunks(items: Iterable[T], document_of: Callable[[T], Document]) -> Iterator[list[T]]:
@@ -91,13 +99,13 @@ def checked_text(text: str, place: str) -> str:
     return text if text.isascii() else text.encode("utf-8", "replace").decode()
 
 
-def _text(record: Record, column: str, cell: Cell) -> str:
+def _text(record: Record, column: str, cell: Value) -> str:
     if not isinstance(cell, str):
-        raise BranchFitError(f"{record.place}: column {column!r} holds a list, where one text is needed")
-    return checked_text(cell, record.place)
+        raise BranchFitError(f"{record.place}: column {column!r} holds a list or an object, where one text is needed")
+    return checked_text(str(cell), record.place)
 
 
-def find_cell(record: Record, column: str) -> Cell | None:
+def find_cell(record: Record, column: str) -> Value | None:
     if column in record.cells:
         return record.cells[column]
     alike = [name for name in record.cells if column_key(name) == column_key(column)]
@@ -106,12 +114,14 @@ def find_cell(record: Record, column: str) -> Cell | None:
     return record.cells[alike[0]] if alike else None
 
 
-def _refuse_missing(unseen: dict[tuple[str, str], Record | None]) -> None:
-    for (column, role), record in unseen.items():
-        assert record is not None
-        present = ", ".join(repr(name[:40]) for name in list(record.cells)[:12])
-        raise BranchFitError(
-            f"{record.place} has no column {column!r}, only {present}: "
-            f"name the right one with data.{role}=NAME"
-            + ("" if role == "group" else f" (--{role} NAME in fit and the other commands)")
-        )
+def _refuse_missing(record: Record, missing: Sequence[tuple[str, str]], wanted: int) -> None:
+    """`missing` holds columns with their roles."""
+    if not missing:
+        return
+    names = " or ".join(repr(column) for column, _ in missing)
+    present = ", ".join(repr(name[:40]) for name in list(record.cells)[:12])
+    fixes = dict.fromkeys(f"data.{role}=NAME" + ("" if role == "group" else f" (--{role} NAME)") for _, role in missing)
+    headless = f". If the file has no header, {NAME_COLUMNS}" if len(missing) == wanted and not record.sparse else ""
+    raise BranchFitError(
+        f"{record.place} has no column {names}, only {present}: choose with {' and '.join(fixes)}{headless}"
+    )

@@ -1,86 +1,121 @@
-"""A file, folder or glob as a source of records."""
+"""A file, folder, zip or glob as a source of records."""
 
+import copy
 import glob
+import os
+import stat
+import sys
+import zipfile
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
+from typing import Self
 
-from branchfit.console import log
-from branchfit.data.readers.formats import (
-    READERS,
-    STANDARD_INPUT,
-    ReadOptions,
-    extension,
-    is_table,
-    read_file,
-    text_lines,
-)
-from branchfit.data.readers.records import Record
+from branchfit.data.readers.folders import Member, folder_members, zip_members
+from branchfit.data.readers.formats import extension, read_file, stored_class_names
+from branchfit.data.readers.lines import STANDARD_INPUT, text_lines
+from branchfit.data.readers.records import ReadOptions, Record
 from branchfit.errors import BranchFitError
 from branchfit.files import digest, file_digest
-from branchfit.tasks.cell import Cell
-
-_SYSTEM_FILES = {"__MACOSX", "Thumbs.db", "desktop.ini"}
+from branchfit.tasks.cell import Value
 
 
 class Files:
-    def __init__(self, location: str, options: ReadOptions | None = None) -> None:
+    def __init__(self, location: str, options: ReadOptions | None = None, steady: bool = False) -> None:
+        """`steady` refuses a file that changes from now on, since its fingerprint would name other content."""
         self.name = location
         self._options = options or ReadOptions()
-        self._files = _find(location)
+        self._members = _find(location)
+        self._stamps = {own.on_disk: _stamp(own.on_disk) for own in self._members} if steady else {}
+
+    def split(self, name: str) -> Self | None:
+        """The files in the folder of that split, if the source has one."""
+        if not (members := [own for own in self._members if own.split == name]):
+            return None
+        part = copy.copy(self)
+        part.name, part._members = f"{self.name} ({name})", members
+        return part
+
+    def or_encoded(self, encoding: str) -> Self:
+        """Reading in this encoding what is not UTF-8."""
+        other = copy.copy(self)
+        other._options = replace(self._options, encoding=encoding, prefer_utf8=True)
+        return other
+
+    def narrowed(self, *splits: str) -> Self:
+        """The first of these splits that it has. A source with no splits is all of them."""
+        if found := next(filter(None, map(self.split, splits)), None):
+            return found
+        if any(own.split for own in self._members):
+            raise BranchFitError(f"{self.name} holds splits, and no {splits[0]} split: name the folder of one")
+        return self
 
     @cached_property
     def fingerprint(self) -> str:
-        contents = [(label, extension(path), file_digest(path)) for path, label in self._files]
-        return digest(contents, asdict(self._options))
+        options, digests = self._options, {path: file_digest(path) for path in {own.on_disk for own in self._members}}
+        contents = [(own.label, extension(own.path), digests[own.on_disk]) for own in self._members]
+        # Each of these is left out where there is none, so that a run of release 0.1 is found again.
+        further = [
+            options.columns,
+            {own.split for own in self._members} != {None} and [own.split for own in self._members],
+            any(stored_class_names(own.path, options) for own in self._members if own.label is None),
+        ]
+        for path in digests:
+            self._check_steady(path)
+        reading = {"encoding": options.encoding, "sheet": options.sheet, "format": options.format}
+        return digest(contents, reading, *filter(None, further))
 
-    def includes(self, path: Path) -> bool:
-        return path.exists() and any(own.exists() and own.samefile(path) for own, _ in self._files)
+    def includes(self, status: os.stat_result) -> bool:
+        """Whether that is one of its regular files, under any name or as standard input."""
+        own = (
+            os.fstat(sys.stdin.fileno()) if path == STANDARD_INPUT else path.stat()
+            for path in {member.on_disk for member in self._members}
+        )
+        return stat.S_ISREG(status.st_mode) and any(os.path.samestat(status, other) for other in own)
 
-    def records(self, wanted: Sequence[str]) -> Iterator[Record]:
-        for path, label in self._files:
-            if label is None:
-                yield from read_file(path, wanted, self._options)
-            else:
-                text = "".join(text_lines(path, self._options)).removesuffix("\n")
-                cells: dict[str, Cell] = {"file": str(path), wanted[0]: text, "label": label}
-                yield Record(str(path), cells | dict.fromkeys(wanted[1:2], label))
+    def records(self, text: Sequence[str], others: Sequence[str] = ()) -> Iterator[Record]:
+        for number, member in enumerate(self._members):
+            self._check_steady(member.on_disk)
+            try:
+                for record in self._read(member, text, others):
+                    yield record._replace(file=number) if number else record
+            except (zipfile.BadZipFile, NotImplementedError) as error:
+                raise BranchFitError(f"{member.path} cannot be read ({error}): unpack it, or copy it again") from None
+            self._check_steady(member.on_disk)
+
+    def _read(self, member: Member, text: Sequence[str], others: Sequence[str]) -> Iterator[Record]:
+        if member.label is None:
+            yield from read_file(member.path, [*text, *others], self._options)
+            return
+        if text[1:]:
+            raise BranchFitError(
+                f"each file in {self.name} is one text, with no column {text[1]!r}: give a table, or one text column"
+            )
+        content = "".join(text_lines(member.path, self._options)).removesuffix("\n")
+        cells: dict[str, Value] = {"file": str(member.path), text[0]: content}
+        labels = dict.fromkeys(["label", *others[:1]], member.label)
+        yield Record(str(member.path), cells | labels | {text[0]: content})
+
+    def _check_steady(self, path: Path) -> None:
+        if self._stamps and _stamp(path) != self._stamps[path]:
+            raise BranchFitError(f"{path} changed while the run was reading it: run again once it is complete")
 
 
-def _find(location: str) -> list[tuple[Path, str | None]]:
-    """Each file, with its class if it is one document in a folder per class."""
+def _stamp(path: Path) -> tuple[int, int, int]:
+    status = path.stat()
+    return status.st_ino, status.st_size, status.st_mtime_ns
+
+
+def _find(location: str) -> list[Member]:
     path = Path(location).expanduser()
     if path.is_dir() and location:
-        return _walk(path)
+        return folder_members(path)
     # A real name wins over a pattern: "q[1].csv" is a file.
     if path == STANDARD_INPUT or (path.exists() and location):
-        return [(path, None)]
-    matches = [Path(match) for match in sorted(glob.glob(str(path), recursive=True))]
-    files: list[tuple[Path, str | None]] = [(match, None) for match in matches if match.is_file()]
+        files = [path]
+    else:
+        files = [Path(match) for match in sorted(glob.glob(str(path), recursive=True)) if os.path.isfile(match)]
     if not files:
         raise BranchFitError(f"no file is at {location!r}: check the path, which starts from {Path.cwd()}")
-    return files
-
-
-def _walk(folder: Path) -> list[tuple[Path, str | None]]:
-    # Unlike Path.rglob, this follows links to folders.
-    found = sorted(folder / name for name in glob.glob("**", root_dir=folder, recursive=True))
-    relative = [path.relative_to(folder) for path in found if path.is_file()]
-    visible = [
-        path for path in relative if not any(p.startswith((".", "~$")) or p in _SYSTEM_FILES for p in path.parts)
-    ]
-    known = [path for path in visible if extension(path) in READERS]
-    # Mail and news archives name their documents by number, with or without an extension.
-    documents = [path for path in visible if len(path.parts) > 1 and not is_table(path)]
-    tables = [path for path in known if is_table(path)]
-    files: list[tuple[Path, str | None]]
-    if len(documents) > len(tables):
-        files = [(folder / path, path.parts[0]) for path in documents]
-    else:
-        files = [(folder / path, None) for path in tables or known]
-    if not files:
-        raise BranchFitError(f"the folder {folder} holds no text files or tables: check the path")
-    if left_out := sorted({folder / path for path in visible} - {path for path, _ in files}):
-        log.warning(f"{len(left_out)} of the files in {folder} are unlike the rest and not read, such as {left_out[0]}")
-    return files
+    return [own for file in files for own in (zip_members(file) if extension(file) == "zip" else [Member(file, file)])]

@@ -2,21 +2,21 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import chain, islice
-from pathlib import Path
 
 from python_calamine import CalamineError, CalamineWorkbook
 
-from branchfit.data.readers.delimited import LINES_ABOVE_HEADER, check_header
-from branchfit.data.readers.records import Record, as_cell, column_key, distinct
+from branchfit.data.readers.delimited import LINES_ABOVE_HEADER, check_header, refuse_if_headless
+from branchfit.data.readers.lines import AnyPath
+from branchfit.data.readers.records import ReadOptions, Record, column_key, distinct
 from branchfit.errors import BranchFitError
-from branchfit.tasks.cell import Cell
+from branchfit.tasks.cell import Literal, Value, as_value
 
 
-def read_workbook(path: Path, wanted: Sequence[str], sheet: str | None) -> Iterator[Record]:
+def read_workbook(path: AnyPath, wanted: Sequence[str], options: ReadOptions) -> Iterator[Record]:
     try:
         with path.open("rb") as stream:
             workbook = CalamineWorkbook.from_filelike(stream)
-        sheet = _choose_sheet(workbook, path, wanted, sheet)
+        sheet = _choose_sheet(workbook, path, wanted, options.sheet)
         rows = enumerate(_rows(workbook, sheet), 1)
         top = list(islice(rows, LINES_ABOVE_HEADER))
     except CalamineError as error:
@@ -27,25 +27,33 @@ def read_workbook(path: Path, wanted: Sequence[str], sheet: str | None) -> Itera
     if not filled:
         return
     line, header = max(filled, key=lambda row: _named(row[1], wanted))
+    if options.columns:
+        if len(header) != len(options.columns):
+            raise BranchFitError(
+                f"{path} has {len(header)} columns, and data.columns {len(options.columns)}: name each"
+            )
+        line, header = 0, list(options.columns)
+    else:
+        refuse_if_headless(str(path), [cells for _, cells in top[line - 1 :]], wanted)
     names = [name.strip() for name in header]
     check_header(names, wanted, f"{path} sheet {sheet!r} row {line}")
     columns = distinct(names)
     for number, cells in chain(top[line:], rows):
         if cells != header or len(names) == 1:
-            named: dict[str, Cell] = dict(zip(columns, cells, strict=False)) if any(map(str.strip, cells)) else {}
+            named: dict[str, Value] = dict(zip(columns, cells, strict=False)) if any(map(str.strip, cells)) else {}
             yield Record(f"{path} sheet {sheet!r} row {number}", named)
 
 
 def _rows(workbook: CalamineWorkbook, sheet: str) -> Iterator[list[str]]:
-    rows = workbook.get_sheet_by_name(sheet).to_python(skip_empty_area=False)
-    return ([str(as_cell(value)).replace("\r\n", "\n") for value in row] for row in rows)
+    for row in workbook.get_sheet_by_name(sheet).to_python(skip_empty_area=False):
+        yield [cell if isinstance(cell, Literal) else str(cell).replace("\r\n", "\n") for cell in map(as_value, row)]
 
 
 def _named(cells: Sequence[str], wanted: Sequence[str]) -> int:
     return len(set(map(column_key, wanted)) & set(map(column_key, cells)))
 
 
-def _choose_sheet(workbook: CalamineWorkbook, path: Path, wanted: Sequence[str], asked: str | None) -> str:
+def _choose_sheet(workbook: CalamineWorkbook, path: AnyPath, wanted: Sequence[str], asked: str | None) -> str:
     """The one that was asked for, or the only one with the most wanted columns."""
     sheets = workbook.sheet_names
     if asked is not None:

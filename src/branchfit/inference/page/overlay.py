@@ -9,17 +9,21 @@ import re
 import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
 
 from branchfit.errors import BranchFitError
-from branchfit.inference.explanation import Explanation, Token
+from branchfit.inference.explanation import Explanation, Token, score_name
 from branchfit.inference.page.colours import STEPS
 
 # Controls, and the marks that reorder whatever follows them.
 _OBEYED = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 _JOINER = "\u200d"
+MARKER = "▸"
+# A longer run of letters is a phrase, in a script without spaces.
+_LONGEST_WORD = 24
 
 
 @dataclass
@@ -41,6 +45,8 @@ class View(NamedTuple):
     """One label's contributions, or one row of weights."""
 
     name: str
+    subject: str
+    """What the contributions raise or lower."""
     sum: str
     shades: list[Shade]
     """One for each fragment that has tokens."""
@@ -55,13 +61,17 @@ class Overlay:
         }
         self.shaded = [fragment for fragments in self.fields.values() for fragment in fragments if fragment.tokens]
         self._weights = np.array([sum(token.weight for token in fragment.tokens) for fragment in self.shaded])
+        self._words = [word for fragments in self.fields.values() for word in _words(fragments)]
 
     @property
     def decision(self) -> str:
         prediction = self.explanation.prediction
         if "value" in prediction:
-            return f"{prediction['value']:.6g}"
-        return ", ".join(f"{label} ({prediction['probabilities'][label]:.1%})" for label in self._chosen) or "no label"
+            return value_text(prediction["value"])
+        return ", ".join(map(self._with_probability, self._chosen)) or "no label"
+
+    def _with_probability(self, label: str) -> str:
+        return f"{label} ({self.explanation.prediction['probabilities'][label]:.1%})"
 
     @property
     def _chosen(self) -> list[str]:
@@ -84,7 +94,7 @@ class Overlay:
             rows = np.array([np.sum([token.rows or [] for token in fragment.tokens], 0) for fragment in self.shaded])
             weights |= {f"row {number}": row for number, row in enumerate(rows.T, 1)}
         return [
-            View(name, "", [Shade(weight, None, opacity, None) for weight, opacity in _with_opacity(row)])
+            View(name, "", "", [Shade(weight, None, opacity, None) for weight, opacity in _with_opacity(row)])
             for name, row in weights.items()
         ]
 
@@ -100,7 +110,24 @@ class Overlay:
             )
         ]
         bias, logit = (self.explanation.bias or {})[label], self.explanation.logits[label]
-        return View(label, f"tokens {shares.sum():+.3f}, bias {bias:+.3f}, logit {logit:+.3f}", shades)
+        prediction = self.explanation.prediction
+        subject = self._with_probability(label) if "probabilities" in prediction else "the value"
+        total = f"tokens {shares.sum():+.3f}, bias {bias:+.3f}, {score_name(prediction)} {logit:+.3f}"
+        return View(label, subject, total, shades)
+
+    def strongest(self, view: View, count: int) -> list[tuple[str, float]]:
+        """Words, each with the sum of its tokens' contributions or, where there are none, of their weights."""
+        amounts = [shade.weight if shade.contribution is None else shade.contribution for shade in view.shades]
+        sums = np.add.reduceat(amounts, np.cumsum([0, *map(len, self._words[:-1])]))
+        return [
+            ("".join(part.text for part in self._words[at]) or MARKER, float(sums[at]))
+            for at in np.argsort(-np.abs(sums), kind="stable")[:count]
+        ]
+
+
+def value_text(value: float) -> str:
+    """Six digits, or more if the whole part needs them: dates and prices differ in their last ones."""
+    return f"{value:.6g}" if abs(value) < 1e4 else f"{value:.2f}".removesuffix(".00")
 
 
 def inert(text: str) -> str:
@@ -124,6 +151,24 @@ def _fragments(text: str, tokens: Sequence[Token]) -> Iterator[Fragment]:
         done = end
     if done < len(text):
         yield Fragment(text[done:])
+
+
+def _words(fragments: Sequence[Fragment]) -> Iterator[list[Fragment]]:
+    """Those with tokens, each once, with the subwords of a word together."""
+    for spelled, run in groupby(fragments, lambda part: bool(part.tokens) and _is_subword(part.text)):
+        parts = [part for part in run if part.tokens]
+        if spelled and sum(len(part.text) for part in parts) <= _LONGEST_WORD:
+            yield parts
+        else:
+            yield from ([part] for part in parts)
+
+
+def _is_subword(text: str) -> bool:
+    """Wide characters are those of Chinese and Japanese, where only the tokenizer marks words."""
+    return bool(text) and all(
+        unicodedata.category(character)[0] in "LMN" and unicodedata.east_asian_width(character) != "W"
+        for character in text
+    )
 
 
 def _clusters(text: str, tokens: Sequence[Token]) -> list[tuple[int, int, list[Token]]]:

@@ -10,10 +10,9 @@ from rich.text import Text
 from branchfit.console import printable
 from branchfit.inference.explanation import Explanation
 from branchfit.inference.page.colours import STEPS, hue, on_white
-from branchfit.inference.page.overlay import Fragment, Overlay, Shade, View, inert
+from branchfit.inference.page.overlay import MARKER, Fragment, Overlay, Shade, View, inert
 
 _LISTED, _LISTED_IN_A_ROW = 8, 5
-_MARKER = "▸"
 
 
 def print_explanation(explanation: Explanation, label: str | None, console: Console) -> None:
@@ -29,7 +28,7 @@ def print_explanation(explanation: Explanation, label: str | None, console: Cons
             if fragment.tokens:
                 shade = next(shades)
                 line.append(
-                    inert(fragment.text).replace("\n", "↵\n") or _MARKER, _style(shade.direction, shade.opacity)
+                    inert(fragment.text).replace("\n", "↵\n") or MARKER, _style(shade.direction, shade.opacity)
                 )
             else:
                 line.append(inert(fragment.text), _style(None, 0))
@@ -79,4 +78,4 @@ def _rows(overlay: Overlay, rows: list[View]) -> Table:
 
 
 def _name(fragment: Fragment) -> str:
-    return printable(fragment.text).replace(" ", "␣") or _MARKER
+    return printable(fragment.text).replace(" ", "␣") or MARKER

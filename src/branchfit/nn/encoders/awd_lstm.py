@@ -1,5 +1,6 @@
 """The AWD-LSTM (Merity et al., 2017): an embedding, then LSTMs that end at the embedding's width."""
 
+from collections.abc import Iterator
 from typing import Literal
 
 from pydantic import PositiveInt
@@ -8,6 +9,7 @@ from torch import Tensor, nn
 from branchfit.nn.directions import flipped
 from branchfit.nn.encoders.base import BaseEncoderSpec, LayerSelection, OneWay, side_by_side
 from branchfit.nn.encoders.recurrent import RecurrentEncoder
+from branchfit.nn.encoders.sweep import Sweep, part_bounds
 from branchfit.nn.lstm import LstmStack
 
 Direction = Literal["forward", "backward", "both"]
@@ -60,3 +62,14 @@ class AwdLstm(RecurrentEncoder):
             states = self.read(inputs, mask, stack.initial_state(len(ids)), draws, selection, grad_tokens)
             by_direction.append([layer if direction == "forward" else flipped(layer, mask) for layer in states])
         return side_by_side(by_direction)
+
+    def parts(self, ids: Tensor, selection: LayerSelection) -> Iterator[list[Tensor]]:
+        bounds, depth = part_bounds(len(ids)), max(selection.layers) + 1
+        orders = {False: list(range(len(bounds))), True: [0, *range(len(bounds) - 1, 0, -1)]}
+        sweeps = [
+            Sweep(stack, depth, lambda part: self.embed(ids[None, bounds[part]]), orders[backward], backward)
+            for _, stack, backward in self.one_way_stacks()
+        ]
+        for part in range(len(bounds)):
+            layers = side_by_side([sweep.read(part, selection.cells) for sweep in sweeps])
+            yield [layers[layer] for layer in selection.layers]

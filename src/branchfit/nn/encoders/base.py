@@ -1,6 +1,7 @@
 """The encoder contract: ids and a mask become whole-document states."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from typing import ClassVar, NamedTuple
 
 import torch
@@ -10,6 +11,8 @@ from branchfit.nn.adapter import Adapter
 from branchfit.nn.dropout import Dropouts
 from branchfit.nn.lstm import LstmStack
 from branchfit.spec import Spec
+
+PART_TOKENS = 2048
 
 
 class LayerKey(NamedTuple):
@@ -86,6 +89,10 @@ class Encoder(nn.Module, ABC):
         self, ids: Tensor, mask: Tensor, selection: LayerSelection, grad_tokens: int | None = None
     ) -> list[Tensor]:
         """States [batch, tokens, width] for each layer read. Gradients reach about `grad_tokens` a document."""
+
+    @abstractmethod
+    def parts(self, ids: Tensor, selection: LayerSelection) -> Iterator[list[Tensor]]:
+        """The same states of one document's ids [tokens], in order, about `PART_TOKENS` at a time. Not for training."""
 
     def lstm_inputs(self) -> list[tuple[LstmStack, Tensor | None]]:
         """Each stack of LSTMs, with the embedding whose rows it reads, or None if it reads other LSTMs."""

@@ -1,5 +1,7 @@
 """A bidirectional LSTM (Lin et al., 2017). Each layer reads both sides of the one below, so it is no language model."""
 
+from collections.abc import Iterator
+from functools import partial
 from typing import Literal
 
 import torch
@@ -9,6 +11,7 @@ from torch import Tensor, nn
 from branchfit.nn.directions import flipped
 from branchfit.nn.encoders.base import BaseEncoderSpec, LayerSelection
 from branchfit.nn.encoders.recurrent import RecurrentEncoder
+from branchfit.nn.encoders.sweep import Sweep, part_bounds
 from branchfit.nn.lstm import Draw, LstmStack
 
 
@@ -66,3 +69,21 @@ class BiLstm(RecurrentEncoder):
                 inputs = states[layer] if reusable else both_ways(inputs, start, draws, cells=False)
                 dropouts = dropouts.model_copy(update={"input": dropouts.hidden})
         return [states[layer] for layer in selection.layers]
+
+    def parts(self, ids: Tensor, selection: LayerSelection) -> Iterator[list[Tensor]]:
+        bounds = part_bounds(len(ids))
+        order = list(range(len(bounds)))
+
+        def states(layer: int, part: int, cells: bool = False) -> Tensor:
+            if layer < 0:
+                return self.embed(ids[None, bounds[part]])
+            return torch.cat([sweep.read(part, cells)[0] for sweep in sweeps[layer]], -1)
+
+        sweeps = [
+            (
+                Sweep(ahead, 1, partial(states, below), order, False),
+                Sweep(behind, 1, partial(states, below), order[::-1], True),
+            )
+            for below, (ahead, behind) in enumerate(self._levels, -1)
+        ]
+        return ([states(layer, part, selection.cells) for layer in selection.layers] for part in order)

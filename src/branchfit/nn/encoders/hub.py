@@ -4,6 +4,7 @@ That library takes seconds to import, so only the functions that need it do.
 """
 
 import re
+from collections.abc import Iterator
 from contextlib import nullcontext, suppress
 from contextvars import ContextVar
 from functools import partial
@@ -18,7 +19,7 @@ from torch.nn import functional
 
 from branchfit.errors import BranchFitError
 from branchfit.nn.adapter import Adapter
-from branchfit.nn.encoders.base import BaseEncoderSpec, Encoder, LayerSelection
+from branchfit.nn.encoders.base import PART_TOKENS, BaseEncoderSpec, Encoder, LayerSelection
 from branchfit.nn.encoders.windows import Windowing
 from branchfit.nn.kernels.transformer import FrozenKernels, gains_by_kernels
 
@@ -126,6 +127,13 @@ class HubEncoder(Encoder):
                 for whole, layer in zip(states, layers, strict=True):
                     whole[rows[kept_slots], positions[kept_slots]] = layer[kept_slots].float()
         return states
+
+    def parts(self, ids: Tensor, selection: LayerSelection) -> Iterator[list[Tensor]]:
+        # Only the last window can be shorter, so sorting them by size keeps their order.
+        for _, positions, real, kept in self.windowing.batches(
+            self.windowing.cut(0, len(ids)), PART_TOKENS, ids.device
+        ):
+            yield [layer[kept][None].float() for layer in self._run(ids[positions], real, selection)]
 
     def _run(self, ids: Tensor, mask: Tensor, selection: LayerSelection) -> list[Tensor]:
         layers, top = selection.layers, len(self._blocks) - 1

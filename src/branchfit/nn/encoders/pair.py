@@ -1,5 +1,6 @@
 """A forward and a backward language model as one encoder, with their states side by side at each token."""
 
+from collections.abc import Iterator
 from typing import Literal
 
 from torch import Tensor, nn
@@ -47,3 +48,7 @@ class Pair(Encoder):
         self, ids: Tensor, mask: Tensor, selection: LayerSelection, grad_tokens: int | None = None
     ) -> list[Tensor]:
         return side_by_side([side(ids, mask, selection, grad_tokens) for side in (self.ahead, self.behind)])
+
+    def parts(self, ids: Tensor, selection: LayerSelection) -> Iterator[list[Tensor]]:
+        for sides in zip(self.ahead.parts(ids, selection), self.behind.parts(ids, selection), strict=True):
+            yield side_by_side(list(sides))

@@ -24,6 +24,8 @@ class Pooled(NamedTuple):
     """What was averaged [batch, tokens, width], in heads whose explanations need it."""
     penalty: Tensor | None = None
     """An extra loss [batch]."""
+    scores: Tensor | None = None
+    """What `weights` is the softmax of, [batch, tokens, rows]."""
 
 
 class Attribution(NamedTuple):
@@ -60,6 +62,13 @@ class Head(nn.Module, ABC):
 
     @abstractmethod
     def classify(self, vector: Tensor) -> Tensor: ...
+
+    @abstractmethod
+    def merge(self, earlier: Tensor, later: Tensor, share: Tensor) -> Tensor:
+        """One text's vector [width] from those of two adjoining parts.
+
+        `share` [rows] is the later part's share of the attention, or of the tokens in a head with none.
+        """
 
     def weigh(self, pooled: Pooled, mask: Tensor) -> Tensor:
         """The weights to show [batch, rows, tokens]. Each row sums to 1."""

@@ -56,7 +56,7 @@ class Branching(Head):
             nn.init.zeros_(list(self.att.parameters())[-1])
         widths = [width, *map(int, spec.agg)]
         self.agg = _branch(widths)
-        pooled_width = widths[-1] + width * spec.last_token
+        self._averaged, pooled_width = widths[-1], widths[-1] + width * spec.last_token
         self.norm = nn.BatchNorm1d(pooled_width)
         self.dropout = Dropout(scale_rate(spec.dropout, drop_mult))
         self.output = Linear(pooled_width, outputs)
@@ -72,7 +72,10 @@ class Branching(Head):
         vector = (weights @ features)[:, 0]
         if self._last_token:
             vector = torch.cat([vector, masked(last_state(states, mask)[:, None], kept)[:, 0]], 1)
-        return Pooled(vector, weights, features)
+        return Pooled(vector, weights, features, scores=scores)
+
+    def merge(self, earlier: Tensor, later: Tensor, share: Tensor) -> Tensor:
+        return torch.cat([earlier.lerp(later, share)[: self._averaged], later[self._averaged :]])
 
     def classify(self, vector: Tensor) -> Tensor:
         logits: Tensor = self.output(self.dropout(self.norm(vector)))

@@ -35,6 +35,10 @@ class Concat(Head):
         highest = states.masked_fill(~mask[..., None], -torch.inf).amax(1)
         return Pooled(torch.cat([last_state(states, mask), highest, mean_state(states, mask)], 1), features=states)
 
+    def merge(self, earlier: Tensor, later: Tensor, share: Tensor) -> Tensor:
+        (_, highest, mean), (last, later_highest, later_mean) = earlier.chunk(3), later.chunk(3)
+        return torch.cat([last, highest.maximum(later_highest), mean.lerp(later_mean, share)])
+
     def weigh(self, pooled: Pooled, mask: Tensor) -> Tensor:
         assert pooled.features is not None
         states = pooled.features.masked_fill(~mask[..., None], -torch.inf)

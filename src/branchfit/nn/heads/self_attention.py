@@ -48,9 +48,13 @@ class SelfAttention(Head):
         )
 
     def pool(self, states: Tensor, mask: Tensor) -> Pooled:
-        weights = attend(self.att(states), mask)  # [batch, rows, tokens]
+        weights = attend(scores := self.att(states), mask)  # [batch, rows, tokens]
         overlap = weights @ weights.transpose(1, 2) - torch.eye(weights.shape[1], device=weights.device)
-        return Pooled((weights @ states).flatten(1), weights, penalty=self._penalty * overlap.square().mean((1, 2)))
+        penalty = self._penalty * overlap.square().mean((1, 2))
+        return Pooled((weights @ states).flatten(1), weights, penalty=penalty, scores=scores)
+
+    def merge(self, earlier: Tensor, later: Tensor, share: Tensor) -> Tensor:
+        return earlier.lerp(later, share.repeat_interleave(len(earlier) // len(share)))
 
     def classify(self, vector: Tensor) -> Tensor:
         logits: Tensor = self.dense(vector)

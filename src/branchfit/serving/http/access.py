@@ -22,7 +22,11 @@ def bearer_check(token: str) -> Callable[..., Awaitable[None]]:
     return check
 
 
+def is_local(request: Request) -> bool:
+    return bool(_LOCAL_HOST.fullmatch(request.headers.get("host", "localhost")))
+
+
 async def local_check(request: Request) -> None:
     """Any site can point a name of its own at 127.0.0.1, and then read this service through a visitor's browser."""
-    if not _LOCAL_HOST.fullmatch(request.headers.get("host", "localhost")):
+    if not is_local(request):
         raise HTTPException(403, "the Host header is not localhost or an address: to use a name, serve with a token")

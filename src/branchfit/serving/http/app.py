@@ -6,11 +6,11 @@ from importlib.metadata import version
 from typing import Any
 
 from fastapi import APIRouter, Depends, FastAPI, Request, Response
-from fastapi_offline import FastAPIOffline
 
 from branchfit.serving.http import responses
-from branchfit.serving.http.access import bearer_check, local_check
+from branchfit.serving.http.access import bearer_check, is_local, local_check
 from branchfit.serving.http.demo import demo_page
+from branchfit.serving.http.docs import add_docs
 from branchfit.serving.http.requests import PredictRequest
 from branchfit.serving.http.service import Service
 
@@ -32,7 +32,7 @@ def create_app(service: Service, token: str | None, loopback: bool) -> FastAPI:
         with service.folder.watched(), service.batcher.running():
             yield
 
-    app = FastAPIOffline(title="BranchFiT", version=version("branchfit"), redoc_url=None, lifespan=lifespan)
+    app = FastAPI(title="BranchFiT", version=version("branchfit"), openapi_url=None, lifespan=lifespan)
     checks = [Depends(bearer_check(token))] if token else [Depends(local_check)] if loopback else []
     guarded = APIRouter(dependencies=checks)
 
@@ -43,7 +43,7 @@ def create_app(service: Service, token: str | None, loopback: bool) -> FastAPI:
 
     @guarded.post("/explain", response_model=responses.Explanations, **_TAKES_A_QUESTION)
     async def explain(request: Request) -> Response:
-        """Classify texts, and give each token's weight and its share of each logit."""
+        """Classify texts, and give each token's weight and its share of each logit, or of a regression's value."""
         return await service.respond(request, explain=True)
 
     @guarded.get("/heads", response_model=responses.HeadList)
@@ -64,4 +64,5 @@ def create_app(service: Service, token: str | None, loopback: bool) -> FastAPI:
 
     app.include_router(guarded)
     app.add_api_route("/", demo_page, include_in_schema=False)
+    add_docs(app, service.folder, lambda request: not token and (not loopback or is_local(request)))
     return app

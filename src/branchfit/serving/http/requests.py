@@ -19,7 +19,7 @@ _FORM = 'send {"texts": ["…"], "heads": ["…"]} as UTF-8 JSON'
 
 
 class PredictRequest(BaseModel):
-    model_config = ConfigDict(extra="forbid", json_schema_extra={"examples": [{"texts": ["A wonderful film."]}]})
+    model_config = ConfigDict(extra="forbid")
 
     # `as_document` checks the texts, since only it knows the heads' fields.
     texts: list[Any] = Field(

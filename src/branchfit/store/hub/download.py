@@ -1,5 +1,6 @@
 """Fetch a hub model's files: its descriptions first, so that an unfit model is refused before its weights are."""
 
+import errno
 import re
 from fnmatch import fnmatch
 from pathlib import Path
@@ -97,6 +98,11 @@ class HubCheckpoint(Checkpoint):
             return DownloadError(
                 f"the hub does not serve hf:{self._location}: check the name and revision, or run `hf auth login` "
                 "if the model is private or gated"
+            )
+        if getattr(error, "errno", None) in (errno.EACCES, errno.EROFS, errno.ENOTDIR):
+            return DownloadError(
+                f"cannot keep the download of hf:{self._location} ({error}): "
+                "set the variable HF_HOME to a folder that you can write to"
             )
         cause = f"HTTP {status}" if status else getattr(error, "strerror", None) or type(error).__name__
         return DownloadError(

@@ -143,8 +143,15 @@ class ClassifierModule(StageModule):
                 scores[f"mix/layer_{layer + 1}"].append(share)
             if plan.name in logits:
                 own, targets = logits[plan.name], plan.targets["validation"]
-                # Until the head is calibrated, its logits hold the class weights already.
-                task = plan.task.unweighted()
-                for name, score in (task.metrics(own, targets) | {"loss": plan.task.loss(own, targets).item()}).items():
+                for name, score in (_as_saved(plan, own) | {"loss": plan.task.loss(own, targets).item()}).items():
                     scores[f"validation/{name}"].append(score)
         return {key: fmean(values) for key, values in scores.items()}
+
+
+def _as_saved(plan: HeadPlan, logits: Tensor) -> Metrics:
+    """The validation scores that a head would have if it were calibrated, given its threshold and saved now."""
+    task, targets = plan.task, plan.targets["validation"]
+    rows = plan.evidence(range(len(targets)))
+    scale, shift = task.calibration(logits[rows], targets[rows])
+    logits = logits * scale + shift
+    return (task.tuned(logits[rows], targets[rows]) if rows else task).metrics(logits, targets)

@@ -34,7 +34,10 @@ class HeadPlans:
         self._places: dict[Document, int] = {document: place for place, document in enumerate(self.documents)}
         self.heads = self._plan_groups(tables) if settings.data.group else self._plan_columns(tables)
         self.description = list(check.describe(tables, settings.task, list(self._columns)))
-        self.warnings += [*check.warnings(tables, settings.task), *self._unseen_labels()[:_MOST_WARNINGS]]
+        self.warnings += [
+            *check.warnings(tables, settings.task, settings.data.text),
+            *self._unseen_labels()[:_MOST_WARNINGS],
+        ]
         self.warnings += self._unscored_classes()[:_MOST_WARNINGS]
 
     @property
@@ -51,11 +54,8 @@ class HeadPlans:
         for role in filter(inputs.sources.__contains__, ("train", "validation", "test")):
             tables[role], skipped = inputs.table(role, self._settings.task)
             self.warnings += skipped
-            if (
-                skipped
-                and role == "train"
-                and not (self._settings.self_training_rounds or self._settings.self_training_obstacle)
-            ):
+            unused = not (self._settings.self_training_rounds or self._settings.self_training_obstacle)
+            if skipped and role == "train" and unused:
                 self.warnings[-1] += ". To learn from their texts, give the file as data.unlabelled (--unlabelled) too"
         tables["train"] = [row for row in tables["train"] if not inputs.excludes(row.document)]
         if not tables["train"]:
@@ -117,6 +117,8 @@ class HeadPlans:
         if "train" not in rows:
             raise BranchFitError("no training row has a label: fill some in, or leave the column out of data.label")
         train, group = rows["train"], self._settings.data.group
+        if not any(field.strip() for document in train.documents for field in document):
+            raise BranchFitError("every training row with a label has an empty text: check data.text")
         task = self._settings.task.fitted(train.cells)
         self._check_classes(task)
         folds = self._folds and splits.folds(

@@ -30,7 +30,7 @@ from branchfit.nn.encoders.base import Encoder
 from branchfit.nn.readout import Readout
 from branchfit.run.outcome import History, Outcome, Scored
 from branchfit.store.encoder import SavedEncoder
-from branchfit.store.head import HeadDescription, SavedHead, head_paths, load_head, save_head
+from branchfit.store.head import SavedHead, head_paths, load_head, save_head
 from branchfit.text.tokenizer import Document
 from branchfit.training.automatic import why_no_adapter
 from branchfit.training.classifier.adapters import AdapterModule
@@ -190,17 +190,8 @@ class ClassifierStage(Stage):
         paths = head_paths(folder, self._module.readouts)
         for plan in self._plans.heads:
             readout = self._module.readouts[plan.name][0]
-            description = HeadDescription(
-                encoder=encoder.fingerprint,
-                text=self.settings.data.text,
-                label=plan.columns,
-                group=plan.group,
-                task=plan.task,
-                layers=self.settings.layers,
-                head=readout.head_spec,
-                adapter=readout.selection.adapter.layout if readout.selection.adapter else None,
-            )
-            save_head(paths[plan.name], SavedHead(description, readout))
+            head = SavedHead.of(readout, plan.task, encoder.fingerprint, self.settings.data, plan.columns, plan.group)
+            save_head(paths[plan.name], head)
 
     def score(self, folder: Path, history: History) -> Outcome:
         encoder = self._frozen or SavedEncoder(folder / "encoder")

@@ -23,7 +23,7 @@ from branchfit.fitting.pseudo_labels import draw_pool
 from branchfit.fitting.start import new_readout
 from branchfit.run.outcome import History, Outcome, Scored
 from branchfit.store.encoder import SavedEncoder
-from branchfit.store.head import HeadDescription, SavedHead, check_head_name, head_path, save_head
+from branchfit.store.head import SavedHead, check_head_name, head_path, save_head
 from branchfit.training.context import Context
 from branchfit.training.engine.module import StageModule
 from branchfit.training.stage import Stage
@@ -90,15 +90,8 @@ class ZeroShotStage(Stage):
         data, readout = self.settings.data, self._readout
         if self.settings.save.encoder:
             self._saved.copy_to(folder / "encoder")
-        description = HeadDescription(
-            encoder=self._saved.fingerprint,
-            text=data.text,
-            label=data.label,
-            task=self._task,
-            layers=readout.layers_spec,
-            head=readout.head_spec,
-        )
-        save_head(head_path(folder, data.label[0]), SavedHead(description, readout))
+        head = SavedHead.of(readout, self._task, self._saved.fingerprint, data, data.label)
+        save_head(head_path(folder, data.label[0]), head)
 
     def score(self, folder: Path, history: History) -> Outcome:
         method = "a head from the classes' names" + (f" and {len(self._pool):,} unlabelled texts" if self._pool else "")

@@ -1,71 +1,123 @@
 const TYPING_PAUSE_MS = 200;
-const [token, head, fields, message, explanation] = ["token", "head", "fields", "message", "explanation"].map((id) =>
-  document.getElementById(id),
-);
-let heads = new Map();
-let asking = new AbortController();
-let pause;
+const PATIENCE_MS = 3000;
+const RETRY_MS = 3000;
+const VISIBLE = /[^\s\p{Cc}\p{Cf}]/u;
+// A proxy may serve the page under a prefix, with or without a last slash.
+const ROOT = location.origin + location.pathname.replace(/\/?$/, "/");
+const [token, head, fields, notice, message, explanation] = [
+  "token", "head", "fields", "notice", "message", "explanation",
+].map((id) => document.getElementById(id));
 
-// Paths are relative, so that the page also works under a proxy's prefix.
-async function call(path, options = {}) {
-  const authorization = token.value ? { Authorization: `Bearer ${token.value.trim()}` } : {};
-  const response = await fetch(path, { ...options, headers: { ...options.headers, ...authorization } });
-  if (response.ok) return response;
+// The reader's head, texts by the place of their field, and choices in the widget. They last as long as the tab.
+const draft = { head: null, texts: [], picked: {}, ...stored() };
+let asking = new AbortController();
+let next, listed, shown;
+
+function stored() {
+  try {
+    return JSON.parse(sessionStorage.getItem(ROOT));
+  } catch {
+    return {};
+  }
+}
+
+function store() {
+  try {
+    sessionStorage.setItem(ROOT, JSON.stringify(draft));
+  } catch {
+    // Storage is blocked or full. The draft then lasts until a reload.
+  }
+}
+
+class Unreachable extends Error {
+  message = "The service cannot be reached. Check that it is running. This page keeps trying.";
+}
+
+async function call(path, options) {
+  const secret = token.value.trim();
+  if (/[^!-~]/.test(secret)) throw new Error("That token is wrong.");
+  const headers = { ...options.headers, ...(secret && { Authorization: `Bearer ${secret}` }) };
+  let response, body;
+  try {
+    response = await fetch(ROOT + path, { ...options, headers });
+    body = await response.text();
+  } catch {
+    throw new Unreachable();
+  }
+  if (response.ok) return body;
   if (response.status === 401) {
     document.getElementById("token-row").hidden = false;
-    throw new Error(token.value ? "That token is wrong." : "Enter this service's token.");
+    throw new Error(secret ? "That token is wrong." : "Enter this service's token.");
   }
-  const refusal = await response.json().catch(() => ({}));
-  throw new Error(refusal.detail ?? `The service answered ${response.status}.`);
+  const detail = response.headers.get("Content-Type") === "application/json" && JSON.parse(body).detail;
+  // A proxy answers so for a service that is down.
+  if (!detail && [502, 503, 504].includes(response.status)) throw new Unreachable();
+  throw new Error(detail || `The service answered ${response.status}.`);
 }
 
-async function listHeads() {
-  const latest = new Map(Object.entries((await (await call("heads")).json()).heads));
-  const chosen = head.value;
-  if (JSON.stringify([...latest]) !== JSON.stringify([...heads])) {
-    heads = latest;
-    head.replaceChildren(...[...heads.keys()].map((name) => new Option(name, name, false, name === chosen)));
+// The chosen head stays chosen when it goes, so that no other answers in its place.
+function showHeads(loaded, refused) {
+  draft.head ??= loaded.keys().next().value ?? null;
+  const names = [...new Set([...loaded.keys(), ...refused.keys(), draft.head])].filter((name) => name !== null);
+  const titles = names.map((name) => (loaded.has(name) ? name : `${name} (${refused.has(name) ? "refused" : "removed"})`));
+  if (listed !== (listed = JSON.stringify(titles))) {
+    head.replaceChildren(...names.map((name, at) => new Option(titles[at], name, false, name === draft.head)));
   }
-  if (!heads.size) throw new Error("No head is loaded. Copy one into the model's heads folder, and reload.");
+  say(notice, headNotice(loaded, refused));
 }
 
-function showFields() {
-  const names = heads.get(head.value)?.fields ?? [];
+function headNotice(loaded, refused) {
+  const name = draft.head;
+  const instead = loaded.size ? "Choose another." : "No head is loaded: copy one into the model's heads folder.";
+  if (name === null) return instead;
+  if (!refused.has(name)) return loaded.has(name) ? "" : `The head “${name}” was removed. ${instead}`;
+  const outcome = loaded.has(name) ? "Its last good version answers." : instead;
+  return `The file of the head “${name}” was refused (${refused.get(name)}). ${outcome}`;
+}
+
+function showFields(names) {
   while (fields.children.length > names.length) fields.lastChild.remove();
   names.forEach((name, index) => {
     if (!fields.children[index]) {
       const box = Object.assign(document.createElement("textarea"), { dir: "auto", placeholder: "Type a text" });
+      box.value = draft.texts[index] ?? "";
+      box.addEventListener("input", () => (draft.texts[index] = box.value));
       fields.appendChild(document.createElement("label")).append("", box);
     }
     fields.children[index].firstChild.data = name;
   });
 }
 
-async function explain() {
-  asking.abort();
-  asking = new AbortController();
-  const entries = [...fields.children].map((label) => [label.firstChild.data, label.lastChild.value]);
-  if (!entries.some(([, value]) => value)) return show("");
-  explanation.ariaBusy = "true";
-  const response = await call("explain", {
+// Heads come and go while the service runs, so each explanation starts from their list.
+async function explain(signal) {
+  const listing = JSON.parse(await call("heads", { signal }));
+  const [loaded, refused] = [listing.heads, listing.refused].map((byName) => new Map(Object.entries(byName)));
+  showHeads(loaded, refused);
+  const names = loaded.get(draft.head)?.fields;
+  showFields(names ?? (fields.children.length ? [...fields.children].map((label) => label.firstChild.data) : ["text"]));
+  const entries = (names ?? []).map((name, index) => [name, draft.texts[index] ?? ""]);
+  if (!entries.some(([, text]) => VISIBLE.test(text))) return "";
+  return call("explain", {
     method: "POST",
     headers: { "Content-Type": "application/json", Accept: "text/html" },
-    body: JSON.stringify({ texts: [Object.fromEntries(entries)], heads: [head.value] }),
-    signal: asking.signal,
+    body: JSON.stringify({ texts: [Object.fromEntries(entries)], heads: [draft.head] }),
+    signal,
   });
-  show(await response.text());
 }
 
-// What the reader picked in the last widget is picked again in the next.
-const picked = new Map();
+// A screen reader would announce the same words each time they were set.
+function say(element, words) {
+  if (element.textContent !== words) element.textContent = words;
+}
 
 function show(widget, problem = "") {
-  message.textContent = problem;
+  say(message, problem);
   explanation.ariaBusy = "false";
+  if (widget === shown) return;
   // The service has escaped every text and label in it.
-  explanation.innerHTML = widget;
+  explanation.innerHTML = shown = widget;
   for (const select of explanation.querySelectorAll("select")) {
-    const option = [...select.options].find(({ value }) => value === picked.get(select.className));
+    const option = [...select.options].find(({ value }) => value === draft.picked[select.className]);
     if (option) {
       option.selected = true;
       select.dispatchEvent(new Event("change", { bubbles: true }));
@@ -73,23 +125,40 @@ function show(widget, problem = "") {
   }
 }
 
-function report(error) {
-  if (error.name !== "AbortError") show("", error.message);
+// It runs on through further typing, which would otherwise keep an old prediction in view.
+let waiting = null;
+
+async function update() {
+  clearTimeout(next);
+  asking.abort();
+  const { signal } = (asking = new AbortController());
+  waiting ??= setTimeout(show, PATIENCE_MS, "", "The service has not answered yet. It may be busy or stuck.");
+  const [widget, error] = await explain(signal).then((widget) => [widget], (error) => ["", error]);
+  if (signal.aborted) return;
+  clearTimeout(waiting);
+  waiting = null;
+  show(widget, error?.message);
+  if (error instanceof Unreachable) next = setTimeout(update, RETRY_MS);
 }
 
-const update = () => {
-  showFields();
-  return explain().catch(report);
-};
-const reload = () => listHeads().then(update, report);
+function changed(pause) {
+  store();
+  asking.abort();
+  explanation.ariaBusy = "true";
+  clearTimeout(next);
+  next = setTimeout(update, pause);
+}
 
-fields.addEventListener("input", () => {
-  clearTimeout(pause);
-  pause = setTimeout(update, TYPING_PAUSE_MS);
+fields.addEventListener("input", () => changed(TYPING_PAUSE_MS));
+head.addEventListener("change", () => {
+  draft.head = head.value;
+  changed(0);
 });
-explanation.addEventListener("change", ({ target }) => picked.set(target.className, target.value));
-head.addEventListener("change", update);
-token.addEventListener("change", reload);
-// Heads come and go while the reader is away, training one.
-window.addEventListener("focus", reload);
-reload().then(() => fields.querySelector("textarea")?.focus());
+explanation.addEventListener("change", ({ target }) => {
+  draft.picked[target.className] = target.value;
+  store();
+});
+token.addEventListener("change", update);
+window.addEventListener("focus", update);
+document.getElementById("docs").href = `${ROOT}docs`;
+update().then(() => fields.querySelector("textarea")?.focus());

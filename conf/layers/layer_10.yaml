@@ -1,0 +1,6 @@
+# Of 12. The layers above it are not run.
+defaults:
+  - last
+  - _self_
+
+index: 10

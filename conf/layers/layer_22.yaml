@@ -1,0 +1,6 @@
+# Of 24. The layers above it are not run.
+defaults:
+  - last
+  - _self_
+
+index: 22

@@ -1,0 +1,65 @@
+"""Classes that look like a mistake in saving or reading a file."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from decimal import Decimal
+
+from branchfit.data.labelled import Table
+from branchfit.data.readers.folders import SPLIT_NAMES
+from branchfit.data.readers.records import column_key
+from branchfit.tasks.base import Task
+
+_NUMBER = re.compile(r"\s*[+-]?(\d{1,30}[.,]?\d{0,30}|[.,]\d{1,30})\s*")
+_MISSING = {"nan", "NaN", "NaT", "<NA>", "null", "NULL", "None", "#N/A", "undefined"}
+_LEFT_OVER = re.compile(r"""^\s*[\[{"']\s*[\[{"'\d]|["'\d][\]}]+\s*$|^__label__""")
+_JOINERS = ("#", ",", ";", "|", "+", "/", "&", "\n", " ")
+_FEWEST_ROWS_TO_JUDGE = 10
+
+
+def odd_classes(table: Table, task: Task) -> Iterator[str]:
+    """Warnings, for each label column in turn."""
+    for column in range(len(table[0].cells)):
+        places: dict[str, str] = {}
+        counts: Counter[str] = Counter()
+        for row in table:
+            for label in () if (cell := row.cells[column]) is None else task.classes(cell):
+                places.setdefault(label, row.place)
+                counts[label] += 1
+        if _FEWEST_ROWS_TO_JUDGE <= counts.total() < 2 * len(counts) and all(map(_NUMBER.fullmatch, counts)):
+            yield "the labels are numbers that seldom repeat, and each is a class: to predict one, use task=regression"
+            continue
+        yield from _near_spellings(places)
+        yield from _joined(places, task)
+        if {"train", "test"} <= {SPLIT_NAMES.get(label.lower()) for label in places}:
+            yield "the classes 'train' and 'test' look like splits: give each its own folder per class, or check data.label"
+        for label in sorted(_MISSING & places.keys()):
+            yield f"the class {label!r} ({places[label]}) looks like a missing value: if it is one, empty those cells"
+        if left := [label for label in places if _LEFT_OVER.search(label)]:
+            yield (
+                f"the class {left[0][:40]!r} ({places[left[0]]}) looks like another tool's notation: "
+                "write plain names, or use task=multi_label for lists"
+            )
+
+
+def _near_spellings(places: dict[str, str]) -> Iterator[str]:
+    spellings: dict[object, list[str]] = defaultdict(list)
+    for label in places:
+        spellings[Decimal(label.replace(",", ".")) if _NUMBER.fullmatch(label) else column_key(label)].append(label)
+    for key, alike in spellings.items():
+        if alike[1:]:
+            listed = " and ".join(f"{label!r} ({places[label]})" for label in alike[:3])
+            how = "differ only in case or spacing" if isinstance(key, str) else "are the same number"
+            yield f"the labels {listed} {how}, and count as different classes: spell them alike"
+
+
+def _joined(places: dict[str, str], task: Task) -> Iterator[str]:
+    for joiner in _JOINERS:
+        for label in places:
+            parts = {part.strip() for part in label.split(joiner)}
+            if len(parts) > 1 and parts <= places.keys():
+                yield (
+                    f"the class {label[:60]!r} ({places[label]}) looks like several: if it is, "
+                    f"use task=multi_label with {joiner!r} in task.separators"
+                )
+                break
