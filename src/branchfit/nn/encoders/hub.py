@@ -20,6 +20,7 @@ from torch.nn import functional
 from branchfit.errors import BranchFitError
 from branchfit.nn.adapter import Adapter
 from branchfit.nn.encoders.base import PART_TOKENS, BaseEncoderSpec, Encoder, LayerSelection
+from branchfit.nn.encoders.packing import Packing, first_position
 from branchfit.nn.encoders.windows import Windowing
 from branchfit.nn.kernels.transformer import FrozenKernels, gains_by_kernels
 
@@ -118,11 +119,14 @@ class HubEncoder(Encoder):
         cap = grad_tokens or ids.shape[1]
         budget = _GPU_BUDGET if ids.is_cuda else _CPU_BUDGET
         states = [torch.zeros(*ids.shape, self.widths[layer], device=ids.device) for layer in selection.layers]
+        # An adapter's step has few texts of each length, and a CPU's products need many rows to be quick.
+        learns = selection.adapter is not None and self.frozen and torch.is_grad_enabled()
+        packs = learns and ids.is_cpu and first_position(self.model.config) is not None
         for within_cap in (True, False):
             chosen = [window for window in windows if (window.keep_from < cap) == within_cap]
-            for rows, positions, real, kept in self.windowing.batches(chosen, budget, ids.device):
+            for rows, positions, real, kept in self.windowing.batches(chosen, budget, ids.device, packs):
                 with torch.set_grad_enabled(torch.is_grad_enabled() and within_cap):
-                    layers = self._run(ids[rows, positions], real, selection)
+                    layers = self._run(ids[rows, positions], real, selection, Packing.of(real) if packs else None)
                 kept_slots = kept.nonzero(as_tuple=True)
                 for whole, layer in zip(states, layers, strict=True):
                     whole[rows[kept_slots], positions[kept_slots]] = layer[kept_slots].float()
@@ -135,14 +139,19 @@ class HubEncoder(Encoder):
         ):
             yield [layer[kept][None].float() for layer in self._run(ids[positions], real, selection)]
 
-    def _run(self, ids: Tensor, mask: Tensor, selection: LayerSelection) -> list[Tensor]:
+    def _run(
+        self, ids: Tensor, mask: Tensor, selection: LayerSelection, packing: Packing | None = None
+    ) -> list[Tensor]:
+        inputs = {"input_ids": ids, "attention_mask": mask.long()}
+        if packing:
+            inputs = packing.inputs(ids, first_position(self.model.config) or 0)
         layers, top = selection.layers, len(self._blocks) - 1
         taken = dict.fromkeys((layer for layer in layers if layer < top), torch.empty(0))
         token = _CALL.set(_Call(taken, max(layers), selection.adapter))
         kernels = FrozenKernels() if self.frozen and gains_by_kernels(ids.device) else nullcontext()
         try:
             with suppress(_HighEnough), kernels:
-                taken[top] = self.model(input_ids=ids, attention_mask=mask.long()).last_hidden_state
+                taken[top] = self.model(**inputs).last_hidden_state
         finally:
             _CALL.reset(token)
         if self.spec.final:
@@ -152,7 +161,7 @@ class HubEncoder(Encoder):
                 for layer in layers
                 if layer < top
             }
-        return [taken[layer] for layer in layers]
+        return [packing.unpacked(taken[layer]) if packing else taken[layer] for layer in layers]
 
 
 class _HighEnough(Exception):

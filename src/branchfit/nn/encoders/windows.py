@@ -65,15 +65,19 @@ class Windowing:
             for start, kept in zip(starts, bounds, strict=True)
         ]
 
-    def batches(self, windows: list[Window], budget: int, device: torch.device) -> Iterator[Layout]:
-        """Windows of nearly one length go together, about `budget` tokens at a time."""
+    def batches(
+        self, windows: list[Window], budget: int, device: torch.device, packed: bool = False
+    ) -> Iterator[Layout]:
+        """Windows of nearly one length go together, about `budget` tokens at a time. Padding is free if `packed`."""
         markers = self.opening + self.closing
         batch: list[Window] = []
         padding = 0
         for window in sorted(windows, key=lambda window: -window.size):
             if batch:
                 padding += batch[0].size - window.size
-                if (batch[0].size + markers) * (len(batch) + 1) > budget or padding > budget * _PADDING_SHARE:
+                paid = 0 if packed else padding
+                tokens = (batch[0].size + markers) * (len(batch) + 1) - padding + paid
+                if tokens > budget or paid > budget * _PADDING_SHARE:
                     yield self._layout(batch, device)
                     batch, padding = [], 0
             batch.append(window)
