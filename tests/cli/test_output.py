@@ -7,7 +7,7 @@ import torch
 from support.runs import TEST, write_csv
 
 import branchfit
-from branchfit.data.readers.formats import ReadOptions
+from branchfit.data.readers.records import ReadOptions
 from branchfit.data.readers.rows import Rows
 from branchfit.data.readers.sources import Files
 from branchfit.inference.model import Model

@@ -11,7 +11,7 @@ from pyarrow import parquet
 
 from branchfit.data.inputs import Inputs
 from branchfit.data.labelled import labelled, read_table
-from branchfit.data.readers.formats import ReadOptions
+from branchfit.data.readers.records import ReadOptions
 from branchfit.data.readers.rows import MAX_TEXT_CHARACTERS, Rows
 from branchfit.data.readers.sources import Files
 from branchfit.errors import BranchFitError

@@ -32,7 +32,7 @@ def odd_classes(table: Table, task: Task) -> Iterator[str]:
         yield from _near_spellings(places)
         yield from _joined(places, task)
         if {"train", "test"} <= {SPLIT_NAMES.get(label.lower()) for label in places}:
-            yield "the classes 'train' and 'test' look like splits: give each its own folder per class, or check data.label"
+            yield "the classes 'train' and 'test' look like splits: give each a folder per class, or check data.label"
         for label in sorted(_MISSING & places.keys()):
             yield f"the class {label!r} ({places[label]}) looks like a missing value: if it is one, empty those cells"
         if left := [label for label in places if _LEFT_OVER.search(label)]:

@@ -81,7 +81,7 @@ class StateCache:
         """Write one shard of states, each [tokens, width]."""
         entries = np.array([(key, len(tensor)) for key, tensor in states.items()], _ENTRY).tobytes()
         blocks = [own.to("cpu", self._dtype).contiguous().view(torch.uint8).numpy().data for own in states.values()]
-        blocks.append(entries + len(states).to_bytes(8, "little"))
+        blocks.append(memoryview(entries + len(states).to_bytes(8, "little")))
         checksum = hashlib.sha256()
         for block in blocks:
             checksum.update(block)

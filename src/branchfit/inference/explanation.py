@@ -94,8 +94,10 @@ def _explain_batch(
     weights = head.readout.head.weigh(pooled, mask).transpose(1, 2).cpu()  # [batch, tokens, rows]
     attribution = batch.attribute(head.readout, pooled)
 
-    def by_label(values: Tensor) -> list[dict[str, float]]:
-        return [dict(zip(task.labels, row, strict=True)) for row in task.centred(values).tolist()]
+    def by_label(values: Tensor, offset: float = 0) -> list[dict[str, float]]:
+        return [
+            dict(zip(task.labels, row, strict=True)) for row in (task.centred(values).cpu().double() + offset).tolist()
+        ]
 
     explanations = []
     for row, (document, places, prediction) in enumerate(zip(documents, spans, task.predictions(logits), strict=True)):
@@ -116,8 +118,8 @@ def _explain_batch(
                 prediction=prediction,
                 exact=attribution is not None,
                 note=head.readout.head.explains.replace("logit", score_name(prediction)),
-                logits=by_label(logits[row, None])[0],
-                bias=by_label(attribution.bias[None])[0] if attribution else None,
+                logits=by_label(logits[row, None], task.offset)[0],
+                bias=by_label(attribution.bias[None], task.offset)[0] if attribution else None,
                 tokens=tokens,
             )
         )

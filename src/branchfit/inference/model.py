@@ -64,7 +64,7 @@ class Model:
             for name, readout, found in zip(own, readouts, read_logits(states, short, readouts), strict=True):
                 logits[name] = torch.empty(len(documents), readout.outputs)
                 logits[name][short] = found
-            for index in np.flatnonzero(is_long):
+            for index in np.flatnonzero(is_long).tolist():
                 whole = long_text_logits(self.encoder, self.compute, states.tokens[index], readouts)
                 for name, found in zip(own, whole, strict=True):
                     logits[name][index] = found

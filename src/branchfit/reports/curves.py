@@ -29,7 +29,9 @@ def curves(history: History, score: str, metrics: Metrics) -> list[Plot]:
         keys = sorted(key for key in series if re.fullmatch(pattern, key))
         if lines := [Line(key, [step for step, _ in series[key]], [value for _, value in series[key]]) for key in keys]:
             if keys == [followed] and followed in metrics:
-                lines.append(Line(f"the saved model ({metrics[followed]:,.3f})", history[-1]["step"], metrics[followed]))
+                lines.append(
+                    Line(f"the saved model ({metrics[followed]:,.3f})", history[-1]["step"], metrics[followed])
+                )
             plots.append(Plot(title, "step", unit, lines, logarithmic=unit == "perplexity"))
     return plots
 

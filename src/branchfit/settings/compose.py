@@ -35,7 +35,7 @@ def compose_settings(overrides: Sequence[str]) -> Settings:
 @contextmanager
 def _own_hydra() -> Iterator[None]:
     """Hydra keeps its state in singletons, and the caller may be a Hydra app itself."""
-    own = (GlobalHydra, JobRuntime, VersionBase)
+    own: tuple[type, ...] = (GlobalHydra, JobRuntime, VersionBase)
     with _COMPOSING:
         theirs = {kind: Singleton._instances.pop(kind) for kind in own if kind in Singleton._instances}
         try:

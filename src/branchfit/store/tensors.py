@@ -73,7 +73,7 @@ def without_format(description: object, path: Path, tensors: Mapping[str, Tensor
 
 def _checksum(description: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> str:
     contents = {
-        name: (str(own.dtype), own.shape, hashlib.sha256(own.flatten().view(torch.uint8).numpy()).hexdigest())
+        name: (str(own.dtype), own.shape, hashlib.sha256(own.flatten().view(torch.uint8).numpy().data).hexdigest())
         for name, own in tensors.items()
     }
     return digest(description, contents)[:32]

@@ -53,7 +53,7 @@ def _plain(path: AnyPath, wanted: Sequence[str], options: ReadOptions) -> Iterat
             "or name the file's real format with data.format (--format)"
         )
     for number, line in enumerate(chain(top, lines), 1):
-        cells = fasttext_cells(line, wanted[0]) if labelled else {wanted[0]: line.removesuffix("\n")}
+        cells: dict[str, Value] = fasttext_cells(line, wanted[0]) if labelled else {wanted[0]: line.removesuffix("\n")}
         yield Record(f"{path} line {number}", cells if line.strip() else {})
 
 

@@ -27,9 +27,7 @@ def print_explanation(explanation: Explanation, label: str | None, console: Cons
         for fragment in fragments:
             if fragment.tokens:
                 shade = next(shades)
-                line.append(
-                    inert(fragment.text).replace("\n", "↵\n") or MARKER, _style(shade.direction, shade.opacity)
-                )
+                line.append(inert(fragment.text).replace("\n", "↵\n") or MARKER, _style(shade.direction, shade.opacity))
             else:
                 line.append(inert(fragment.text), _style(None, 0))
         console.print(line, end="\n\n")
