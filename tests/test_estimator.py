@@ -1,10 +1,15 @@
+import gc
 import pickle
+import tempfile
+import warnings
 
+import hydra
 import numpy as np
 import pandas as pd
 import pytest
 from sklearn.base import clone, is_classifier, is_regressor
 from sklearn.exceptions import NotFittedError
+from sklearn.metrics import log_loss
 from sklearn.model_selection import GridSearchCV, cross_val_score
 
 import branchfit
@@ -62,3 +67,32 @@ def test_other_tasks_answer_in_the_form_they_were_given(estimator):
 def test_bad_input_is_named(estimator, texts, labels, message):
     with pytest.raises(branchfit.BranchFitError, match=message):
         estimator.fit(texts, labels)
+
+
+def test_it_fits_inside_a_users_hydra_app_and_leaves_that_as_it_was(tmp_path, estimator):
+    (tmp_path / "mine.yaml").write_text("answer: 42")
+    with hydra.initialize_config_dir(str(tmp_path), version_base="1.3"):
+        assert estimator.set_params(epochs=1).fit(TEXTS, LABELS).classes_.tolist() == [2, 10]
+        assert hydra.compose("mine").answer == 42
+
+
+def test_a_refit_leaves_no_copy_of_the_encoder_behind(tmp_path, estimator, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    for _ in range(2):
+        estimator.set_params(epochs=1).fit(TEXTS, LABELS)
+    gc.collect()
+    assert len(list(tmp_path.rglob("weights.safetensors"))) == 1
+
+
+def test_a_continuous_target_is_not_taken_for_classes(estimator):
+    with pytest.raises(branchfit.BranchFitError, match="task='regression'"):
+        estimator.fit(TEXTS, np.linspace(0, 1, len(TEXTS)))
+
+
+def test_log_loss_takes_its_probabilities_and_a_loaded_model_its_data_frame(tmp_path, estimator):
+    frame = pd.DataFrame([text.split(" ", 1) for text in TEXTS], columns=["subject", "body"])
+    probabilities = estimator.fit(frame, LABELS).save(tmp_path / "model").predict_proba(frame)
+    with warnings.catch_warnings(action="error"):
+        assert log_loss(LABELS, probabilities) < 0.5
+    loaded = branchfit.load(tmp_path / "model", precision="fp32")
+    assert loaded.predict(frame) == [str(label) for label in estimator.predict(frame)]

@@ -2,12 +2,9 @@
 # Lin et al.'s model at the size of the Gluon article: a BiLSTM from scratch, with d = 10 and r = 5.
 # The article cuts each sentence at 20 tokens. Nothing is cut here.
 defaults:
-  - override /encoder: bilstm
+  - override /encoder: bilstm_small
   - override /head: self_attention_small
 
-encoder:
-  embedding: 50
-  hidden: 50
 schedule:
   lr: 0.01
   epochs: 5

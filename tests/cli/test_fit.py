@@ -13,9 +13,9 @@ from support.tickets import WORDS, ticket_file, tickets
 
 import branchfit
 from branchfit.errors import BranchFitError
+from branchfit.store import named
 from branchfit.store.hub import convert
 from branchfit.store.hub.download import DownloadError
-from branchfit.training import automatic
 
 SMALL = {"trainer.max_steps": 3, "head.att": [4], "head.agg": [4]}
 QUICK = overrides(*(f"{key}={value}" for key, value in SMALL.items()))
@@ -28,8 +28,8 @@ GERMAN = [
 
 @pytest.fixture(autouse=True)
 def tiny_defaults(monkeypatch, tmp_path, tmp_path_factory):
-    monkeypatch.setattr(automatic, "ENGLISH", pretrained(tmp_path_factory, "masked"))
-    monkeypatch.setattr(automatic, "MULTILINGUAL", pretrained(tmp_path_factory, "causal"))
+    monkeypatch.setattr(named, "ENGLISH", pretrained(tmp_path_factory, "masked"))
+    monkeypatch.setattr(named, "MULTILINGUAL", pretrained(tmp_path_factory, "causal"))
     monkeypatch.chdir(tmp_path)
 
 
@@ -54,7 +54,7 @@ def test_it_is_train_with_experiment_auto(fit, tmp_path):
     assert metrics(run) == metrics(trained)
     assert metrics(run)["validation/rows"] == metrics(run)["train/rows"] == 30
     assert encoder_of(run) == "masked"
-    assert yaml.safe_load((run / "config.yaml").read_bytes())["pretrained"] == automatic.ENGLISH
+    assert yaml.safe_load((run / "config.yaml").read_bytes())["pretrained"] == named.ENGLISH
     for phrase in ("low-rank adapter", "TF-IDF", "with a quarter, a half and all", "To improve it:"):
         assert phrase in summary
 
@@ -88,7 +88,7 @@ def test_the_encoder_follows_the_language(fit, tmp_path, english, german, chosen
 
 def test_an_english_encoder_on_german_is_warned_of(fit, tmp_path):
     data = write_csv(tmp_path / "rows.csv", GERMAN)
-    for name, encoder in {"hub": automatic.ENGLISH, "bundled": "bundled"}.items():
+    for name, encoder in {"hub": named.ENGLISH, "bundled": "bundled"}.items():
         run, _ = fit(data, "--pretrained", encoder, "data.holdout=0", out=name)
         assert "does not suit" in warnings_of(run) and "pretrained=auto" in warnings_of(run)
 
@@ -97,7 +97,7 @@ def test_an_encoder_that_cannot_be_had_is_not_replaced(branchfit_cli, monkeypatc
     def refuse(location):
         raise DownloadError(f"cannot download hf:{location}")
 
-    monkeypatch.setattr(automatic, "ENGLISH", "hf:owner/absent")
+    monkeypatch.setattr(named, "ENGLISH", "hf:owner/absent")
     monkeypatch.setattr(convert, "HubCheckpoint", refuse)
     code, summary, messages = branchfit_cli("fit", TRAIN)
     assert (code, summary) == (1, "") and "owner/absent" in messages and "pretrained=bundled" in messages
@@ -129,7 +129,7 @@ def test_names_alone_give_a_model_that_says_it_is_unscored(fit, tmp_path, branch
 def test_descriptions_decide_what_a_name_means(tmp_path):
     (tmp_path / "classes.yaml").write_text("no: late and slow\n007: money paid\n")
     test = write_csv(tmp_path / "test.csv", [("late and slow", "no"), ("money paid", "007")])
-    arguments = ["experiment=auto", f"pretrained={automatic.ENGLISH}", "data.classes=classes.yaml", f"data.test={test}"]
+    arguments = ["experiment=auto", f"pretrained={named.ENGLISH}", "data.classes=classes.yaml", f"data.test={test}"]
     scores = metrics(train(tmp_path / "run", *arguments, "save.report=true"))
     assert (scores["test/accuracy"], scores["train/rows"]) == (1, 0)
 

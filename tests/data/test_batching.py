@@ -67,9 +67,11 @@ def test_cached_states_come_back_exactly_and_a_cut_shard_is_passed_over(tmp_path
     states = {b"\0" * 16: torch.randn(3, 4).to(dtype), b"b" * 16: torch.randn(5, 4).to(dtype)}
     StateCache(tmp_path, 4, dtype).add(states)
     mask = length_mask([len(own) for own in states.values()])
-    padded = StateCache(tmp_path, 4, dtype).read(list(states))
+    reader = StateCache(tmp_path, 4, dtype)
+    assert not reader.lacking(states)
+    padded = reader.read(list(states))
     assert torch.equal(padded[mask], torch.cat(list(states.values())))
     assert not padded[~mask].any()
     (shard,) = tmp_path.iterdir()
     shard.write_bytes(shard.read_bytes()[:-20])
-    assert not any(key in StateCache(tmp_path, 4, dtype) for key in states)
+    assert StateCache(tmp_path, 4, dtype).lacking(states) == set(states)

@@ -163,7 +163,7 @@ def test_another_encoding_is_read_only_when_named(tmp_path):
         ("a.jsonl", '{"text": "a", "label": "b"}\n{"text": \n', "line 2 is not valid JSON"),
         ("a.txt", "some text\n", "plain text, which has no column 'label'"),
         ("a.parquet", "PAR1", "not a whole Parquet file"),
-        ("a.csv.gz", "text", "not a whole gzip file"),
+        ("a.csv.gz", "text", "not a whole gzip"),
         ("a.docx", "x", "format 'docx' is unknown"),
     ],
 )

@@ -84,12 +84,12 @@ def test_intervals_have_the_width_that_theory_gives(monkeypatch):
     "cell", [["b c", "ż"], "ż, b c", "b c;ż;", "ż|b c", "['b c', 'ż']", "['b c' 'ż']", '["b c", "\\u017c"]', "[b c, ż]"]
 )
 def test_every_spelling_of_a_label_list_is_read(cell):
-    assert MultiLabel().cell({"label": cell}) == ["b c", "ż"]
+    assert MultiLabel().column([MultiLabel().cell({"label": cell})]) == [["b c", "ż"]]
 
 
 def test_flag_columns_and_empty_lists():
     assert MultiLabel().cell({"a": "TRUE", "b": "0", "c": "", "d": "1"}) == ["a", "d"]
-    assert [MultiLabel().cell({"label": cell}) for cell in ("", "[]", "[3 12]")] == [[], [], ["12", "3"]]
+    assert [MultiLabel().cell({"label": cell}) for cell in ("", "[]", "[3 12]")] == [[], [], ["3", "12"]]
     with pytest.raises(branchfit.BranchFitError, match="'b' holds '2'"):
         MultiLabel().cell({"a": "1", "b": "2"})
 

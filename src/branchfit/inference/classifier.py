@@ -11,11 +11,12 @@ from torch import Tensor
 
 from branchfit.errors import BranchFitError
 from branchfit.features.compute import Compute
-from branchfit.files import TemporaryFolder, atomic
+from branchfit.files import TemporaryFolder, atomic, file_digest
 from branchfit.inference.explanation import Explanation
 from branchfit.inference.model import Model, only_head
 from branchfit.inference.texts import Text, as_document, text_list
 from branchfit.store.head import SavedHead, head_paths, save_head
+from branchfit.store.tensors import DamagedFileError
 
 
 class Classifier:
@@ -43,7 +44,17 @@ class Classifier:
     def scores(self) -> dict[str, float]:
         """Those of the run that trained it, keyed as in `metrics.json`. Empty for a model outside its run's folder."""
         path = self._model.folder.parent / "metrics.json"
-        return dict(json.loads(path.read_bytes())) if self._model.folder.name == "model" and path.is_file() else {}
+        if self._model.folder.name != "model" or not path.is_file():
+            return {}
+        # The run's record holds their checksum, except in release 0.1.
+        record = path.with_name("run.json")
+        if (
+            record.is_file()
+            and b'"metrics"' in (noted := record.read_bytes())
+            and file_digest(path).encode() not in noted
+        ):
+            raise DamagedFileError(path)
+        return dict(json.loads(path.read_bytes()))
 
     def save(self, path: str | Path, overwrite: bool = False) -> Self:
         """Write a model folder with these heads, which `branchfit.load` and every command can open."""

@@ -3,26 +3,20 @@
 from itertools import chain, islice
 
 from branchfit.data.inputs import Inputs
-from branchfit.data.readers.rows import repeat_key
 from branchfit.settings.refusals import adapter_obstacle
 from branchfit.settings.run import Settings
 from branchfit.store.encoder import SavedEncoder
-from branchfit.text.language import is_english
+from branchfit.store.named import TEXTS_JUDGED, encoder_for
 
-# Under the MIT and the Apache 2.0 licence. docs/encoders.md says how they were chosen.
-ENGLISH = "hf:intfloat/e5-small-v2@ffb93f3bd4047442299a41ebb6fa998a38507c52"
-MULTILINGUAL = "hf:sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2@e8f8c211226b894fcb81acc59f3b34ba3efd5f42"
-
-_TEXTS_READ, _TEXTS_JUDGED = 20_000, 300
+_TEXTS_READ = 20_000
 # The adapter of each fold reads all the rows again. This is 400,000 tokens on an encoder of 12 layers of 384.
 _MOST_WORK = 400_000 * 12 * 384**2
 
 
 def suited_encoder(settings: Settings, inputs: Inputs) -> str:
-    """By an even sample, so that a file sorted by language is judged as a whole. In doubt, the multilingual one."""
     names = [(f"{name} {text}",) for name, text in (settings.data.classes or {}).items()]
     documents = list(islice(inputs.documents("train", "unlabelled"), _TEXTS_READ)) or [tuple(chain(*names))]
-    return ENGLISH if is_english(map(" ".join, sorted(documents, key=repeat_key)[:_TEXTS_JUDGED])) else MULTILINGUAL
+    return encoder_for(documents)
 
 
 def why_no_adapter(settings: Settings, inputs: Inputs, pretrained: SavedEncoder | None) -> str | None:
@@ -33,7 +27,7 @@ def why_no_adapter(settings: Settings, inputs: Inputs, pretrained: SavedEncoder 
     if data.group or len(settings.task.head_columns(data.label)) > 1:
         return "many heads share one pass of the encoder only without one"
     table = inputs.table("train", settings.task)[0]
-    sample = [row.document for row in table[:: max(1, len(table) // _TEXTS_JUDGED)]]
+    sample = [row.document for row in table[:: max(1, len(table) // TEXTS_JUDGED)]]
     length = sum(map(len, pretrained.tokenizer.encode(sample))) / len(sample)
     if length > 2 * spec.tokens:
         return "the texts are long (schedule=adapter trains one all the same)"

@@ -12,6 +12,7 @@ from branchfit.run.folder import RunFolder
 from branchfit.run.identity import with_sizes
 from branchfit.run.stop import Stop, Stopped
 from branchfit.store.encoder import find_encoder
+from branchfit.store.named import find_named
 from branchfit.tracking.selection import check_trackers, tracking
 from branchfit.tracking.tracker import Tracked, Tracker
 from branchfit.training.classifier.self_training.teacher import Teacher
@@ -20,7 +21,6 @@ from branchfit.training.engine.checkpoints import keep_newest
 from branchfit.training.engine.loop import fit
 from branchfit.training.setup import set_up
 from branchfit.training.stage import Stage
-from branchfit.training.starting_point import find_named
 
 
 class Run:

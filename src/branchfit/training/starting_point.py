@@ -8,13 +8,12 @@ from torch import Tensor
 from branchfit.cache import cache_folder
 from branchfit.console import log
 from branchfit.errors import BranchFitError
-from branchfit.files import shipped
 from branchfit.nn.encoders import build_encoder
 from branchfit.nn.encoders.base import Encoder
 from branchfit.settings.refusals import refusals
 from branchfit.settings.run import Settings
-from branchfit.store.encoder import HUB, SavedEncoder, find_encoder, save_encoder
-from branchfit.store.hub.convert import hub_encoder
+from branchfit.store.encoder import SavedEncoder, save_encoder
+from branchfit.store.named import find_named
 from branchfit.store.pair import pair_encoder
 from branchfit.text.coverage import pieces_per_letter
 from branchfit.text.tokenizer import Document
@@ -30,12 +29,6 @@ def find_pretrained(settings: Settings) -> SavedEncoder | None:
     if reason := next(refusals(settings, found), None):
         raise BranchFitError(reason)
     return pair_encoder(found, cache) if found[1:] else next(iter(found), None)
-
-
-def find_named(location: str, cache: Path, prefix: str | None = None) -> SavedEncoder:
-    if location.startswith(HUB):
-        return hub_encoder(location.removeprefix(HUB), prefix, cache)
-    return find_encoder(shipped("data") / "encoder" if location == "bundled" else location)
 
 
 class StartingPoint:

@@ -10,12 +10,12 @@ from branchfit.errors import BranchFitError
 from branchfit.files import digest
 from branchfit.fitting.pseudo_labels import draw_pool
 from branchfit.nn.encoders.base import LayerSelection
+from branchfit.store.named import find_named
 from branchfit.training.context import Context
 from branchfit.training.language.module import LanguageModel
 from branchfit.training.language.objectives import Objective, WindowLoss
 from branchfit.training.language.stage import LanguageStage
 from branchfit.training.language.teacher_targets import TeacherTargets, build_teacher_targets
-from branchfit.training.starting_point import find_named
 from branchfit.training.states import teacher_states
 
 # A mean of states varies little, and the weights that read it would take long to grow.

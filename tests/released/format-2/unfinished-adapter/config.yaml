@@ -20,6 +20,7 @@ data:
   encoding: utf-8
   sheet: null
   format: null
+  columns: null
 pretrained: hub
 encoder: null
 tokenizer:
@@ -133,3 +134,4 @@ out: unfinished-adapter
 subfolder: false
 overwrite: false
 cache: null
+cache_limit_gb: 20.0

@@ -1,0 +1,28 @@
+"""Encoders as `pretrained=` names them."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from branchfit.data.readers.rows import repeat_key
+from branchfit.files import shipped
+from branchfit.store.encoder import HUB, SavedEncoder, find_encoder
+from branchfit.store.hub.convert import hub_encoder
+from branchfit.text.language import is_english
+from branchfit.text.tokenizer import Document
+
+# Under the MIT and the Apache 2.0 licence. docs/encoders.md says how they were chosen.
+ENGLISH = "hf:intfloat/e5-small-v2@ffb93f3bd4047442299a41ebb6fa998a38507c52"
+MULTILINGUAL = "hf:sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2@e8f8c211226b894fcb81acc59f3b34ba3efd5f42"
+
+TEXTS_JUDGED = 300
+
+
+def find_named(location: str, cache: Path, prefix: str | None = None) -> SavedEncoder:
+    if location.startswith(HUB):
+        return hub_encoder(location.removeprefix(HUB), prefix, cache)
+    return find_encoder(shipped("data") / "encoder" if location == "bundled" else location)
+
+
+def encoder_for(documents: Iterable[Document]) -> str:
+    """By an even sample, so that a file sorted by language is judged as a whole. In doubt, the multilingual one."""
+    return ENGLISH if is_english(map(" ".join, sorted(documents, key=repeat_key)[:TEXTS_JUDGED])) else MULTILINGUAL
