@@ -67,4 +67,5 @@ def discriminant(features: Any, members: Any, weights: Any, penalty: float) -> P
     scatter = (spread.T @ spread).astype(float) + penalty * np.eye(features.shape[1])
     directions = (len(features) * linalg.solve(scatter, means.T, assume_a="pos")).astype(np.float32)
     bias = np.log(weights @ members) - (means.T * directions).sum(0) / 2
-    return lambda rows: rows @ directions + bias
+    # Centred across the classes, as logistic regression's are, so that the best score is never negative.
+    return lambda rows: rows @ (directions - directions.mean(1, keepdims=True)) + (bias - bias.mean())
