@@ -1,20 +1,44 @@
 import re
 
 import pytest
-from support.browser import LABELS, MARKUP, browser  # noqa: F401
+from playwright.sync_api import expect
+from support.browser import LABELS, MARKUP, PHONE, browser, inaccessible  # noqa: F401
 from support.deployed import PATIENCE, random_encoder, random_head
 
 import branchfit
 
+CLASSES = tuple(f"class {letter}" for letter in "abcdefghijkl")
+TEXT = "An unforgettable masterpiece with dreadful acting"
 
-def test_a_saved_page_works_alone(tmp_path, browser):
-    """The widget itself is tested in the demo page. A file has its own policy, which must let the widget run."""
-    folder = random_encoder(tmp_path / "model")
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    folder = random_encoder(tmp_path_factory.mktemp("explained"))
     random_head(folder, "label", LABELS)
-    explanation, path = branchfit.load(folder).explain(MARKUP), tmp_path / "page.html"
+    random_head(folder, "many", CLASSES)
+    random_head(folder, "price", ("value",), task="regression")
+    random_head(folder, "rows", head={"kind": "self_attention", "rows": 3, "att_width": 8})
+    return folder
+
+
+@pytest.fixture
+def page(browser):
+    with browser.new_context(viewport=PHONE) as context:
+        context.set_default_timeout(PATIENCE * 1000)
+        yield context.new_page()
+
+
+def shown(page, model, head, text=TEXT):
+    explanation = branchfit.load(model, head).explain(text)
+    page.set_content(explanation.to_html())
+    return explanation
+
+
+def test_a_saved_page_works_alone(tmp_path, model, page):
+    """A file has its own policy, which must let the widget run."""
+    explanation, path = branchfit.load(model, "label").explain(MARKUP), tmp_path / "page.html"
     path.write_text(explanation.to_html(), encoding="utf-8")
-    page, faults, requested = browser.new_page(), [], []
-    page.set_default_timeout(PATIENCE * 1000)
+    faults, requested = [], []
     page.on("console", lambda message: faults.append(message.text))
     page.on("pageerror", faults.append)
     page.on("request", lambda request: requested.append(request.url))
@@ -26,3 +50,68 @@ def test_a_saved_page_works_alone(tmp_path, browser):
         bias, logit = explanation.bias[label], explanation.logits[label]
         assert numbers == pytest.approx([logit - bias, bias, logit], abs=1e-3)
     assert (faults, requested) == ([], [path.as_uri()])
+
+
+def test_every_class_has_its_probability_and_the_legend_names_the_chosen_one(model, page):
+    probabilities = shown(page, model, "many").prediction["probabilities"]
+    ranked = sorted(CLASSES, key=probabilities.get, reverse=True)
+    page.get_by_text("4 more").click()
+    listed = [f"{label} {probabilities[label]:.1%}" for label in ranked]
+    assert page.locator(".probabilities li:visible").all_text_contents() == listed
+    for label in (ranked[-1], ranked[0]):
+        page.select_option("select.view", label)
+        expect(page.locator(".legend")).to_contain_text(f"raises {label} ({probabilities[label]:.1%})")
+
+
+def test_the_strongest_words_are_whole_and_follow_the_chosen_class(model, page):
+    explanation = shown(page, model, "many")
+    assert len(explanation.tokens) > 2 * len(TEXT.split())
+    for label in CLASSES[:2]:
+        page.select_option("select.view", label)
+        listed = dict(item.split() for item in page.locator(".strongest li").all_text_contents())
+        sums = dict.fromkeys(TEXT.split(), 0)
+        for token in explanation.tokens:
+            if token.end is not None and not token.text.isspace():
+                sums[TEXT.split()[TEXT[: token.end].count(" ")]] += token.contributions[label]
+        strongest = max(sums, key=lambda word: abs(sums[word]))
+        assert next(word for word in listed if word in sums) == strongest
+        assert float(listed[strongest]) == pytest.approx(sums[strongest], abs=1e-3)
+
+
+def test_the_keyboard_alone_reaches_each_token_s_numbers(model, page):
+    explanation = shown(page, model, "price", "the film was good")
+    for _ in range(2):
+        page.keyboard.press("Tab")
+    for key, at in [("ArrowRight", 0), ("End", -1), ("ArrowLeft", -2), ("Home", 0)]:
+        page.keyboard.press(key)
+        token = explanation.tokens[at]
+        numbers = f"weight {token.weight:.2%}, contribution {token.contributions['value']:+.4f}"
+        expect(page.get_by_role("status")).to_contain_text(numbers)
+
+
+def test_the_legend_stays_in_view_beside_a_long_text_on_a_phone_and_never_hides_the_prediction(model, page):
+    shown(page, model, "label", f"{TEXT}. " * 60)
+    tokens, legend = page.locator(".token"), page.locator(".legend")
+    tokens.nth(tokens.count() // 2).click()
+    expect(legend).to_be_in_viewport(ratio=0.99)
+    expect(legend).to_contain_text("contribution")
+
+    # As in a report, where the widget rises from the foot of the screen.
+    page.add_style_tag(content="h1 { height: 90vh; }")
+    page.evaluate("scrollTo(0, 0)")
+    above = page.locator(".strongest").bounding_box()
+    assert legend.bounding_box()["y"] >= above["y"] + above["height"]
+
+
+def test_a_regression_s_value_is_not_called_a_logit(model, page, branchfit_cli):
+    value = shown(page, model, "price").prediction["value"]
+    code, printed, _ = branchfit_cli("explain", model, TEXT, "--head", "price")
+    for words in (page.inner_text("body"), printed):
+        assert f"value {value:+.3f}" in words and "logit" not in words
+    assert code == 0
+
+
+@pytest.mark.parametrize("head", ["many", "price", "rows"])
+def test_the_page_is_accessible(model, page, head):
+    shown(page, model, head)
+    assert inaccessible(page) == {}
