@@ -1,3 +1,4 @@
+import csv
 import re
 from base64 import b64decode
 from html import unescape
@@ -8,6 +9,7 @@ import pytest
 import torch
 from sklearn import metrics as reference
 from support.runs import SHORT_LM, TEST, TINY_ENCODER, metrics, sample_rows, train, write_csv
+from support.tickets import WORDS, tickets
 
 import branchfit
 from branchfit.data.labelled import Labelled
@@ -33,6 +35,16 @@ def words(html):
     return unescape(re.sub(r"<[^>]*>", "", html))
 
 
+def scores(html, head, split="validation"):
+    """One head's part of the table, by system. A bold score is between stars."""
+    groups = re.findall(r'<th scope="rowgroup"[^>]*>(.*?)</th>(.*?)</tbody>', html, re.DOTALL)
+    [rows] = [rows for title, rows in groups if re.fullmatch(rf"{re.escape(head)}, on \d+ {split} rows", words(title))]
+    return {
+        system: re.findall(r"<td>([^<\s]+)", re.sub("</?b>", "*", cells))
+        for system, cells in re.findall(r'<th scope="row">(.*?)</th>(.*?)</tr>', rows, re.DOTALL)
+    }
+
+
 def scored_at_random(classes, rows, unseen=0):
     generator = torch.Generator().manual_seed(0)
     cells = [f"c{row % classes:02}" for row in range(rows)]
@@ -47,13 +59,13 @@ def test_a_classifier_shows_its_scores_and_its_most_confident_mistakes(tmp_path,
     run = train(tmp_path, f"pretrained={tiny_lm}", REPORT)
     html, plots = report(run)
     assert plots == ["Loss", "Validation", "Learning rates", "Precision and recall", "Calibration"]
-    cells = re.findall(r"<td[^>]*>(?:<b>)?([^<]*)", re.search(r'<td class="name">test<.*?</tr>', html, re.DOTALL)[0])
-    assert cells[2:5] == [f"{metrics(run)[f'{prefix}test/accuracy']:.3f}" for prefix in ("", "tfidf/", "majority/")]
+    accuracies = [row[0].strip("*") for row in scores(html, "label", "test").values()]
+    assert accuracies == [f"{metrics(run)[f'{prefix}test/accuracy']:.3f}" for prefix in ("", "tfidf/", "majority/")]
 
     model, (texts, labels) = branchfit.load(run, precision="fp32"), zip(*sample_rows(TEST), strict=True)
     decided = np.array(model.predict(texts))
     wrong = model.predict_proba(texts)[decided[:, None] == model.labels] * (decided != labels)
-    shown = [words(text) for text in re.findall(r'<div class="text" dir="auto">(.*?)</div>', html, re.DOTALL)]
+    shown = [words(text) for text in re.findall(r'<div class="text"[^>]*>(.*?)</div>', html, re.DOTALL)]
     assert shown == [texts[row] for row in np.argsort(-wrong)[:8]]
     assert html.count("data-views") == 8
 
@@ -79,7 +91,7 @@ def test_many_heads_are_all_listed_and_the_weakest_are_detailed(tmp_path, tiny_l
     run = train(tmp_path / "run", *arguments, "data.folds=null")
     html, _ = report(run)
     for name in names:
-        assert re.search(rf"{name}validation\d+\s+{metrics(run)[f'validation/{name}/accuracy']:.3f}", words(html))
+        assert scores(html, name)["this model"][0].strip("*") == f"{metrics(run)[f'validation/{name}/accuracy']:.3f}"
     weakest = sorted(names, key=lambda name: -metrics(run)[f"validation/{name}/loss"])[:4]
     assert list(map(unescape, re.findall("<h2><bdi>(.*?)</bdi>", html))) == weakest
 
@@ -102,6 +114,42 @@ def test_cross_validated_mistakes_are_explained_by_the_heads_that_made_them(
     if task == "regression":
         shown, decided = list(map(float, shown)), pytest.approx(list(map(float, decided)), abs=2e-3)
     assert len(shown) == 8 and shown == decided
+
+
+def test_a_multi_label_curve_ends_at_the_score_in_the_table_whose_threshold_is_given(tmp_path, tiny_lm):
+    """Each label is rarer than one half, so a curve that left out the threshold would lie at 0."""
+    rows = [(text[:40], "abcde"[index % 5]) for index, (text, _) in enumerate(sample_rows()[:100])]
+    arguments = f"data.train={write_csv(tmp_path / 'train.csv', rows)}", "task=multi_label", "data.holdout=0.3"
+    run = train(tmp_path / "run", f"pretrained={tiny_lm}", *arguments, "data.folds=null", "baselines=[]", REPORT)
+    html, score = report(run)[0], metrics(run)["validation/micro_f1"]
+    with (run / "history.csv").open() as file:
+        curve = [float(value) for _, name, value in csv.reader(file) if name == "validation/micro_f1"]
+    assert score > 0.2 and curve[-1] == pytest.approx(score, abs=0.02)
+    assert f"the saved model ({score:.3f})" in html
+    assert scores(html, "label")["this model"][0].strip("*") == f"{score:.3f}"
+
+    model, texts = branchfit.load(run, precision="fp32"), [text for text, _ in rows]
+    threshold = float(re.search(r"a label is chosen when its probability is at least ([\d.]+)\.", html)[1])
+    chosen = np.array([[label in own for label in model.labels] for own in model.predict(texts)])
+    probabilities = model.predict_proba(texts)
+    assert probabilities[~chosen].max(initial=0) - 1e-3 <= threshold <= probabilities[chosen].min() + 1e-3
+
+
+@pytest.mark.parametrize(
+    ("task", "ways"), [("single_label", ["higher"] * 3), ("regression", ["higher", "lower", "lower"])]
+)
+def test_a_model_that_loses_to_tfidf_is_told_so_and_the_winner_is_bold(tmp_path, tiny_lm, task, ways):
+    data, test = (
+        write_csv(tmp_path / f"{seed}.csv", [(text, list(WORDS).index(label)) for text, label in tickets(90, seed)])
+        for seed in (0, 1)
+    )
+    arguments = f"pretrained={tiny_lm}", f"data.train={data}", f"data.test={test}", f"task={task}", "data.holdout=0"
+    html, _ = report(train(tmp_path / "run", *arguments, "trainer.max_steps=1", REPORT))
+    assert "the model loses to TF-IDF by" in html
+    assert re.findall(r"(\w+) is better", html) == ways
+    bold = {system: ["*" in cell for cell in row] for system, row in scores(html, "label", "test").items()}
+    assert (bold["this model"], bold["TF-IDF"]) == ([False] * 3, [True] * 3)
+    assert ("logit" in html) == (task != "regression")
 
 
 def test_a_language_model_shows_its_perplexity(tmp_path):

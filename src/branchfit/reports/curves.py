@@ -14,9 +14,11 @@ def curves(history: History, score: str, metrics: Metrics) -> list[Plot]:
     for row in history:
         for key, value in row.items():
             series.setdefault(key, []).append((row["step"], value))
+    saved = {}
     # Rounding, and a hybrid head's linear terms, come after the last step.
     if (followed := f"validation/{score}") in series and followed in metrics:
-        series[followed].append((history[-1]["step"], metrics[followed]))
+        series[followed].append(end := (history[-1]["step"], metrics[followed]))
+        saved[followed] = Line(f"the saved model ({metrics[followed]:,.3f})", *end)
     panels = (
         ("Loss", "loss", r"(train|validation)/loss"),
         ("Adapter", "loss", r"adapter/loss"),
@@ -28,10 +30,7 @@ def curves(history: History, score: str, metrics: Metrics) -> list[Plot]:
     for title, unit, pattern in panels:
         keys = sorted(key for key in series if re.fullmatch(pattern, key))
         if lines := [Line(key, [step for step, _ in series[key]], [value for _, value in series[key]]) for key in keys]:
-            if keys == [followed] and followed in metrics:
-                lines.append(
-                    Line(f"the saved model ({metrics[followed]:,.3f})", history[-1]["step"], metrics[followed])
-                )
+            lines += [saved[key] for key in keys if key in saved]
             plots.append(Plot(title, "step", unit, lines, logarithmic=unit == "perplexity"))
     return plots
 

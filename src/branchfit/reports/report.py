@@ -109,7 +109,7 @@ def _decision(task: Task) -> str:
     if not isinstance(threshold := fields.get("threshold"), float):
         return ""
     chosen = f"“{fields['positive_label']}”" if "positive_label" in fields else "a label"
-    return f"Threshold: {chosen} is chosen from a probability of {threshold:.3g}."
+    return f"Threshold: {chosen} is chosen when its probability is at least {threshold:.3g}."
 
 
 def _examples(model: Model, head: SavedHead, scored: Scored, mistakes: list[Mistake]) -> Iterator[_Example]:
