@@ -1,14 +1,19 @@
 import re
-from contextlib import contextmanager
+import threading
+from contextlib import contextmanager, suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import httpx
 import pytest
 from playwright.sync_api import expect
-from support.browser import LABELS, MARKUP, browser  # noqa: F401
-from support.deployed import PATIENCE, random_encoder, random_head, served
+from support.browser import LABELS, MARKUP, PHONE, browser, inaccessible  # noqa: F401
+from support.deployed import PATIENCE, random_encoder, random_head, served, wait_until
 
 import branchfit
+from branchfit.serving.engine import heads as head_folder
 
 HEAD = "<u>mine</u>"
+PREFIX = "/tools/triage"
 
 
 @pytest.fixture(scope="module")
@@ -19,9 +24,48 @@ def model(tmp_path_factory):
     return folder
 
 
+@pytest.fixture(scope="module")
+def client(model):
+    with served(model) as client:
+        yield client
+
+
+class Forwarder(BaseHTTPRequestHandler):
+    def forward(self):
+        proxy, body = self.server, self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        proxy.flowing.wait(PATIENCE)
+        answer = httpx.Response(502 if self.path.startswith(PREFIX) else 404)
+        if proxy.client and self.path.startswith(PREFIX):
+            headers = {name: self.headers[name] for name in ("Accept", "Content-Type") if name in self.headers}
+            path = self.path.removeprefix(PREFIX) or "/"
+            answer = proxy.client.request(self.command, path, content=body, headers=headers)
+        # The page drops a request when the text changes.
+        with suppress(ConnectionError):
+            self.send_response_only(answer.status_code)
+            for header in answer.headers.items():
+                self.send_header(*header)
+            self.end_headers()
+            self.wfile.write(answer.content)
+
+    do_GET = do_POST = forward
+
+
+@pytest.fixture
+def proxy(client):
+    """Strips `PREFIX`, and sends no header about it. It hangs unless `flowing`, and answers 502 without a `client`."""
+    with ThreadingHTTPServer(("127.0.0.1", 0), Forwarder) as proxy:
+        proxy.client, proxy.flowing = client, threading.Event()
+        proxy.base_url = f"http://127.0.0.1:{proxy.server_port}{PREFIX}"
+        proxy.flowing.set()
+        threading.Thread(target=proxy.serve_forever, args=(0.02,), daemon=True).start()
+        yield proxy
+        proxy.flowing.set()
+        proxy.shutdown()
+
+
 @contextmanager
 def visited(browser, client, path="/"):
-    """Fails if the page throws, runs a user's markup, breaks its policy or asks anything of another origin."""
+    """Fails if the page throws, runs a user's markup, breaks its policy or asks for anything outside `base_url`."""
     origin, faults = str(client.base_url), []
     with browser.new_context() as context:
         page = context.new_page()
@@ -42,8 +86,13 @@ def colours(page):
     return [tuple(colour[:3]) for colour in channels], [colour[3] for colour in channels]
 
 
-def test_a_typed_text_is_explained_and_markup_stays_text(browser, model):
-    with served(model) as client, visited(browser, client) as page:
+def explained(page, text):
+    page.locator("textarea").first.fill(text)
+    expect(page.locator(".text").first).to_have_text(text)
+
+
+def test_a_typed_text_is_explained_and_markup_stays_text(browser, model, client):
+    with visited(browser, client) as page:
         expect(page.locator("#head option")).to_have_text([HEAD, "mail"])
         page.fill("textarea", MARKUP)
         expect(page.locator(".text")).to_have_text(MARKUP)
@@ -55,7 +104,7 @@ def test_a_typed_text_is_explained_and_markup_stays_text(browser, model):
             page.select_option("select.view", label)
             page.mouse.move(0, 0)
             page.locator(".token").last.hover()
-            numbers = map(float, re.findall(r"[+-]?[\d.]+", page.inner_text("output")))
+            numbers = map(float, re.findall(r"[+-]?[\d.]+", page.inner_text("output").rpartition(": weight")[2]))
             assert [*numbers] == [
                 pytest.approx(100 * last.weight, abs=0.01),
                 pytest.approx(last.contributions[label], abs=2e-4),
@@ -73,7 +122,7 @@ def test_a_typed_text_is_explained_and_markup_stays_text(browser, model):
         assert [page.input_value(f"select.{name}") for name in ("view", "mode")] == [LABELS[1], "direction"]
 
         page.select_option("#head", "mail")
-        page.get_by_label("body").fill("Second field")
+        page.get_by_role("textbox", name="body").fill("Second field")
         expect(page.locator(".text")).to_have_text(["סרט נפלא", "Second field"])
         expect(page.locator("#fields label")).to_have_text(["<s>subject</s>", "body"])
 
@@ -91,6 +140,101 @@ def test_the_page_asks_for_the_token_and_shows_refusals(browser, model):
         expect(page.get_by_role("alert")).to_be_empty()
 
 
-def test_the_openapi_docs_load_nothing_from_outside(browser, model):
-    with served(model) as client, visited(browser, client, "/docs") as page:
+def test_a_stopped_service_is_reported_in_place_of_the_last_prediction(browser, model):
+    with served(model) as client, visited(browser, client) as page:
+        explained(page, "first")
+        client.server.should_exit = True
+        wait_until(lambda: not client.server.servers[0].is_serving() and not client.server.server_state.connections)
+        page.fill("textarea", "second")
+        expect(page.get_by_role("alert")).to_contain_text("The service cannot be reached")
+        expect(page.locator("#explanation")).to_be_empty()
+
+
+def test_a_service_that_hangs_or_is_down_behind_a_proxy_is_reported_until_it_is_back(browser, client, proxy):
+    with visited(browser, proxy) as page:
+        explained(page, "first")
+        proxy.flowing.clear()
+        page.fill("textarea", "second")
+        expect(page.get_by_role("alert")).to_contain_text("has not answered yet")
+        expect(page.locator("#explanation")).to_be_empty()
+        proxy.client = None
+        proxy.flowing.set()
+        expect(page.get_by_role("alert")).to_contain_text("The service cannot be reached")
+        proxy.client = client
+        expect(page.locator(".text")).to_have_text("second")
+        expect(page.get_by_role("alert")).to_be_empty()
+
+
+def test_the_texts_and_the_head_outlast_another_head_and_a_reload(browser, client):
+    with visited(browser, client) as page:
+        page.select_option("#head", "mail")
+        page.get_by_role("textbox", name="body").fill("Nothing works")
+        explained(page, "Help")
+        page.select_option("#head", HEAD)
+        expect(page.locator(".text")).to_have_text(["Help"])
+        page.select_option("#head", "mail")
+        expect(page.locator(".text")).to_have_text(["Help", "Nothing works"])
+        page.reload()
+        expect(page.locator(".text")).to_have_text(["Help", "Nothing works"])
+        assert [box.input_value() for box in page.locator("textarea").all()] == ["Help", "Nothing works"]
+
+
+def test_a_blank_text_gets_no_prediction(browser, client):
+    with visited(browser, client) as page:
+        for blank in ("   ", "\n\t\u00a0\u200b"):
+            explained(page, "words")
+            page.fill("textarea", blank)
+            expect(page.locator("#explanation > *")).to_have_count(0)
+            expect(page.get_by_role("alert")).to_be_empty()
+
+
+def test_a_head_that_is_refused_or_deleted_gets_a_notice_and_no_other_answers_for_it(monkeypatch, tmp_path, browser):
+    monkeypatch.setattr(head_folder, "POLL_SECONDS", 0.02)
+    folder = random_encoder(tmp_path)
+    path, _ = random_head(folder, "chosen"), random_head(folder, "other")
+    whole = path.read_bytes()
+    with served(folder) as client, visited(browser, client) as page:
+        notice = page.locator("#notice")
+        explained(page, "first")
+        path.write_bytes(whole[:-50])
+        wait_until(lambda: client.get("/heads").json()["refused"])
+        explained(page, "second")
+        expect(notice).to_have_text(re.compile("“chosen” was refused .*truncated.* last good version answers"))
+
+        path.unlink()
+        wait_until(lambda: "chosen" not in client.get("/heads").json()["heads"])
+        page.fill("textarea", "third")
+        expect(notice).to_have_text("The head “chosen” was removed. Choose another.")
+        expect(page.locator("#explanation")).to_be_empty()
+        expect(page.locator("#head option:checked")).to_have_text("chosen (removed)")
+        assert inaccessible(page) == {}
+
+        page.select_option("#head", "other")
+        expect(page.locator(".text")).to_have_text("third")
+        expect(notice).to_be_empty()
+
+
+def test_the_page_is_accessible_and_fits_a_phone(browser, client):
+    with visited(browser, client) as page:
+        explained(page, "A wonderful film, " + "long" * 30)
+        assert inaccessible(page) == {}
+        page.set_viewport_size(PHONE)
+        assert page.evaluate("document.documentElement.scrollWidth") <= PHONE["width"]
+        assert inaccessible(page) == {}
+
+
+@pytest.mark.parametrize("end", ["", "/"])
+def test_the_page_works_under_a_proxy_s_prefix(browser, proxy, end):
+    with visited(browser, proxy, end) as page:
+        explained(page, "A wonderful film.")
+        assert page.get_by_role("link", name="API").get_attribute("href") == f"{proxy.base_url}/docs"
+
+
+def test_the_openapi_docs_load_nothing_from_outside_and_their_example_runs_under_a_prefix(browser, proxy):
+    with visited(browser, proxy, "/docs") as page:
         expect(page.locator(".opblock-summary-path")).to_have_text(["/health", "/predict", "/explain", "/heads"])
+        page.locator(".opblock-summary-path", has_text="/predict").click()
+        page.get_by_role("button", name="Try it out").click()
+        with page.expect_response(f"{proxy.base_url}/predict") as answer:
+            page.get_by_role("button", name="Execute").click()
+        assert answer.value.json()["predictions"][0]["label"] in LABELS

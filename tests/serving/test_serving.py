@@ -17,6 +17,7 @@ from branchfit.serving.engine import heads as head_folder
 from branchfit.serving.engine import readers
 from branchfit.serving.engine.jobs import Job, Text, respond
 from branchfit.serving.http.server import listen
+from branchfit.store.encoder import save_encoder
 
 ODD_NAME = "../<b>zoë</b> 1"
 HEADS = {
@@ -271,6 +272,26 @@ def test_a_fault_in_the_encoder_fails_its_requests_and_not_the_service(monkeypat
     assert ask(client, ["a"], "plain").status_code == 200
 
 
+@pytest.mark.parametrize("path", ["/predict", "/explain"])
+def test_an_output_that_is_not_finite_is_explained_and_fails_no_other_request(monkeypatch, tmp_path, single, path):
+    model, texts = open_model(single), ["a a a", "a film a", "a a a"]
+    good, bad = model.tokenizer.encode([(text,) for text in texts[:2]])
+    model.encoder.one_way_stacks()[0].embedding.data[list({*bad} - {*good})] = torch.nan
+    save_encoder(tmp_path / "broken/encoder", model.encoder, model.tokenizer, "broken", None)
+    random_head(tmp_path / "broken", "plain")
+    with served(tmp_path / "broken") as client:
+        alone = ask(client, texts[:1], path=path).json()
+        with ThreadPoolExecutor(4) as pool, encoder_held(monkeypatch) as batches:
+            pool.submit(predictions, client, [""])
+            wait_until(lambda: batches)
+            asked = [pool.submit(ask, client, [text], path=path) for text in texts]
+            wait_until(lambda: len({*client.service.batcher._waiting} - {*batches[0]}) == 3)
+    first, failed, last = (response.result() for response in asked)
+    assert len(set(batches[1])) == 3
+    assert [first.json(), last.json()] == close([alone] * 2)
+    assert failed.status_code == 500 and "not a finite number" in failed.json()["detail"]
+
+
 def test_heads_are_added_replaced_refused_and_removed_while_it_runs(monkeypatch, tmp_path, caplog):
     monkeypatch.setattr(head_folder, "POLL_SECONDS", 0.02)
     folder = random_encoder(tmp_path / "model")
@@ -318,6 +339,25 @@ def test_a_file_is_not_read_while_it_changes(single):
         assert (list(folder.heads.loaded), folder.heads.refused) == (["plain"], {})
     folder.refresh()
     assert list(folder.heads.loaded) == ["new", "plain"]
+
+
+def example(client, path="/predict", **options):
+    body = client.get("/openapi.json", **options).json()["paths"][path]["post"]["requestBody"]
+    return body["content"]["application/json"]["example"]
+
+
+@pytest.mark.parametrize("fields", [["text"], ["subject", "body"]])
+def test_the_example_request_is_answered_when_several_heads_are_loaded(single, fields):
+    random_head(single, "first", text=fields)
+    with served(single) as client:
+        for path in ("/predict", "/explain"):
+            assert client.post(path, json=example(client, path)).status_code == 200
+
+
+def test_the_example_names_no_head_to_those_who_may_not_list_them(model, client):
+    assert example(client, headers={"Host": "example.test"})["heads"][0] not in HEADS
+    with served(model, token="s3cret") as guarded:
+        assert example(guarded)["heads"][0] not in HEADS
 
 
 def test_a_token_guards_all_but_health_and_the_pages(single):

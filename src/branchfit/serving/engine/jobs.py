@@ -80,12 +80,22 @@ def respond(texts: Sequence[Text], widths: Sequence[int]) -> None:
             # By identity too: two jobs may hold a head from before and after its file was replaced.
             groups[name, id(head), text.job.spans is None].append(text)
     for (name, _, _), group in groups.items():
-        try:
-            for text, result in zip(group, _results(group[0].job.heads[name], group, widths), strict=True):
-                text.job.record(text.index, name, result)
-        except Exception as error:  # One head's fault fails only those who asked for it.
-            for text in group:
-                text.job.fail(error)
+        _answer(name, group, widths)
+
+
+def _answer(name: str, texts: list[Text], widths: Sequence[int]) -> None:
+    """A fault, in the head or in one text, fails only the jobs that meet it on their own."""
+    try:
+        results = _results(texts[0].job.heads[name], texts, widths)
+    except Exception as error:
+        if len(jobs := {text.job for text in texts}) == 1:
+            texts[0].job.fail(error)
+        else:
+            for job in jobs:
+                _answer(name, [text for text in texts if text.job is job], widths)
+    else:
+        for text, result in zip(texts, results, strict=True):
+            text.job.record(text.index, name, result)
 
 
 def _results(head: SavedHead, texts: list[Text], widths: Sequence[int]) -> Sequence[Result]:

@@ -10,6 +10,7 @@ from fastapi import HTTPException, Request, Response
 from starlette.requests import ClientDisconnect
 
 from branchfit.console import log
+from branchfit.errors import BranchFitError
 from branchfit.inference.model import Model
 from branchfit.serving.engine.batcher import Batcher
 from branchfit.serving.engine.heads import HeadFolder
@@ -49,7 +50,8 @@ class Service:
             raise
         except Exception as error:
             log.error(f"a request failed: {error!r}")
-            raise HTTPException(500, "the model failed on this request: see the service's log") from None
+            detail = "the model failed on this request: see the service's log"
+            raise HTTPException(500, str(error) if isinstance(error, BranchFitError) else detail) from None
 
     async def _body(self, request: Request) -> bytes:
         body, most = bytearray(), self._limits.body_bytes
