@@ -12,7 +12,7 @@ def scored(cells, noise=0.0):
     task = SingleLabel().fitted(cells)
     targets = task.targets(cells)
     logits = torch.randn(len(cells), len(task.labels), generator=torch.Generator().manual_seed(0)) * (0.01 + noise)
-    return intervals.with_intervals(task, logits + task.memberships(targets), targets)
+    return intervals.with_intervals(task, logits + torch.eye(len(task.labels))[targets], targets)
 
 
 def test_a_score_that_is_perfect_but_for_rounding_has_an_interval_like_its_neighbours():
