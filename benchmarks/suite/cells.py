@@ -50,7 +50,7 @@ class Cell:
 
 def draw(folder: Path, size: str, sample: int, on: str) -> Cell:
     seed = sample if on == "test" else CHOOSING_SEEDS + sample
-    rows = _shuffled(folder / "train.parquet", seed)
+    rows = shuffled(folder / "train.parquet", seed)
     classes = sorted({row.label for row in rows})
     labelled, rest = _first_of_each(rows, LABELS_A_CLASS[size][len(classes) > MANY_CLASSES])
     unlabelled: list[Row] = []
@@ -59,7 +59,7 @@ def draw(folder: Path, size: str, sample: int, on: str) -> Cell:
         unlabelled = rest[: min(MOST_UNLABELLED, spare)]
         rest = rest[len(unlabelled) :]
     if on == "test":
-        scored = _shuffled(folder / "test.parquet", "test")[:MOST_SCORED]
+        scored = shuffled(folder / "test.parquet", "test")[:MOST_SCORED]
     elif on == "train":
         scored = rest[:MOST_SCORED]
     else:
@@ -79,7 +79,7 @@ def write_texts(path: Path, texts: list[str]) -> Path:
     return path
 
 
-def _shuffled(path: Path, seed: int | str) -> list[Row]:
+def shuffled(path: Path, seed: int | str) -> list[Row]:
     """By a hash, since a generator's stream may change with its library's version and orphan the kept scores."""
     columns = parquet.read_table(path, columns=["text", "label"]).to_pydict()
     rows = map(Row, columns["text"], map(str, columns["label"]))

@@ -9,19 +9,21 @@ from typing import TYPE_CHECKING, Any
 from branchfit.errors import BranchFitError
 
 if TYPE_CHECKING:
-    from branchfit.api import fit
+    from branchfit.api import audit, fit, suggest
     from branchfit.estimator import BranchFitClassifier
     from branchfit.inference.classifier import Classifier, load
     from branchfit.inference.explanation import Explanation
 
-__all__ = ["BranchFitClassifier", "BranchFitError", "Classifier", "Explanation", "fit", "load"]
+__all__ = ["BranchFitClassifier", "BranchFitError", "Classifier", "Explanation", "audit", "fit", "load", "suggest"]
 
 # Imported on first use, so that the command line starts without torch.
 _HOMES = {
     "BranchFitClassifier": "estimator",
     "Classifier": "inference.classifier",
     "Explanation": "inference.explanation",
+    "audit": "api",
     "fit": "api",
+    "suggest": "api",
     "load": "inference.classifier",
 }
 

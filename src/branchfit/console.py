@@ -1,6 +1,7 @@
 """Messages and progress, on standard error."""
 
 import logging
+import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -11,7 +12,8 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 
 log = logging.getLogger("branchfit")
 _stderr = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
-_SECONDS_BETWEEN_LINES = 30
+# The labelling page reads these lines to draw a bar, so it asks for more of them.
+_SECONDS_BETWEEN_LINES = float(os.environ.get("_BRANCHFIT_PROGRESS_SECONDS", 30))
 
 Advance = Callable[[int, str], None]
 

@@ -114,6 +114,19 @@ def test_a_structured_cell_that_holds_no_labels_is_refused(trained, tmp_path, ce
         trained(write_csv(tmp_path / "rows.csv", [*tickets(12), ("text", cell)]), MULTI)
 
 
+@pytest.mark.parametrize(
+    ("name", "old", "new", "arguments", "message"),
+    [
+        ("prodigy_reject.jsonl", '"accept"', '"accepted"', [], "line 2 has the answer 'accepted'"),
+        ("multi_hot_with_empty_row.jsonl", "[1, 0", '["n/a", 0', [MULTI], "but one is 'n/a'"),
+    ],
+)
+def test_one_odd_cell_does_not_change_how_the_others_are_read(trained, tmp_path, name, old, new, arguments, message):
+    (tmp_path / name).write_text((EXPORTS / name).read_text().replace(old, new, 1))
+    with pytest.raises(BranchFitError, match=message):
+        trained(tmp_path / name, *arguments)
+
+
 def test_one_error_lists_every_missing_column(trained, tmp_path):
     with pytest.raises(BranchFitError, match="no column 'subject' or 'body' or 'queue'"):
         trained(ticket_file(tmp_path), "data.text=[subject,body]", "data.label=queue")

@@ -415,7 +415,7 @@ def test_a_taken_port_an_empty_token_and_a_missing_extra_get_one_line(monkeypatc
         found = {"change --host or --port": branchfit_cli(*arguments)}
         monkeypatch.setenv("BRANCHFIT_TOKEN", "")
         found["the token is empty"] = branchfit_cli(*arguments)
-        monkeypatch.setitem(sys.modules, "uvicorn", None)
+        monkeypatch.setitem(sys.modules, "fastapi_offline", None)
         found["[serve]"] = branchfit_cli(*arguments)
     for cause, (code, _, error) in found.items():
         assert (code, len(error.splitlines())) == (1, 1)

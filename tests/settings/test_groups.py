@@ -45,5 +45,5 @@ def test_each_run_of_a_sweep_gets_the_schedule_of_its_own_encoder(tmp_path, tmp_
     configs = [yaml.safe_load(path.read_text()) for path in tmp_path.glob("*/config.yaml")]
     for config in configs:
         alone = compose_settings(["stage=finetune", SHORT_LM[0], f"pretrained={config['pretrained']}"])
-        assert config["schedule"]["lr"] == alone.schedule.lr
-    assert len({config["schedule"]["lr"] for config in configs}) == 2
+        assert config["schedule"]["name"] == alone.schedule.name
+    assert len({config["schedule"]["name"] for config in configs}) == 2

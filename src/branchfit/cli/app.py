@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from branchfit.cli.commands import cache, compare, explain, export, fit, import_fastai, predict, serve, sweep
+from branchfit.cli.commands import cache, compare, explain, export, fit, import_fastai, label, predict, serve, sweep
 from branchfit.cli.mistakes import one_line_errors
 from branchfit.cli.options import PASS_THROUGH
 from branchfit.console import log
@@ -18,6 +18,7 @@ app = typer.Typer(
 )
 
 app.add_typer(fit.commands)
+app.add_typer(label.commands)
 
 
 @app.command(context_settings=PASS_THROUGH, add_help_option=False)

@@ -38,6 +38,15 @@ Classes = Annotated[
     Option(metavar="A,B,C", help="The classes' names, or a YAML file of name: description. Enough with no label."),
 ]
 
+TextFields = Annotated[list[str] | None, Option("--text", metavar="NAME", help="A text column; text by default.")]
+LabelColumns = Annotated[list[str] | None, Option("--label", metavar="NAME", help="A label column; label by default.")]
+Pretrained = Annotated[
+    str | None, Option(metavar="ENCODER", help="hf:owner/name, bundled or a folder; by the text's language by default.")
+]
+Host = Annotated[str, Option(help="The address to listen on; 0.0.0.0 for all.")]
+Port = Annotated[int, Option(min=0, max=65535, help="0 takes a free one.")]
+Token = Annotated[str | None, Option(help="Require this bearer token; BRANCHFIT_TOKEN by default.")]
+
 PASS_THROUGH = {"allow_extra_args": True, "ignore_unknown_options": True}
 
 
@@ -53,6 +62,11 @@ def names(given: str | None) -> tuple[str, ...] | None:
     if not given:
         return None
     return tuple(name.strip() for name in next(csv.reader([" ".join(given.splitlines())], skipinitialspace=True)))
+
+
+def token_of(given: str | None) -> str | None:
+    # Typer would take an empty variable for none, and so leave open a server that was meant to be closed.
+    return os.environ.get("BRANCHFIT_TOKEN") if given is None else given
 
 
 def open_model(location: str, device: str, precision: str, threads: int | None) -> "Model":

@@ -48,6 +48,15 @@ class Destination:
 
     def write(self, predicted: Predicted, with_input: bool = False) -> None:
         """CSV always has the rows' own columns, and JSON lines have them `with_input`."""
+        self._write(predicted, with_input, lambda prediction: dict(_flattened(prediction)))
+
+    def write_findings(self, findings: Predicted) -> None:
+        """In CSV, a row's own columns already hold its text and its label."""
+        self._write(findings, False, lambda own: {key: own[key] for key in own if key not in ("text", "label")})
+
+    def _write(
+        self, predicted: Predicted, with_input: bool, columns: Callable[[dict[str, Any]], dict[str, Any]]
+    ) -> None:
         from branchfit.data.spreadsheet import SpreadsheetWriter
         from branchfit.tasks.cell import as_json
 
@@ -55,7 +64,7 @@ class Destination:
             if self.separator:
                 with SpreadsheetWriter(stream, self.separator, self.for_excel) as writer:
                     for row, prediction in predicted:
-                        writer.write(row.record, dict(_flattened(prediction)))
+                        writer.write(row.record, columns(prediction))
                 return
             for row, prediction in predicted:
                 line = json.dumps(prediction, ensure_ascii=False)

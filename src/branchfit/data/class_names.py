@@ -7,6 +7,7 @@ from pathlib import Path
 import yaml
 
 from branchfit.data.readers.rows import checked_text
+from branchfit.errors import BranchFitError
 from branchfit.tasks.cell import whole_characters
 from branchfit.text.tokenizer import Document
 
@@ -31,6 +32,19 @@ def described_classes(value: object) -> object:
     if odd := [name for name, text in value.items() if not isinstance(text, str | None)]:
         raise ValueError(f"the description of the class {odd[0]!r} is not one text: write `name: description`")
     return {whole_characters(str(name)): checked_text(text or "", "a description") for name, text in value.items()}
+
+
+def checked_classes(value: object) -> dict[str, str]:
+    """As `described_classes`, outside the settings. There are none for None."""
+    try:
+        classes = described_classes(value) if value is not None else {}
+    except ValueError as error:
+        raise BranchFitError(
+            str(error).replace("data.classes", "--classes").replace("[billing,delivery]", "billing,delivery")
+        ) from None
+    if not isinstance(classes, dict):
+        raise BranchFitError("give the classes as a list of names, or a mapping of names to descriptions")
+    return classes
 
 
 def _read(path: Path) -> object:

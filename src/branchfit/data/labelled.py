@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from branchfit.data.readers.records import Source
 from branchfit.data.readers.rows import Row, Rows, find_cell
@@ -12,11 +12,15 @@ from branchfit.tasks.base import Task
 from branchfit.tasks.cell import Cell, ClassNumber, Value, whole_characters
 from branchfit.text.tokenizer import Document
 
+_VERDICTS = ("accept", "reject", "ignore")
+
 
 @dataclass(frozen=True)
 class Labelled:
     documents: list[Document]
     cells: list[Cell]
+    numbers: list[int] = field(default_factory=list)
+    """Of the rows in their source."""
 
     def __len__(self) -> int:
         return len(self.documents)
@@ -43,7 +47,7 @@ def read_table(
     heads, lacking = task.head_columns(label).values(), "label or no group" if group else "label"
     skipped: dict[str, list[str]] = defaultdict(list)
     rows = _usable(list(Rows(source, text, label, group if group_needed else None)), label, skipped)
-    if not any(field.strip() for row in rows for field in row.document) and rows:
+    if not any(part.strip() for row in rows for part in row.document) and rows:
         raise BranchFitError(
             f"the column {listing(text)} is empty in every row of {source.name}: "
             "name the one that holds the texts with data.text=NAME (--text NAME)"
@@ -67,10 +71,16 @@ def read_table(
 
 def _usable(rows: list[Row], label: Sequence[str], skipped: dict[str, list[str]]) -> list[Row]:
     """Prodigy keeps a label that was turned down, and says so in the column `answer`."""
-    answers = [str(row.record.cells.get("answer", "")) for row in rows]
-    judged = set(answers) <= {"", "accept", "reject", "ignore"} and "answer" not in label
+    answers = [str(row.record.cells.get("answer", "")).strip().casefold() for row in rows]
+    given = [answer for answer in answers if answer]
+    judged = 2 * sum(answer in _VERDICTS for answer in given) > len(given) and "answer" not in label
     usable = []
     for row, answer in zip(rows, answers, strict=True):
+        if judged and answer and answer not in _VERDICTS:
+            raise BranchFitError(
+                f"{row.record.place} has the answer {answer[:40]!r}, where other rows accept, reject or ignore "
+                "their label: write one of those, or rename that column"
+            )
         turned_down = judged and answer in ("reject", "ignore")
         if why := row.record.unusable or turned_down * f"with the answer {answer!r}":
             skipped[why].append(row.record.place)
@@ -110,8 +120,8 @@ def _at(row: Row) -> Iterator[None]:
 
 
 def labelled(rows: Iterable[LabelledRow], column: int = 0) -> Labelled:
-    pairs = [(row.document, cell) for row in rows if (cell := row.cells[column]) is not None]
-    return Labelled([document for document, _ in pairs], [cell for _, cell in pairs])
+    pairs = [(row, cell) for row in rows if (cell := row.cells[column]) is not None]
+    return Labelled([row.document for row, _ in pairs], [cell for _, cell in pairs], [row.number for row, _ in pairs])
 
 
 def check_spelling(task: Task, cells: Sequence[Cell]) -> None:

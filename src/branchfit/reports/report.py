@@ -1,5 +1,6 @@
 """`report.html`: a finished run on one page, which needs no other file."""
 
+import heapq
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -21,12 +22,14 @@ from branchfit.reports.html import render
 from branchfit.reports.scores import Score, better, metric_name, score_rows
 from branchfit.run.folder import RunFolder
 from branchfit.run.outcome import History, Outcome, Scored
+from branchfit.run.predictions import Predicted, predicted_rows
 from branchfit.settings.run import Settings
 from branchfit.store.head import SavedHead, head_files
 from branchfit.tasks.base import Task
 
 # These bound the time and the size, however many heads and classes a run has.
 _HEADS_IN_DETAIL, _MISTAKES, _LONGEST_TOKENS = 4, 8, 3000
+_DOUBTFUL, _LEAST_DOUBT = 20, 0.6
 
 
 class _Example(NamedTuple):
@@ -80,6 +83,7 @@ def write_report(
         scores=_groups(settings, outcome),
         curves=[*learning_curve(outcome.metrics, headline[0]), *curves(history, headline[0], outcome.metrics)],
         details=details,
+        doubtful=_doubtful(outcome),
         has_linear_terms=not settings.trains_language_model and settings.head.has_linear_terms,
         config=(folder.path / "config.yaml").read_text(encoding="utf-8"),
         commonest_confusions=_commonest_confusions,
@@ -89,6 +93,18 @@ def write_report(
         script=SCRIPT,
     )
     write_text(folder.report, page)
+
+
+def _doubtful(outcome: Outcome) -> list[tuple[str, str, Predicted]]:
+    """The validation rows whose labels are least believed, each with its head and its text."""
+    rows = (
+        (scored.head, " | ".join(scored.rows.documents[own.position]), own)
+        for scored in outcome.scored
+        if scored.split == "validation"
+        for own in predicted_rows(scored)
+        if own.predicted != own.label and own.doubt > _LEAST_DOUBT
+    )
+    return heapq.nlargest(_DOUBTFUL, rows, key=lambda row: row[2].doubt)
 
 
 def _groups(settings: Settings, outcome: Outcome) -> list[_Group]:

@@ -14,13 +14,15 @@ from branchfit.errors import BranchFitError
 from branchfit.files import PARTIAL, atomic, digest, file_digest, remove, write_json, write_text
 from branchfit.run.identity import identity
 from branchfit.run.outcome import Outcome
+from branchfit.run.predictions import FILE_NAME as PREDICTIONS
+from branchfit.run.predictions import write_predictions
 from branchfit.run.stop import Stop
 from branchfit.settings.run import Settings
 from branchfit.store.tensors import DamagedFileError, with_format, without_format
 
 _RECORD, _STOPPED = "run.json", ".stopped"
 # In the order of removal: without its metrics, a half-cleared folder does not pass for finished.
-_OUTPUTS = ("metrics.json", "model", "checkpoints", "report.html", "history.csv", "config.yaml")
+_OUTPUTS = ("metrics.json", "model", "checkpoints", "report.html", PREDICTIONS, "history.csv", "config.yaml")
 
 
 class RunFolder:
@@ -123,6 +125,7 @@ class RunFolder:
         return Stop[path.read_text(encoding="utf-8")] if path.is_file() else None
 
     def finish(self, outcome: Outcome) -> None:
+        write_predictions(self.path, outcome.scored)
         told = {"encoder": outcome.encoder, "method": outcome.method, "warnings": outcome.warnings}
         with atomic(self.metrics) as scratch:
             write_json(scratch, outcome.metrics)

@@ -128,6 +128,10 @@ class Task(Spec, ABC):
     def _predictions(self, logits: Tensor) -> list[dict[str, Any]]: ...
 
     @abstractmethod
+    def doubts(self, logits: Tensor, targets: Tensor) -> Tensor:
+        """For each row, from 0 to 1, how little the logits believe its label. They must not have learned it."""
+
+    @abstractmethod
     def metrics(self, logits: Tensor, targets: Tensor) -> Metrics: ...
 
     @abstractmethod
@@ -160,6 +164,10 @@ class Classes(Task):
 
     def untuned(self) -> Self:
         return self.model_copy(update={"threshold": self.threshold and "auto"})
+
+    @abstractmethod
+    def margins(self, logits: Tensor) -> Tensor:
+        """For each row, from 0 to 1, how far it is from another decision."""
 
 
 def check_labels(labels: Sequence[str], **named: Sequence[str]) -> None:

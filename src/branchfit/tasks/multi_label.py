@@ -19,6 +19,7 @@ from branchfit.tasks.cell import FLAGS, Cell, Value, labels_in, whole_characters
 
 class MultiLabel(Classes):
     headline = ("micro_f1", "macro_f1", "average_precision")
+    constant = "the commonest labels"
     kind: Literal["multi_label"] = "multi_label"
     separators: str = Field(",;|", min_length=1)
 
@@ -43,9 +44,17 @@ class MultiLabel(Classes):
     def column(self, cells: list[Cell | None]) -> list[Cell | None]:
         """Rows such as [1, 0, 1] hold a flag for each label, which is then named by its position."""
         filled = {tuple(cell) for cell in cells if cell}
-        items = {item.casefold() for cell in filled for item in cell}
+        flags = FLAGS.keys() - {"x", "yes", "no"}
+        odd = sorted({item for cell in filled for item in cell if item.casefold() not in flags})
+        repeating = sum(
+            len(set(cell)) < len(cell) and flags >= {own.casefold() for own in cell} for cell in cells if cell
+        )
+        if odd and 2 * repeating > len(cells):
+            raise BranchFitError(
+                f"the labels look like a 0 or 1 for each class, but one is {odd[0][:40]!r}: write 0 or 1"
+            )
         # A plain [0, 1] also names the labels 0 and 1, so it proves nothing.
-        if not (items <= FLAGS.keys() - {"x", "yes", "no"} and any(cell[1:] for cell in filled - {("0", "1")})):
+        if odd or not any(cell[1:] for cell in filled - {("0", "1")}):
             return [sorted(set(cell or ())) for cell in cells]
         if len(widths := sorted(set(map(len, filled)))) == 1:
             return [sorted(str(at) for at, item in enumerate(cell or ()) if FLAGS[item.casefold()]) for cell in cells]
@@ -115,6 +124,13 @@ class MultiLabel(Classes):
 
     def probabilities(self, logits: Tensor) -> Tensor:
         return logits.sigmoid()
+
+    def margins(self, logits: Tensor) -> Tensor:
+        return (2 * self.probabilities(logits) - 1).abs().amin(1)
+
+    def doubts(self, logits: Tensor, targets: Tensor) -> Tensor:
+        believed = functional.pad(self.probabilities(logits.double()), (0, targets.shape[1] - len(self.labels)))
+        return (believed - targets.double()).abs().amax(1)
 
     def _chosen(self, logits: Tensor) -> Tensor:
         if not isinstance(self.threshold, float):

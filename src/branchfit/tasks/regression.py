@@ -86,6 +86,10 @@ class Regression(Task):
     def _predictions(self, logits: Tensor) -> list[dict[str, Any]]:
         return [{"value": value} for value in self.decide(logits)]
 
+    def doubts(self, logits: Tensor, targets: Tensor) -> Tensor:
+        errors = (logits[:, 0].double() - targets).abs()
+        return errors / (errors + self.spread)
+
     def metrics(self, logits: Tensor, targets: Tensor) -> Metrics:
         errors, variance = logits[:, 0].double() - targets, targets.double().var(correction=0)
         scores = {"mae": errors.abs().mean(), "rmse": errors.square().mean().sqrt()}

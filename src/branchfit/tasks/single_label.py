@@ -91,6 +91,14 @@ class SingleLabel(Classes):
     def probabilities(self, logits: Tensor) -> Tensor:
         return logits.softmax(-1)
 
+    def margins(self, logits: Tensor) -> Tensor:
+        first, second = self.probabilities(logits).topk(2).values.T
+        return first - second
+
+    def doubts(self, logits: Tensor, targets: Tensor) -> Tensor:
+        believed = functional.pad(self.probabilities(logits.double()), (0, 1))
+        return 1 - believed.gather(1, targets.clamp(max=len(self.labels))[:, None])[:, 0]
+
     def centred(self, scores: Tensor) -> Tensor:
         return scores - scores.mean(-1, keepdim=True)
 

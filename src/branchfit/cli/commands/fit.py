@@ -18,15 +18,12 @@ def fit(
     unlabelled: Annotated[str | None, Option(metavar="FILE", help="More texts to learn from.")] = None,
     classes: options.Classes = None,
     out: Annotated[Path | None, Option(metavar="DIR", help="The run's folder; a new one in runs/ by default.")] = None,
-    text: Annotated[list[str] | None, Option(metavar="NAME", help="A text column; text by default.")] = None,
-    label: Annotated[list[str] | None, Option(metavar="NAME", help="A label column; label by default.")] = None,
+    text: options.TextFields = None,
+    label: options.LabelColumns = None,
     task: Annotated[
         Literal["single_label", "multi_label", "regression"] | None, Option(help="single_label by default.")
     ] = None,
-    pretrained: Annotated[
-        str | None,
-        Option(metavar="ENCODER", help="hf:owner/name, bundled or a folder; by the text's language by default."),
-    ] = None,
+    pretrained: options.Pretrained = None,
     encoding: options.Encoding = "utf-8",
     columns: options.Columns = None,
     sheet: options.Sheet = None,

@@ -88,8 +88,9 @@ def _declared_separator(top: list[str]) -> str | None:
 def _given_header(top: list[str], names: Sequence[str], usual: str) -> _Header:
     """The separator is the one that gives the most rows of that many cells."""
 
-    def fitting_rows(separator: str) -> int:
-        return sum(len(row) == len(names) for row in csv.reader(top, delimiter=separator))
+    def fitting_rows(separator: str) -> tuple[int, int]:
+        widths = list(map(len, csv.reader(top, delimiter=separator)))
+        return widths.count(len(names)), sum(width > 1 for width in widths)
 
     declared = _declared_separator(top)
     separator = declared or (max(usual + _SEPARATORS, key=fitting_rows) if names[1:] else usual)

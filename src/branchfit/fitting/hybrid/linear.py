@@ -27,7 +27,11 @@ class Likelihood:
 
     @classmethod
     def of(cls, readout: Readout, task: Task, targets: Tensor) -> "Likelihood":
-        scale, shift = affine = readout.calibration.view(2, -1).cpu().clone()
+        return cls.plain(task, targets, readout.calibration.view(2, -1).cpu().clone())
+
+    @classmethod
+    def plain(cls, task: Task, targets: Tensor, affine: Tensor | None = None) -> "Likelihood":
+        scale, shift = affine = torch.tensor([[1.0], [0.0]]) if affine is None else affine
         # A class that these rows lack counts as half a row.
         constant = task.constant_logits(targets).nan_to_num(neginf=-0.7)
         return cls(task, targets, task.centred((constant - shift) / scale), affine)

@@ -1,5 +1,6 @@
 """Choose and weigh a hybrid head's n-grams."""
 
+import copy
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -35,7 +36,7 @@ class Ngrams(NamedTuple):
     bias: Tensor
 
     def logits(self, counts: Counts) -> Tensor:
-        return _Features(counts, self.keys, self.idf).times(self.weight) + self.bias
+        return TfIdf(counts, self.keys, self.idf).times(self.weight) + self.bias
 
 
 def count_ngrams(tokens: Sequence[Ids]) -> Counts:
@@ -52,19 +53,19 @@ def fit_ngrams(counts: Counts, likelihood: Likelihood, most: int) -> Ngrams:
     # Rounded as the head keeps it.
     idf = (1 + ((1 + counts.texts) / (1 + texts_with)).log()).half().float()
     if len(keys) > _CANDIDATES * most:
-        pull = _Features(counts, keys, idf).pull(likelihood.residuals())
+        pull = TfIdf(counts, keys, idf).pull(likelihood.residuals())
         kept = pull.topk(_CANDIDATES * most).indices.sort().values
         keys, idf = keys[kept], idf[kept]
-    features = _Features(counts, keys, idf)
+    features = TfIdf(counts, keys, idf)
     weight, bias = solve(features.times, len(keys), likelihood, _STRENGTH)
     if len(keys) > most:
         kept = (weight.norm(dim=1) * features.pull(torch.ones(counts.texts, 1))).topk(most).indices.sort().values
         keys, idf = keys[kept], idf[kept]
-        weight, bias = solve(_Features(counts, keys, idf).times, len(keys), likelihood, _STRENGTH)
+        weight, bias = solve(TfIdf(counts, keys, idf).times, len(keys), likelihood, _STRENGTH)
     return Ngrams(keys, idf, weight, bias)
 
 
-class _Features:
+class TfIdf:
     """The sparse matrix [texts, n-grams] of TF-IDF."""
 
     def __init__(self, counts: Counts, keys: Tensor, idf: Tensor) -> None:
@@ -77,6 +78,16 @@ class _Features:
         return functional.embedding_bag(
             self._columns, weight, self._starts, mode="sum", per_sample_weights=self._values
         )
+
+    def narrowed(self, most: int) -> tuple[Tensor, "TfIdf"]:
+        """The columns that these texts use most, and the matrix of those alone."""
+        uses = self._columns.bincount(minlength=self._width)
+        used = uses.argsort(descending=True, stable=True)[: min(most, int(uses.count_nonzero()))].sort().values
+        other, kept = copy.copy(self), torch.isin(self._columns, used)
+        other._rows, other._values, other._width = self._rows[kept], self._values[kept], len(used)
+        other._columns = torch.searchsorted(used, self._columns[kept])
+        other._starts = torch.searchsorted(other._rows, torch.arange(len(self._starts)))
+        return used, other
 
     def pull(self, by_row: Tensor) -> Tensor:
         """The length of each n-gram's column times [texts, outputs]. Taking an output at a time saves memory."""

@@ -63,7 +63,7 @@ class Parts:
         self._names, skill = torch.zeros_like(self._mean[0]), 0.0
         if member.names:
             self._names = name_weights(joined_means(states, member.names, readout), features)
-            skill = _skill(features @ self._names, task.memberships(targets)[:, : len(member.names)] > 0)
+            skill = name_skill(features @ self._names, task.memberships(targets)[:, : len(member.names)] > 0)
         self.usual_weights = torch.tensor(_USUAL_WEIGHTS) * torch.tensor([1, 1, bool(len(self._ngrams.keys)), skill])
 
     @torch.no_grad()
@@ -121,7 +121,7 @@ def name_weights(names: Tensor, features: Tensor) -> Tensor:
     return weights / spread if spread > _NEGLIGIBLE else torch.zeros_like(weights)
 
 
-def _skill(logits: Tensor, truth: Tensor) -> float:
+def name_skill(logits: Tensor, truth: Tensor) -> float:
     """How much better than chance the likeliest class is, from 0 to 1. No label went into these logits."""
     right, chance = truth.gather(1, logits.argmax(1, keepdim=True)).float().mean(), truth.float().mean()
     return float(((right - chance) / (1 - chance).clamp(min=1e-6)).clamp(min=0))

@@ -3,7 +3,7 @@
 import hmac
 import re
 from collections.abc import Awaitable, Callable
-from typing import Annotated
+from typing import Annotated, Any
 
 from fastapi import Depends, HTTPException, Request
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
@@ -30,3 +30,8 @@ async def local_check(request: Request) -> None:
     """Any site can point a name of its own at 127.0.0.1, and then read this service through a visitor's browser."""
     if not is_local(request):
         raise HTTPException(403, "the Host header is not localhost or an address: to use a name, serve with a token")
+
+
+def access_checks(token: str | None, loopback: bool) -> list[Any]:
+    """A router's dependencies."""
+    return [Depends(bearer_check(token))] if token else [Depends(local_check)] if loopback else []

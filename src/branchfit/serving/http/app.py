@@ -5,12 +5,13 @@ from contextlib import asynccontextmanager
 from importlib.metadata import version
 from typing import Any
 
-from fastapi import APIRouter, Depends, FastAPI, Request, Response
+from fastapi import APIRouter, FastAPI, Request, Response
 
+from branchfit.inference.page.widget import SCRIPT, STYLE
 from branchfit.serving.http import responses
-from branchfit.serving.http.access import bearer_check, is_local, local_check
-from branchfit.serving.http.demo import demo_page
+from branchfit.serving.http.access import access_checks, is_local
 from branchfit.serving.http.docs import add_docs
+from branchfit.serving.http.pages import sealed_page
 from branchfit.serving.http.requests import PredictRequest
 from branchfit.serving.http.service import Service
 
@@ -33,8 +34,7 @@ def create_app(service: Service, token: str | None, loopback: bool) -> FastAPI:
             yield
 
     app = FastAPI(title="BranchFiT", version=version("branchfit"), openapi_url=None, lifespan=lifespan)
-    checks = [Depends(bearer_check(token))] if token else [Depends(local_check)] if loopback else []
-    guarded = APIRouter(dependencies=checks)
+    guarded = APIRouter(dependencies=access_checks(token, loopback))
 
     @guarded.post("/predict", response_model=responses.Predictions, **_TAKES_A_QUESTION)
     async def predict(request: Request) -> Response:
@@ -63,6 +63,7 @@ def create_app(service: Service, token: str | None, loopback: bool) -> FastAPI:
         return responses.Health()
 
     app.include_router(guarded)
-    app.add_api_route("/", demo_page, include_in_schema=False)
+    demo = sealed_page("branchfit.serving.http.page", "demo.html", ["demo.css"], ["demo.js"], STYLE, SCRIPT)
+    app.add_api_route("/", demo, include_in_schema=False)
     add_docs(app, service.folder, lambda request: not token and (not loopback or is_local(request)))
     return app

@@ -5,6 +5,7 @@ import ipaddress
 import re
 import signal
 import socket
+from typing import Self
 
 import uvicorn
 from fastapi import FastAPI
@@ -18,25 +19,45 @@ from branchfit.serving.http.service import Service
 
 
 def serve(model: Model, host: str, port: int, token: str | None) -> None:
-    """Until SIGINT or SIGTERM, and then until the requests under way are answered."""
-    if token is not None and not re.fullmatch(r"[!-~]+", token):
-        raise BranchFitError("the token is empty, or has spaces or non-ASCII characters: give one that fits a header")
-    with listen(host, port) as listener:
-        address, port = listener.getsockname()[:2]
-        loopback = ipaddress.ip_address(address).is_loopback
+    with Listener(host, port, token, "use these heads") as listener:
         service = Service(model, Limits())
-        server = server_for(create_app(service, token, loopback))
-        # Thousands of heads are a million objects, and each full collection would pause all requests to visit them.
+        if not (count := len(service.folder.heads.loaded)):
+            log.warning(f"no head is loaded yet: copy one into {model.folder / 'heads'}")
+        greeting = f"Serving {count:,} {'head' if count == 1 else 'heads'} at {listener.url}"
+        listener.run(create_app(service, token, listener.loopback), greeting)
+
+
+class Listener:
+    """It takes its port at once, so that one in use is named before any slow work."""
+
+    def __init__(self, host: str, port: int, token: str | None, offer: str) -> None:
+        """`offer` is what a visitor can do, for the warning about a server that is open to all."""
+        if token is not None and not re.fullmatch(r"[!-~]+", token):
+            raise BranchFitError(
+                "the token is empty, or has spaces or non-ASCII characters: give one that fits a header"
+            )
+        self._socket = listen(host, port)
+        address, port = self._socket.getsockname()[:2]
+        self.loopback = ipaddress.ip_address(address).is_loopback
+        self.url = f"http://{f'[{address}]' if ':' in address else address}:{port}"
+        if not self.loopback and not token:
+            log.warning(f"anyone who can reach {host} can {offer}: set BRANCHFIT_TOKEN to require a token")
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._socket.close()
+
+    def run(self, app: FastAPI, greeting: str) -> None:
+        """Until SIGINT or SIGTERM, and then until the requests under way are answered."""
+        server = server_for(app)
+        # Thousands of heads or texts are a million objects, and each full collection would pause all requests.
         gc.freeze()
         # uvicorn raises the signal again after its shutdown, which would turn a clean stop into a failure.
         signal.signal(signal.SIGTERM, server.handle_exit)
-        if not loopback and not token:
-            log.warning(f"anyone who can reach {host} can use these heads: set BRANCHFIT_TOKEN to require a token")
-        if not (count := len(service.folder.heads.loaded)):
-            log.warning(f"no head is loaded yet: copy one into {model.folder / 'heads'}")
-        url = f"http://{f'[{address}]' if ':' in address else address}:{port}"
-        log.info(f"Serving {count:,} {'head' if count == 1 else 'heads'} at {url}")
-        server.run([listener])
+        log.info(greeting)
+        server.run([self._socket])
 
 
 def server_for(app: FastAPI) -> uvicorn.Server:

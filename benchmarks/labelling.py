@@ -1,0 +1,173 @@
+"""The labelling loop, with a set's true labels in the person's place, and the audit, with planted mistakes.
+
+    python benchmarks/labelling.py DATA/suite loop
+    python benchmarks/labelling.py DATA/suite audit
+    python benchmarks/labelling.py DATA/suite loop --sets legal_unfair_tos
+
+The loop is the page's own. It refits after every 5 labels, or 10 with many classes, where the page refits after each.
+The pool is 3,000 training rows, and accuracy is that of the loop's model on up to 1,000 test rows, whichever way its
+rows were found. --peers needs small-text and cleanlab, which get logistic regression on the same mean states.
+"""
+
+import argparse
+import sys
+import tempfile
+from collections import Counter
+from dataclasses import replace
+from pathlib import Path
+from statistics import fmean
+
+import numpy as np
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import average_precision_score
+from sklearn.model_selection import KFold, cross_val_predict
+
+from branchfit.labelling.doubts import find_doubts
+from branchfit.labelling.embedding import Embedder
+from branchfit.labelling.encoded import EncodedPool
+from branchfit.labelling.guesser import Space
+from branchfit.labelling.labels import AddClass, SetLabel
+from branchfit.labelling.loop import Loop
+from branchfit.labelling.pool import Pool, text_key
+from branchfit.labelling.project import Project
+
+sys.path.insert(0, str(Path(__file__).with_name("suite")))
+from cells import GROUPS, MANY_CLASSES, MOST_SCORED, shuffled
+
+POOL, AUDITED, WRONG_SHARE = 3000, 1000, 0.1
+
+
+class Set:
+    def __init__(self, folder: Path, pretrained: str) -> None:
+        rows = shuffled(folder / "train.parquet", "pool")[:POOL]
+        self.folder, self.pool = folder, Pool.of(enumerate((row.text,) for row in rows), {})
+        truth = {text_key((row.text,)): row.label for row in reversed(rows)}
+        self.truth = np.array([truth[key] for key in self.pool.keys])
+        self.classes = dict.fromkeys(sorted(set(self.truth.tolist())), "")
+        self.texts = EncodedPool(self.pool, Embedder(pretrained, self.pool.documents), "single_label")
+        while not self.texts.complete:
+            self.texts.encode_more()
+        self.learner, self.rows = self.texts.learner(self.classes), range(len(self.truth))
+        self.features = self.learner.space.features(self.texts.texts(self.rows))
+        self.budget = 400 if len(self.classes) > MANY_CLASSES else 200
+
+    def accuracy(self, rows, features, truth) -> float:
+        task = self.learner.task
+        guesser = self.learner.fit(self.texts.texts(rows), task.targets(self.truth[rows].tolist()))
+        return 100 * float(np.mean(np.array(task.decide(guesser.logits(features))) == truth))
+
+
+def label_in_the_loop(own: Set, seed: int) -> Loop:
+    with tempfile.TemporaryDirectory() as scratch, Project.open(Path(scratch)) as project:
+        loop = Loop(project, own.texts, seed)
+        for name in own.classes:
+            loop.act("person", AddClass(name=name))
+        for count in range(own.budget):
+            if count % (own.budget // 40) == 0:
+                loop.refit()
+            row, origin = loop.next_turn("person")
+            loop.act("person", SetLabel(keys=(own.pool.keys[row],), cell=str(own.truth[row]), origin=origin))
+        loop.rescore()
+        return loop
+
+
+def breaking_ties(own: Set, seed: int) -> tuple[list[int], object]:
+    """It starts from a random tenth of its budget, and asks as often as the loop refits."""
+    from small_text import BreakingTies, PoolBasedActiveLearner, SklearnClassifierFactory, SklearnDataset
+
+    numbers, step = np.searchsorted(list(own.classes), own.truth), own.budget // 40
+    factory = SklearnClassifierFactory(LogisticRegression(C=30, max_iter=200), len(own.classes))
+    data = SklearnDataset(own.features.vectors.numpy(), numbers, target_labels=np.arange(len(own.classes)))
+    order = np.random.default_rng(seed).permutation(len(numbers))
+    # Its classifier needs a row of every class, which is a head start that the loop does not get.
+    firsts = order[np.unique(numbers[order], return_index=True)[1]]
+    start = np.array(list(dict.fromkeys([*firsts, *order]))[: max(own.budget // 10, len(firsts))])
+    learner = PoolBasedActiveLearner(factory, BreakingTies(), data)
+    learner.initialize_data(start, numbers[start])
+    while (left := own.budget - len(learner.indices_labeled)) > 0:
+        learner.update(numbers[learner.query(num_samples=min(step, left))])
+    return learner.indices_labeled.tolist(), learner.classifier.model
+
+
+def loop_figures(own: Set, seeds: range, peers: bool) -> list[dict[str, float]]:
+    test = shuffled(own.folder / "test.parquet", "test")[:MOST_SCORED]
+    features = own.learner.space.features(own.texts.embedder.embed([(row.text,) for row in test], keep=True))
+    truth, [(commonest, _)] = np.array([row.label for row in test]), Counter(own.truth).most_common(1)
+    found = []
+    for seed in seeds:
+        loop, order = label_in_the_loop(own, seed), np.random.default_rng([seed, 1]).permutation(len(own.rows)).tolist()
+        chosen, estimate = list(loop.snapshot().labels), loop.score.curve[-1]
+        figures = {
+            "chosen": own.accuracy(chosen, features, truth),
+            "random": own.accuracy(order[: own.budget], features, truth),
+            "twice as many": own.accuracy(order[: 2 * own.budget], features, truth),
+            "covered": 100
+            * (100 * estimate.low <= own.accuracy(chosen, own.features, own.truth) <= 100 * estimate.high),
+            "width": 100 * (estimate.high - estimate.low),
+            "rarer ÷ random": np.mean(own.truth[chosen] != commonest) / np.mean(own.truth != commonest),
+            "classes missed": len(own.classes) - len(set(own.truth[chosen])),
+        }
+        if peers:
+            rows, model = breaking_ties(own, seed)
+            guesses = np.array(list(own.classes))[model.predict(features.vectors.numpy())]
+            figures["small-text"] = 100 * np.mean(guesses == truth)
+            figures["its rows, our model"] = own.accuracy(rows, features, truth)
+        found.append(figures)
+    return found
+
+
+def audit_figures(own: Set, seeds: range, peers: bool) -> list[dict[str, float]]:
+    found, names = [], np.array(list(own.classes))
+    for seed in seeds:
+        random = np.random.default_rng(seed)
+        rows, wrong = random.permutation(len(own.rows))[:AUDITED].tolist(), np.arange(AUDITED) < WRONG_SHARE * AUDITED
+        numbers = (np.searchsorted(names, own.truth[rows]) + wrong * random.integers(1, len(names), AUDITED)) % len(
+            names
+        )
+        documents, texts = [own.pool.documents[row] for row in rows], own.texts.texts(rows)
+        # As `branchfit audit` would, it sees these texts alone.
+        learner = replace(own.learner, space=Space.of(texts))
+        doubts = find_doubts(learner, documents, texts, names[numbers].tolist())
+        figures = {"audit": 100 * average_precision_score(wrong, doubts.scores)}
+        if peers:
+            figures["cleanlab"] = 100 * average_precision_score(
+                wrong, -cleanlab_quality(learner.space.sample.numpy(), numbers)
+            )
+        found.append(figures)
+    return found
+
+
+def cleanlab_quality(vectors, numbers):
+    """Its default score, from out-of-fold probabilities at the strength that predicts the given labels best."""
+    from cleanlab.rank import get_label_quality_scores
+
+    numbers, folds = np.unique(numbers, return_inverse=True)[1], KFold(5, shuffle=True, random_state=0)
+    tries = [
+        cross_val_predict(LogisticRegression(C=C), vectors, numbers, cv=folds, method="predict_proba")
+        for C in (1, 5, 30)
+    ]
+    best = max(tries, key=lambda own: np.log(own[np.arange(len(own)), numbers] + 1e-9).sum())
+    return get_label_quality_scores(numbers, best / best.sum(1, keepdims=True))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("work", choices=["loop", "audit"])
+    parser.add_argument("--sets", nargs="+", default=GROUPS["ten"])
+    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--pretrained", default="auto")
+    parser.add_argument("--peers", action="store_true")
+    options, means = parser.parse_args(), []
+    measure = loop_figures if options.work == "loop" else audit_figures
+    for name in options.sets:
+        found = measure(Set(options.data / name, options.pretrained), range(options.seeds), options.peers)
+        if not means:
+            print(f"| set | {' | '.join(found[0])} |\n{'|---' * (1 + len(found[0]))}|")
+        means.append([fmean(own[key] for own in found) for key in found[0]])
+        print(f"| `{name}` | {' | '.join(f'{value:.1f}' for value in means[-1])} |", flush=True)
+    print(f"| **mean** | {' | '.join(f'{value:.1f}' for value in np.mean(means, 0))} |")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,153 @@
+"""`branchfit label`, `branchfit suggest` and `branchfit audit`."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from typer import Argument, Option, Typer
+
+from branchfit.cli import options
+from branchfit.cli.output import Destination
+
+if TYPE_CHECKING:
+    from branchfit.data.readers.rows import Row
+    from branchfit.labelling.pool import TextFile
+
+commands = Typer()
+File = Annotated[str, Argument(metavar="FILE", help="A file, folder or glob of texts. It is never changed.")]
+Task = Annotated[Literal["single_label", "multi_label"], Option(help="Whether a text has one class or any number.")]
+Count = Annotated[int, Option("-n", min=1, help="How many rows.")]
+
+
+@commands.command("label")
+def label_texts(
+    file: File,
+    overrides: Annotated[list[str] | None, Argument(metavar="[KEY=VALUE]...", help="For the final training.")] = None,
+    project: Annotated[
+        Path | None, Option(metavar="DIR", help="Where labels are kept; NAME-labels by default.")
+    ] = None,
+    classes: options.Classes = None,
+    port: options.Port = 8100,
+    host: options.Host = "127.0.0.1",
+    token: options.Token = None,
+    text: options.TextFields = None,
+    label: options.LabelColumns = None,
+    task: Task = "single_label",
+    pretrained: options.Pretrained = None,
+    encoding: options.Encoding = "utf-8",
+    columns: options.Columns = None,
+    sheet: options.Sheet = None,
+    file_format: options.Format = None,
+    device: options.Device = "auto",
+) -> None:
+    """Label FILE's texts in the browser, with a model that learns as you go."""
+    from branchfit.labelling.page.server import Job
+    from branchfit.labelling.page.server import label as serve_page
+
+    source = _text_file(file, text, label, task, encoding, sheet, file_format, columns)
+    # Now, and not after ten minutes of labelling.
+    source.source()
+    if overrides:
+        from branchfit.settings.values import settings_from
+
+        settings_from({"experiment": "auto", "task": task, "data.train": file}, overrides)
+    name = re.sub(r"[*?\[\]]", "", Path(file).expanduser().absolute().name.partition(".")[0]) or "texts"
+    folder = project.expanduser() if project else Path(f"{name}-labels")
+    job = Job(source, folder, _classes(classes), pretrained or "auto", device, overrides or ())
+    serve_page(job, host, port, options.token_of(token))
+
+
+@commands.command()
+def suggest(
+    file: File,
+    count: Count = 20,
+    classes: options.Classes = None,
+    out: options.Out = None,
+    to: options.To = None,
+    excel: options.Excel = None,
+    text: options.TextFields = None,
+    label: options.LabelColumns = None,
+    task: Task = "single_label",
+    pretrained: options.Pretrained = None,
+    encoding: options.Encoding = "utf-8",
+    columns: options.Columns = None,
+    sheet: options.Sheet = None,
+    file_format: options.Format = None,
+    device: options.Device = "auto",
+) -> None:
+    """Print the rows of FILE that are best to label next. It may be partly labelled."""
+    from branchfit.labelling.offline import suggest_rows
+    from branchfit.labelling.pool import Pool
+
+    source = _text_file(file, text, label, task, encoding, sheet, file_format, columns)
+    destination = Destination.chosen(out, to, excel, source.source().includes)
+    named, pool = _classes(classes), Pool.read(source)
+    chosen = suggest_rows(pool, named, task, count, pretrained or "auto", device)
+    destination.write_findings(_with_rows(source, {pool.numbers[row]: {} for row in chosen}))
+
+
+@commands.command()
+def audit(
+    file: File,
+    count: Count = 50,
+    classes: options.Classes = None,
+    out: options.Out = None,
+    to: options.To = None,
+    excel: options.Excel = None,
+    text: options.TextFields = None,
+    label: options.LabelColumns = None,
+    task: Task = "single_label",
+    pretrained: options.Pretrained = None,
+    encoding: options.Encoding = "utf-8",
+    columns: options.Columns = None,
+    sheet: options.Sheet = None,
+    file_format: options.Format = None,
+    device: options.Device = "auto",
+) -> None:
+    """Print the labels of FILE that are probably wrong, likeliest first."""
+    from branchfit.data.labelled import labelled
+    from branchfit.labelling.offline import audit_rows
+
+    source = _text_file(file, text, label, task, encoding, sheet, file_format, columns)
+    destination = Destination.chosen(out, to, excel, source.source().includes)
+    named, rows = _classes(classes), labelled(source.labelled_rows())
+    scores, suggested = audit_rows(rows.documents, rows.cells, named, task, pretrained or "auto", device)
+    findings = {
+        rows.numbers[at]: {"label": rows.cells[at], "suggested": suggested[at], "score": round(float(scores[at]), 6)}
+        for at in scores.argsort(descending=True, stable=True)[:count].tolist()
+    }
+    destination.write_findings(_with_rows(source, findings))
+
+
+def _text_file(
+    file: str,
+    text: list[str] | None,
+    label: list[str] | None,
+    task: str,
+    encoding: str,
+    sheet: str | None,
+    file_format: str | None,
+    columns: str | None,
+) -> "TextFile":
+    from branchfit.data.readers.records import ReadOptions
+    from branchfit.labelling.pool import TextFile
+
+    reading = ReadOptions(encoding, sheet, file_format, options.names(columns))
+    return TextFile(file, reading, tuple(text or ["text"]), tuple(label or ["label"]), task)
+
+
+def _classes(given: str | None) -> dict[str, str]:
+    from branchfit.data.class_names import checked_classes
+
+    return checked_classes(given and options.class_list(given))
+
+
+def _with_rows(file: "TextFile", findings: dict[int, dict[str, Any]]) -> Iterator[tuple["Row", dict[str, Any]]]:
+    from branchfit.data.readers.rows import Rows
+
+    rows = {row.number: row for row in Rows(file.source(), file.text) if row.number in findings}
+    for number, finding in findings.items():
+        document = rows[number].document
+        text = dict(zip(file.text, document, strict=True)) if document[1:] else document[0]
+        yield rows[number], {"row": number, "text": text, **finding}

@@ -1,0 +1,34 @@
+"""Labels that are probably wrong: those that a model which never saw them believes least."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from torch import Tensor
+
+from branchfit.data.splits import folds
+from branchfit.labelling.embedding import Embedded
+from branchfit.labelling.guesser import Learner
+from branchfit.tasks.cell import Cell
+from branchfit.text.tokenizer import Document
+
+_FOLDS, _MOST_SET_ASIDE = 5, 0.1
+
+
+class Doubts(NamedTuple):
+    scores: Tensor
+    """From 0 to 1."""
+    suggested: list[Cell]
+
+
+def find_doubts(learner: Learner, documents: Sequence[Document], texts: Embedded, cells: Sequence[Cell]) -> Doubts:
+    """Wrong labels mislead the model that is to find them, so a second one learns without the likeliest of them."""
+    task, targets = learner.task, learner.task.targets(cells)
+
+    def held_out(learned: Sequence[int], seed: int) -> Doubts:
+        logits = learner.held_out_logits(texts, targets, folds(documents, task.strata(cells), _FOLDS, seed), learned)
+        return Doubts(task.doubts(logits, targets), task.decide(logits))
+
+    first = held_out(range(len(cells)), seed=0)
+    worst = first.scores.argsort(descending=True)[: round(_MOST_SET_ASIDE * len(cells))].tolist()
+    aside = {row for row in worst if first.suggested[row] != cells[row]}
+    return held_out([row for row in range(len(cells)) if row not in aside], seed=1)

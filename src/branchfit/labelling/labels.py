@@ -1,0 +1,192 @@
+"""A project's classes and labels, as they follow from its events. An event is what a person or the file did."""
+
+from collections import Counter
+from collections.abc import Container, Iterable
+from typing import Annotated, Literal, NamedTuple, assert_never
+
+from pydantic import Field
+
+from branchfit.errors import BranchFitError
+from branchfit.spec import Spec
+from branchfit.tasks.base import MAX_CLASSES
+from branchfit.tasks.cell import Cell, labels_in, whole_characters
+
+_LONGEST_NAME = 200
+
+Origin = Literal["chosen", "random", "search", "file"]
+"""How a row came to be labelled. Only those drawn at random are scored on."""
+
+
+class SetLabel(Spec):
+    kind: Literal["label"] = "label"
+    keys: tuple[str, ...] = Field(min_length=1, max_length=1000)
+    cell: Cell | None
+    """None takes the label away."""
+    origin: Origin = "search"
+
+
+class Skip(Spec):
+    kind: Literal["skip"] = "skip"
+    key: str
+    origin: Origin = "chosen"
+
+
+class AddClass(Spec):
+    """Or describe one that is there."""
+
+    kind: Literal["add"] = "add"
+    name: str
+    description: str = Field("", max_length=2000)
+
+
+class RenameClass(Spec):
+    """Into a class that is there, this is a merge."""
+
+    kind: Literal["rename"] = "rename"
+    name: str
+    to: str
+
+
+class RemoveClass(Spec):
+    kind: Literal["remove"] = "remove"
+    name: str
+
+
+class FileChanged(Spec):
+    kind: Literal["file"] = "file"
+    cells: dict[str, Cell | None]
+
+
+Action = SetLabel | Skip | AddClass | RenameClass | RemoveClass
+Event = Annotated[Action | FileChanged, Field(discriminator="kind")]
+
+
+class Label(NamedTuple):
+    cell: Cell
+    origin: Origin
+    reviewed: bool = False
+    """Whether a person has looked at it a second time."""
+
+
+def classes_in(cell: Cell | None) -> list[str]:
+    return [cell] if isinstance(cell, str) else cell or []
+
+
+class Labels:
+    def __init__(self, events: Iterable[Event] = ()) -> None:
+        self.classes: dict[str, str] = {}
+        """With their descriptions."""
+        self.by_key: dict[str, Label] = {}
+        """In the order in which they were first given."""
+        self.skipped: dict[str, Origin] = {}
+        self.drawn: set[str] = set()
+        """Rows that were drawn at random. One that loses its label is asked for again."""
+        self.in_file: dict[str, Cell] = {}
+        """As the file last had them."""
+        self.former: dict[str, str | None] = {}
+        """What has become of each class that is gone. The file and the command may still name it."""
+        for event in events:
+            self.apply(event)
+
+    def counts(self) -> Counter[str]:
+        return Counter(name for label in self.by_key.values() for name in classes_in(label.cell))
+
+    def apply(self, event: Event) -> None:
+        match event:
+            case SetLabel():
+                for key in event.keys:
+                    self._set(key, event.cell, event.origin)
+            case Skip():
+                self.skipped[event.key] = event.origin
+            case AddClass():
+                self.classes[event.name] = event.description
+                self.former.pop(event.name, None)
+            case RenameClass():
+                self._replace(event.name, event.to)
+            case RemoveClass():
+                self._replace(event.name, None)
+            case FileChanged():
+                for key, cell in event.cells.items():
+                    self._take_up(key, cell)
+            case _:
+                assert_never(event)
+
+    def _set(self, key: str, cell: Cell | None, origin: Origin) -> None:
+        cell = _renamed(cell, self.former)
+        if cell is None:
+            self.by_key.pop(key, None)
+            return
+        # The file brings classes of its own, and one person may undo a class that another has used since.
+        for name in classes_in(cell):
+            self.classes.setdefault(name, "")
+        if origin == "random":
+            self.drawn.add(key)
+        old = self.by_key.get(key)
+        origin = "random" if key in self.drawn else old.origin if old else origin
+        self.by_key[key] = Label(cell, origin, reviewed=old is not None)
+        self.skipped.pop(key, None)
+
+    def _take_up(self, key: str, cell: Cell | None) -> None:
+        old = self.by_key.get(key)
+        if cell is not None:
+            self.in_file[key] = cell
+            self._set(key, cell, "file")
+        # An emptied cell takes away only a label that it gave.
+        elif self.in_file.pop(key, None) is not None and old and old.origin == "file" and not old.reviewed:
+            del self.by_key[key]
+
+    def _replace(self, name: str, new: str | None) -> None:
+        if name not in self.classes:
+            return
+        if new is None or new in self.classes:
+            del self.classes[name]
+        else:
+            self.classes = {new if own == name else own: text for own, text in self.classes.items()}
+        self.former = {own: new if to == name else to for own, to in self.former.items() if own != new} | {name: new}
+        cells = {key: _renamed(label.cell, {name: new}) for key, label in self.by_key.items()}
+        self.by_key = {key: self.by_key[key]._replace(cell=cell) for key, cell in cells.items() if cell is not None}
+
+
+def _renamed(cell: Cell | None, names: dict[str, str | None]) -> Cell | None:
+    if not isinstance(cell, list):
+        return None if cell is None else names.get(cell, cell)
+    return sorted({new for name in cell if (new := names.get(name, name)) is not None})
+
+
+def checked(action: Action, labels: Labels, keys: Container[str], task: str) -> Action:
+    """The action as it is to be recorded, or an error that says why it cannot be."""
+    named: list[str] = []
+    rows: tuple[str, ...] = ()
+    match action:
+        case SetLabel(cell=cell):
+            if cell is not None and isinstance(cell, list) != (task == "multi_label"):
+                raise BranchFitError(
+                    f"under {task} a label is {'one class' if isinstance(cell, list) else 'a list of classes'}"
+                )
+            named, rows, action = classes_in(cell), action.keys, action.model_copy(update={"cell": _renamed(cell, {})})
+        case Skip():
+            rows = (action.key,)
+        case AddClass():
+            whole_characters(action.description)
+            if action.name not in labels.classes:
+                _check_name(action.name)
+                if len(labels.classes) >= MAX_CLASSES:
+                    raise BranchFitError(f"a project has at most {MAX_CLASSES:,} classes: merge some")
+        case RenameClass():
+            named = [action.name]
+            if action.to == action.name:
+                raise BranchFitError("that is the name that the class has: type another")
+            if action.to not in labels.classes:
+                _check_name(action.to)
+        case RemoveClass():
+            named = [action.name]
+    if unknown := [name for name in named if name not in labels.classes]:
+        raise BranchFitError(f"the class {unknown[0]!r} has been renamed or removed: choose again")
+    if any(key not in keys for key in rows):
+        raise BranchFitError("that text is no longer in the file: reload the page")
+    return action
+
+
+def _check_name(name: str) -> None:
+    if not name or name != name.strip() or len(name) > _LONGEST_NAME or labels_in(name) != name:
+        raise BranchFitError(f"a class needs a plain name of 1 to {_LONGEST_NAME} characters, with no space around it")

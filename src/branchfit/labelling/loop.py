@@ -1,0 +1,163 @@
+"""The labelling loop: it hands out rows, records what people do, and refits in the background."""
+
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+import numpy as np
+
+from branchfit.console import log
+from branchfit.errors import BranchFitError
+from branchfit.labelling.encoded import Advice, EncodedPool
+from branchfit.labelling.guesser import Guesser
+from branchfit.labelling.labels import Action, Label, Origin, SetLabel, Skip, checked
+from branchfit.labelling.project import Project
+from branchfit.labelling.score import FEWEST_SCORED, Score, honest_score
+
+# One row in five is drawn at random. At 200 labels, that keeps a 95% interval within 30 points.
+_ROWS_TO_A_RANDOM_ONE = 5
+_QUEUE, _LEASE_SECONDS = 24, 600
+_PAUSE_SECONDS = 0.05
+
+
+class Turn(NamedTuple):
+    row: int
+    origin: Origin
+
+
+class Snapshot(NamedTuple):
+    classes: dict[str, str]
+    labels: dict[int, Label]
+    """By row, in the order of labelling."""
+    skipped: list[int]
+
+
+class Loop:
+    """Threads may share it. Its lock is never held during a fit, so no person waits for one."""
+
+    def __init__(self, project: Project, texts: EncodedPool, seed: int | None = None) -> None:
+        self.project, self.texts, self.pool = project, texts, texts.pool
+        self.score: Score | None = None
+        self.failure = ""
+        """Why the background work has stopped, if it has."""
+        self.changes = 0
+        self._advice, self._lock = Advice(None, []), threading.RLock()
+        self._leases: dict[str, tuple[Turn, float]] = {}
+        random = np.random.default_rng(seed)
+        self._lots, self._seed = random.permutation(len(self.pool.keys)), int(random.integers(2**31))
+
+    @property
+    def guesser(self) -> Guesser | None:
+        """None while the last fit has other classes than the project."""
+        with self._lock:
+            guesser = self._advice.guesser
+            return guesser if guesser and set(guesser.task.labels) == self.project.labels.classes.keys() else None
+
+    def snapshot(self) -> Snapshot:
+        with self._lock:
+            labels, places = self.project.labels, self.pool.places
+            by_row = {places[key]: label for key, label in labels.by_key.items() if key in places}
+            return Snapshot(dict(labels.classes), by_row, [places[key] for key in labels.skipped if key in places])
+
+    def next_turn(self, labeller: str) -> Turn | None:
+        """A row that nobody else is looking at. It stays that person's until it is labelled or skipped."""
+        with self._lock:
+            labels, keys, now = self.project.labels, self.pool.keys, time.monotonic()
+            self._leases = {
+                who: (turn, until)
+                for who, (turn, until) in self._leases.items()
+                if (until > now or who == labeller)
+                and keys[turn.row] not in labels.by_key
+                and keys[turn.row] not in labels.skipped
+            }
+            if turn := self._leases[labeller][0] if labeller in self._leases else self._new_turn():
+                self._leases[labeller] = turn, now + _LEASE_SECONDS
+            return turn
+
+    def _new_turn(self) -> Turn | None:
+        labels, keys, places = self.project.labels, self.pool.keys, self.pool.places
+        out = {turn.row: turn.origin for turn, _ in self._leases.values()}
+
+        def is_free(row: int) -> bool:
+            return row not in out and keys[row] not in labels.by_key and keys[row] not in labels.skipped
+
+        origins = [*(label.origin for label in labels.by_key.values()), *out.values()]
+        is_due = origins.count("chosen") >= (_ROWS_TO_A_RANDOM_ONE - 1) * (origins.count("random") + 1)
+        owed = [places[key] for key in labels.drawn - labels.by_key.keys() if key in places]
+        if (row := next(filter(is_free, sorted(owed)), None)) is not None:
+            return Turn(row, "random")
+        if not is_due and (row := next(filter(is_free, self._advice.rows), None)) is not None:
+            return Turn(row, "chosen")
+        row = next(filter(is_free, map(int, self._lots)), None)
+        return None if row is None else Turn(row, "random")
+
+    def act(self, labeller: str, action: Action) -> None:
+        """When this returns, it is on the disk."""
+        with self._lock:
+            self.project.record(checked(action, self.project.labels, self.pool.places, self.texts.task), labeller)
+            self.changes += 1
+
+    def undo(self, labeller: str) -> Action:
+        """If that frees one row, it is the person's next turn."""
+        with self._lock:
+            if not (action := self.project.undo(labeller)):
+                raise BranchFitError("there is nothing of yours to undo")
+            self.changes += 1
+            if isinstance(action, SetLabel | Skip) and action.origin != "search":
+                key = action.key if isinstance(action, Skip) else action.keys[0]
+                if key in self.pool.places and key not in self.project.labels.by_key:
+                    self._leases[labeller] = (
+                        Turn(self.pool.places[key], action.origin),
+                        time.monotonic() + _LEASE_SECONDS,
+                    )
+            return action
+
+    def refit(self) -> None:
+        classes, labels, skipped = self.snapshot()
+        self._advice = self.texts.advise(
+            classes, {row: own.cell for row, own in labels.items()}, skipped, _QUEUE, self._seed
+        )
+
+    def rescore(self) -> None:
+        classes, labels, _ = self.snapshot()
+        drawn = [at for at, label in enumerate(labels.values()) if label.origin == "random"]
+        if len(drawn) < FEWEST_SCORED or not (learner := self.texts.learner(classes)):
+            self.score = None
+            return
+        cells, sample = [label.cell for label in labels.values()], self.texts.texts(range(len(learner.space.sample)))
+        self.score = honest_score(learner, self.texts.texts(list(labels)), cells, drawn, sample)
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """Encode, refit and rescore in the background."""
+        stopping = threading.Event()
+
+        def keep_up(work: Callable[[], None], news: Callable[[], object], rest: float) -> None:
+            """Work whenever there is news, and then rest for that multiple of the time that it took."""
+            seen, pause = None, 0.0
+            try:
+                while not stopping.wait(pause):
+                    began = time.monotonic()
+                    if seen != (seen := news()):
+                        work()
+                    pause = max(_PAUSE_SECONDS, rest * (time.monotonic() - began))
+            except Exception as error:
+                self.failure = f"The model has stopped learning ({error}). Labels are still saved: restart the command."
+                log.error(self.failure)
+
+        jobs = [
+            (self.texts.encode_more, lambda: self.texts.encoded, 0),
+            (self.refit, lambda: (self.changes, self.texts.encoded), 0),
+            (self.rescore, lambda: self.changes, 2),
+        ]
+        threads = [threading.Thread(target=keep_up, args=job) for job in jobs]
+        for thread in threads:
+            thread.start()
+        try:
+            yield
+        finally:
+            stopping.set()
+            for thread in threads:
+                thread.join()

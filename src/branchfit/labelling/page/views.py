@@ -1,0 +1,175 @@
+"""What the page is told of a project, as JSON values."""
+
+import unicodedata
+from collections.abc import Iterable
+from functools import cached_property
+from itertools import islice
+from typing import Any
+
+import torch
+
+from branchfit.errors import BranchFitError
+from branchfit.inference.explanation import explain_states
+from branchfit.inference.page.overlay import Overlay, inert
+from branchfit.labelling.doubts import find_doubts
+from branchfit.labelling.embedding import opening
+from branchfit.labelling.guesser import Guesser
+from branchfit.labelling.labels import classes_in
+from branchfit.labelling.loop import Loop, Turn
+from branchfit.labelling.pool import TextFile
+from branchfit.labelling.score import FEWEST_SCORED
+from branchfit.nn.heads.hybrid import HybridSpec
+from branchfit.nn.layers import LayersSpec
+from branchfit.nn.readout import Readout
+from branchfit.store.head import HeadDescription, SavedHead
+
+Json = dict[str, Any]
+_CHARACTERS_SHOWN, _CHARACTERS_LISTED = 20_000, 400
+_LISTED, _FEWEST_TO_DOUBT, _LEAST_DOUBT = 50, 20, 0.6
+
+
+class Views:
+    def __init__(self, loop: Loop, file: TextFile) -> None:
+        self._loop, self._file, self._pool, self._texts = loop, file, loop.pool, loop.texts
+        self._explainer: tuple[Guesser, SavedHead] | None = None
+
+    def status(self) -> Json:
+        loop, (classes, labels, skipped) = self._loop, self._loop.snapshot()
+        counts = dict.fromkeys(classes, 0)
+        for name in (name for label in labels.values() for name in classes_in(label.cell)):
+            counts[name] += 1
+        score = loop.score and {
+            "curve": [own._asdict() for own in loop.score.curve],
+            "levelled": loop.score.levelled_off,
+        }
+        return {
+            "file": self._file.location,
+            "multi": self._file.task == "multi_label",
+            "classes": [{"name": name, "description": text, "count": counts[name]} for name, text in classes.items()],
+            "labelled": len(labels),
+            "skipped": len(skipped),
+            "drawn": sum(label.origin == "random" for label in labels.values()),
+            "fewest": FEWEST_SCORED,
+            "pool": len(self._pool.keys),
+            "total": self._pool.total,
+            "encoded": self._texts.encoded,
+            "score": score,
+            "failure": loop.failure,
+        }
+
+    def row(self, key: str) -> Json:
+        """To label, or to label again."""
+        row = self._place(key)
+        label = self._loop.snapshot().labels.get(row)
+        return self.turn(Turn(row, label.origin if label else "search")) | {"cell": label and label.cell}
+
+    def turn(self, turn: Turn) -> Json:
+        """A guess would sway the person, so a row that is scored on has none."""
+        guesser, guess = self._loop.guesser, None
+        if guesser and turn.origin != "random":
+            logits, task = guesser.logits(guesser.space.features(self._texts.texts([turn.row]))), guesser.task
+            chances = zip(task.labels, task.probabilities(logits)[0].tolist(), strict=True)
+            guess = {"cell": task.decide(logits)[0], "probabilities": list(chances)}
+        fields = zip(self._file.text, self._pool.documents[turn.row], strict=True)
+        return {
+            "key": self._pool.keys[turn.row],
+            "row": self._pool.numbers[turn.row],
+            "origin": turn.origin,
+            "fields": [{"name": name, "text": inert(_cut(text, _CHARACTERS_SHOWN))} for name, text in fields],
+            "guess": guess,
+        }
+
+    def explanation(self, key: str, name: str) -> Json:
+        """For each field, stretches of its text with what each adds to that class's logit."""
+        document, guesser = self._pool.documents[self._place(key)], self._loop.guesser
+        if not guesser or name not in guesser.task.labels:
+            return {"fields": None}
+        embedder, read = self._texts.embedder, opening(document)
+        with embedder.tokenising:
+            tokens, spans = embedder.model.tokenizer.encode([read]), embedder.model.tokenizer.spans(read)
+        [[explanation]] = explain_states(embedder.states(tokens), [self._head(guesser)], [read], [spans])
+        fields = [
+            [
+                *(
+                    (inert(part.text), sum((token.contributions or {})[name] for token in part.tokens))
+                    for part in parts
+                ),
+                (inert(_cut(whole, _CHARACTERS_SHOWN)[len(own) :]), 0),
+            ]
+            for parts, own, whole in zip(Overlay(explanation).fields.values(), read, document, strict=True)
+        ]
+        return {"fields": fields}
+
+    def _head(self, guesser: Guesser) -> SavedHead:
+        if (explainer := self._explainer) and explainer[0] is guesser:
+            return explainer[1]
+        model, spec = self._texts.embedder.model, HybridSpec(att=None)
+        readout = Readout(LayersSpec(), spec, model.encoder.widths, len(guesser.task.labels)).eval()
+        assert readout.terms is not None
+        guesser.install(readout.terms)
+        described = {"encoder": model.saved.fingerprint, "text": self._file.text, "label": self._file.label}
+        described |= {"task": guesser.task, "layers": readout.layers_spec, "head": readout.head_spec}
+        head = SavedHead(HeadDescription.model_validate(described), readout.to(model.compute.device))
+        self._explainer = guesser, head
+        return head
+
+    def search(self, query: str, by_meaning: bool) -> Json:
+        """Rows that have no label."""
+        labels = self._loop.snapshot().labels
+        if by_meaning:
+            rows: Iterable[int] = self._texts.nearest(query, _LISTED + len(labels))
+        else:
+            words = _folded(query).split()
+            rows = (row for row, text in enumerate(self._searchable) if all(word in text for word in words))
+        return {"rows": [self._listed(row) for row in islice((row for row in rows if row not in labels), _LISTED)]}
+
+    @cached_property
+    def _searchable(self) -> list[str]:
+        return [_folded(" ".join(document)) for document in self._pool.documents]
+
+    def labelled(self, name: str, words: str, start: int) -> Json:
+        """The newest first, of one class or of all."""
+        wanted = _folded(words).split()
+        rows = [
+            (row, label)
+            for row, label in reversed(self._loop.snapshot().labels.items())
+            if (not name or name in classes_in(label.cell)) and all(word in self._searchable[row] for word in wanted)
+        ]
+        return {
+            "count": len(rows),
+            "rows": [self._listed(row) | {"cell": label.cell} for row, label in rows[start : start + _LISTED]],
+        }
+
+    def doubts(self) -> Json:
+        """Without the rows that are scored on: fixing only those that the model gets wrong would flatter it."""
+        classes, labels, _ = self._loop.snapshot()
+        if len(labels) < _FEWEST_TO_DOUBT or not (learner := self._texts.learner(classes)):
+            raise BranchFitError(f"the model needs {_FEWEST_TO_DOUBT} labels and two classes before it can doubt one")
+        rows, cells = list(labels), [label.cell for label in labels.values()]
+        scores, suggested = find_doubts(
+            learner, [self._pool.documents[row] for row in rows], self._texts.texts(rows), cells
+        )
+        doubted = (
+            self._listed(rows[at]) | {"cell": cells[at], "suggested": suggested[at], "score": float(scores[at])}
+            for at in torch.argsort(scores, descending=True).tolist()
+            if scores[at] > _LEAST_DOUBT and suggested[at] != cells[at]
+            if labels[rows[at]].origin != "random" and not labels[rows[at]].reviewed
+        )
+        return {"rows": list(islice(doubted, _LISTED))}
+
+    def _listed(self, row: int) -> Json:
+        text = " | ".join(_cut(own, _CHARACTERS_LISTED) for own in self._pool.documents[row])
+        return {"key": self._pool.keys[row], "text": inert(text)}
+
+    def _place(self, key: str) -> int:
+        if key not in self._pool.places:
+            raise BranchFitError("that text is no longer in the file: reload the page")
+        return self._pool.places[key]
+
+
+def _cut(text: str, most: int) -> str:
+    return text if len(text) <= most else f"{text[:most]} … ({len(text) - most:,} more characters)"
+
+
+def _folded(text: str) -> str:
+    return unicodedata.normalize("NFKC", text).casefold()

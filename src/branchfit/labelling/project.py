@@ -1,0 +1,147 @@
+"""A project's folder: its events in SQLite. One is committed before anything else learns of it."""
+
+import errno
+import json
+import sqlite3
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+from typing import Any, Self
+
+from filelock import FileLock, Timeout
+from pydantic import TypeAdapter, ValidationError
+
+from branchfit.console import log
+from branchfit.errors import BranchFitError
+from branchfit.labelling.labels import Action, AddClass, Event, FileChanged, Labels
+from branchfit.labelling.pool import Pool, TextFile
+
+DATABASE, _FORMAT = "labels.sqlite", 1
+_SCHEMA = f"""
+BEGIN;
+CREATE TABLE facts (name TEXT PRIMARY KEY, value TEXT NOT NULL);
+CREATE TABLE events (
+    number INTEGER PRIMARY KEY, time TEXT NOT NULL DEFAULT CURRENT_TIMESTAMP,
+    labeller TEXT NOT NULL, event TEXT NOT NULL, undone INTEGER NOT NULL DEFAULT 0
+);
+PRAGMA user_version = {_FORMAT};
+COMMIT;
+"""
+_EVENTS: TypeAdapter[Event] = TypeAdapter(Event)
+# A file is the project's own if it still has this share of a sample of its texts.
+_TEXTS_NOTED, _LEAST_SHARED = 200, 0.2
+
+
+class StorageError(BranchFitError):
+    """Nothing was saved."""
+
+
+class Project:
+    """One thread at a time may use it."""
+
+    def __init__(self, folder: Path, database: sqlite3.Connection) -> None:
+        self.folder, self._database = folder, database
+        with _storage(folder):
+            version = database.execute("PRAGMA user_version").fetchone()[0]
+            if version > _FORMAT:
+                raise BranchFitError(f"{folder} is a project of a newer BranchFiT: upgrade BranchFiT")
+            database.executescript("PRAGMA synchronous = EXTRA;" + ("" if version else _SCHEMA))
+            self._facts = {name: json.loads(value) for name, value in database.execute("SELECT * FROM facts")}
+        self.labels = self._replay()
+
+    @classmethod
+    @contextmanager
+    def open(cls, folder: Path) -> Iterator[Self]:
+        if (
+            folder.is_dir()
+            and not (folder / DATABASE).exists()
+            and {path.name for path in folder.iterdir()} - {".lock"}
+        ):
+            raise BranchFitError(f"{folder} holds other files, and no project: name a new folder with --project")
+        with ExitStack() as stack:
+            with _storage(folder):
+                folder.mkdir(parents=True, exist_ok=True)
+                try:
+                    stack.enter_context(FileLock(folder / ".lock", timeout=2))
+                except Timeout:
+                    raise BranchFitError(
+                        f"another command has {folder} open: use its page, where several people can label at once"
+                    ) from None
+                database = sqlite3.connect(folder / DATABASE, isolation_level=None, check_same_thread=False)
+            yield cls(folder, stack.enter_context(closing(database)))
+
+    def take_up(self, file: TextFile, classes: Mapping[str, str]) -> Pool:
+        """Read the file, and record what is new in it and in `classes`."""
+        reading = {"--text": list(file.text), "--task": [file.task]}
+        for option, theirs in self._facts.get("reading", {}).items() if self.labels.by_key else ():
+            if theirs != reading[option]:
+                words = " ".join(f"{option} {value}" for value in theirs)
+                raise BranchFitError(f"{self.folder} was labelled with {words}: give that, or another --project")
+        labels, noted = self.labels, self._facts.get("texts", [])
+        pool = Pool.read(file, {*labels.by_key, *labels.in_file, *noted})
+        if labels.by_key and sum(key in pool.places for key in noted) < _LEAST_SHARED * len(noted):
+            raise BranchFitError(
+                f"{self.folder} was made for {self._facts['file']}, and {file.location} has few of its texts: "
+                "name another folder with --project"
+            )
+        self._note({"reading": reading, "file": file.location, "texts": pool.keys[:_TEXTS_NOTED]})
+        named = self._facts.get("classes", {})
+        for name, description in classes.items():
+            # What the page has made of a class since counts for more than the same command again.
+            if named.get(name) != description and (name not in labels.classes or description):
+                self.record(AddClass(name=name, description=description))
+        self._note({"classes": named | dict(classes)})
+        keys = [key for key in labels.in_file | pool.given if key in pool.places]
+        if changed := {key: pool.given.get(key) for key in keys if pool.given.get(key) != labels.in_file.get(key)}:
+            self.record(FileChanged(cells=changed))
+        if gone := sum(key not in pool.places for key in labels.by_key):
+            log.warning(f"{gone:,} labelled texts are no longer in the file. Their labels are kept, and not used")
+        return pool
+
+    def record(self, event: Event, labeller: str = "") -> None:
+        with _storage(self.folder):
+            self._database.execute(
+                "INSERT INTO events (labeller, event) VALUES (?, ?)", (labeller, event.model_dump_json())
+            )
+        self.labels.apply(event)
+
+    def undo(self, labeller: str) -> Action | None:
+        """Take back that person's last event, and give it."""
+        with _storage(self.folder):
+            query = "SELECT number, event FROM events WHERE labeller = ? AND NOT undone ORDER BY number DESC LIMIT 1"
+            if not (last := self._database.execute(query, [labeller]).fetchone()):
+                return None
+            self._database.execute("UPDATE events SET undone = 1 WHERE number = ?", last[:1])
+        self.labels = self._replay()
+        event = _EVENTS.validate_json(last[1])
+        return None if isinstance(event, FileChanged) else event
+
+    def _replay(self) -> Labels:
+        with _storage(self.folder):
+            rows = self._database.execute("SELECT event FROM events WHERE NOT undone ORDER BY number").fetchall()
+            return Labels(_EVENTS.validate_json(event) for (event,) in rows)
+
+    def _note(self, facts: dict[str, Any]) -> None:
+        with _storage(self.folder):
+            self._database.executemany(
+                "INSERT OR REPLACE INTO facts VALUES (?, ?)",
+                [(name, json.dumps(value)) for name, value in facts.items()],
+            )
+        self._facts |= facts
+
+
+@contextmanager
+def _storage(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except (sqlite3.OperationalError, OSError) as error:
+        full = getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_FULL or getattr(error, "errno", None) in (
+            errno.ENOSPC,
+            errno.EDQUOT,
+        )
+        fix = "free some space" if full else "check its space and permissions, or name another with --project"
+        raise StorageError(f"cannot write to {folder} ({'the disk is full' if full else error}): {fix}") from None
+    except (sqlite3.DatabaseError, ValidationError):
+        raise StorageError(
+            f"{folder / DATABASE} is damaged: restore it from a copy, or name another --project"
+        ) from None

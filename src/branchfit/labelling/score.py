@@ -1,0 +1,65 @@
+"""The honest score. Chosen rows are harder than the pool's, so only rows that were drawn at random are scored.
+
+Each is scored by a model that learned all the labels but those of its own fold.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Self
+
+from branchfit.evaluation.intervals import wilson
+from branchfit.labelling.embedding import Embedded
+from branchfit.labelling.guesser import Learner
+from branchfit.tasks.cell import Cell
+
+FEWEST_SCORED = 5
+_FOLDS, _CURVE_SHARES, _TEXTS_COMPARED = 5, (0.125, 0.25, 0.5, 1), 2000
+# Labels have stopped helping once doubling them changed few guesses, or gained nothing on enough rows to tell.
+_FEWEST_LABELS, _FEW_CHANGES, _ROWS_TO_TELL = 100, 0.03, 80
+
+
+class Estimate(NamedTuple):
+    labels: int
+    rows: int
+    accuracy: float
+    low: float
+    high: float
+
+    @classmethod
+    def of(cls, labels: int, right: Sequence[bool]) -> Self:
+        accuracy = sum(right) / len(right)
+        return cls(labels, len(right), accuracy, *wilson(accuracy, len(right)))
+
+
+class Score(NamedTuple):
+    curve: list[Estimate]
+    """With the first labels only, and last with all of them."""
+    changed: float
+    """The share of guesses that the later half of the labels changed."""
+
+    @property
+    def levelled_off(self) -> bool:
+        *_, half, whole = self.curve
+        no_gain = whole.rows >= _ROWS_TO_TELL and whole.accuracy <= half.accuracy
+        return whole.labels >= _FEWEST_LABELS and (self.changed < _FEW_CHANGES or no_gain)
+
+
+def honest_score(
+    learner: Learner, texts: Embedded, cells: Sequence[Cell], drawn: Sequence[int], pool: Embedded
+) -> Score:
+    """The rows are in the order of their labelling, and `drawn` are the random ones. `pool` is a sample of the rest."""
+    task, curve = learner.task, []
+    targets = task.targets(cells)
+    for share in _CURVE_SHARES:
+        learned = range(round(share * len(cells)))
+        # One fit serves all the rows that came later.
+        early = [row for row in drawn if row in learned]
+        folds = [*(early[fold::_FOLDS] for fold in range(_FOLDS)), drawn[len(early) :]]
+        guesses = task.decide(learner.held_out_logits(texts, targets, folds, learned)[list(drawn)])
+        curve.append(Estimate.of(len(learned), [own == cells[row] for row, own in zip(drawn, guesses, strict=True)]))
+    features = learner.space.features(pool.at(range(min(len(pool.tokens), _TEXTS_COMPARED))))
+
+    def guesses_from(count: int) -> list[Cell]:
+        return task.decide(learner.fit(texts.at(range(count)), targets[:count]).logits(features))
+
+    pairs = list(zip(guesses_from(len(cells) // 2), guesses_from(len(cells)), strict=True))
+    return Score(curve, sum(before != after for before, after in pairs) / len(pairs))

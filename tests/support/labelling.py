@@ -1,0 +1,76 @@
+"""A labelling project in this process, and the real command in another."""
+
+import os
+import re
+import subprocess
+import sys
+from contextlib import contextmanager
+
+import httpx
+
+from branchfit.labelling.embedding import Embedder
+from branchfit.labelling.encoded import EncodedPool
+from branchfit.labelling.labels import SetLabel
+from branchfit.labelling.loop import Loop
+from branchfit.labelling.pool import TextFile
+from branchfit.labelling.project import Project
+from support.deployed import PATIENCE
+from support.runs import write_csv
+from support.tickets import WORDS, tickets
+
+CLASSES = dict.fromkeys(WORDS, "")
+
+
+def unlabelled(folder, count=120):
+    return write_csv(
+        folder / "tickets.csv", [(at, text) for at, (text, _) in enumerate(tickets(count))], ("id", "text")
+    )
+
+
+def true_class(text):
+    return next(name for name, words in WORDS.items() if set(words) & set(text.split()))
+
+
+@contextmanager
+def opened(path, classes=CLASSES, encoded=True, **reading):
+    file = TextFile(str(path), **reading)
+    with Project.open(path.with_name("project")) as project:
+        pool = project.take_up(file, classes)
+        loop = Loop(project, EncodedPool(pool, Embedder("bundled", []), file.task), seed=0)
+        while encoded and not loop.texts.complete:
+            loop.texts.encode_more()
+        loop.file = file
+        yield loop
+
+
+def answer(loop, count, labeller="ann", truth=true_class):
+    """Label as a person would. Gives the turns."""
+    turns = []
+    for number in range(count):
+        if number % 5 == 0:
+            loop.refit()
+        turns.append(turn := loop.next_turn(labeller))
+        cell = truth(loop.pool.documents[turn.row][0])
+        loop.act(labeller, SetLabel(keys=[loop.pool.keys[turn.row]], cell=cell, origin=turn.origin))
+    return turns
+
+
+@contextmanager
+def label_command(path, *arguments, port=0, **options):
+    """Gives a client, whose `process` is the command."""
+    words = ["label", path, "--pretrained", "bundled", "--port", port, *arguments]
+    command = [sys.executable, "-m", "branchfit", *map(str, words)]
+    options = {"stderr": subprocess.PIPE, "text": True, "cwd": path.parent, "env": os.environ} | options
+    with subprocess.Popen(command, **options) as process:
+        try:
+            said = ""
+            while not (url := re.search(r"http://\S+", said)):
+                line = process.stderr.readline()
+                assert line, said
+                said += line
+            connection = {"base_url": url[0], "timeout": PATIENCE, "trust_env": False, "verify": False}
+            with httpx.Client(headers={"Labeller": "ann"}, **connection) as client:
+                client.process = process
+                yield client
+        finally:
+            process.kill()
