@@ -12,6 +12,7 @@ rows were found. --peers needs small-text and cleanlab, which get logistic regre
 import argparse
 import sys
 import tempfile
+import warnings
 from collections import Counter
 from dataclasses import replace
 from pathlib import Path
@@ -97,12 +98,13 @@ def loop_figures(own: Set, seeds: range, peers: bool) -> list[dict[str, float]]:
     for seed in seeds:
         loop, order = label_in_the_loop(own, seed), np.random.default_rng([seed, 1]).permutation(len(own.rows)).tolist()
         chosen, estimate = list(loop.snapshot().labels), loop.score.curve[-1]
+        true = own.accuracy(chosen, own.features, own.truth)
         figures = {
             "chosen": own.accuracy(chosen, features, truth),
             "random": own.accuracy(order[: own.budget], features, truth),
             "twice as many": own.accuracy(order[: 2 * own.budget], features, truth),
-            "covered": 100
-            * (100 * estimate.low <= own.accuracy(chosen, own.features, own.truth) <= 100 * estimate.high),
+            "covered": 100 * (100 * estimate.low <= true <= 100 * estimate.high),
+            "estimate − truth": 100 * estimate.accuracy - true,
             "width": 100 * (estimate.high - estimate.low),
             "rarer ÷ random": np.mean(own.truth[chosen] != commonest) / np.mean(own.truth != commonest),
             "classes missed": len(own.classes) - len(set(own.truth[chosen])),
@@ -159,6 +161,8 @@ def main() -> None:
     parser.add_argument("--pretrained", default="auto")
     parser.add_argument("--peers", action="store_true")
     options, means = parser.parse_args(), []
+    # scikit-learn takes 77 classes in 80 rows for a regression.
+    warnings.filterwarnings("ignore", "The number of unique classes")
     measure = loop_figures if options.work == "loop" else audit_figures
     for name in options.sets:
         found = measure(Set(options.data / name, options.pretrained), range(options.seeds), options.peers)

@@ -61,6 +61,16 @@ def test_the_model_learns_and_every_fifth_row_is_random_with_no_guess(tmp_path):
         assert loop.score.curve[-1][:2] == (60, 12) and loop.score.curve[-1].accuracy > 0.7
 
 
+def test_the_labels_of_random_rows_teach_the_model_and_never_steer_the_choice_of_rows(tmp_path):
+    with opened(unlabelled(tmp_path, 200)) as loop:
+        drawn = [loop.pool.keys[turn.row] for turn in answer(loop, 40) if turn.origin == "random"]
+        loop.refit()
+        queue, weights = loop._queue, loop.guesser.mean_weight
+        loop.act("ann", SetLabel(keys=drawn, cell="billing"))
+        loop.refit()
+        assert loop._queue == queue and not torch.allclose(loop.guesser.mean_weight, weights)
+
+
 def test_the_score_does_not_credit_labels_that_can_only_be_learned_by_heart(tmp_path):
     with opened(unlabelled(tmp_path, 300)) as loop:
         answer(loop, 150, truth=lambda text: list(CLASSES)[int(text_key((text,)), 16) % 3])

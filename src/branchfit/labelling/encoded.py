@@ -3,7 +3,6 @@
 import threading
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
-from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -21,13 +20,6 @@ _FIRST_CHUNK, _CHUNK = 200, 1000
 _SPACE_TEXTS = 5000
 # Each choice is among this many rows, drawn afresh, so that its cost does not grow with the pool.
 _ROWS_CONSIDERED = 10_000
-
-
-class Advice(NamedTuple):
-    guesser: Guesser | None
-    """None with fewer than two classes."""
-    rows: list[int]
-    """To label next."""
 
 
 class EncodedPool:
@@ -77,23 +69,27 @@ class EncodedPool:
             names = self._names = dict(classes), self.embedder.names(classes)
         return Learner(new_task(self.task, classes), self.space(), names[1])
 
-    def advise(
+    def fit(self, classes: Mapping[str, str], labels: Mapping[int, Cell]) -> Guesser | None:
+        """None with fewer than two classes."""
+        learner = self.learner(classes)
+        return learner.fit(self.texts(list(labels)), learner.task.targets(list(labels.values()))) if learner else None
+
+    def suggest(
         self, classes: Mapping[str, str], labels: Mapping[int, Cell], passed: Collection[int], count: int, seed: int = 0
-    ) -> Advice:
-        """Fit to the labels, and choose `count` rows that have none and are not among the `passed`."""
-        learner, labelled, space = self.learner(classes), self.texts(list(labels)), self.space()
-        guesser = learner and learner.fit(labelled, learner.task.targets(list(labels.values())))
+    ) -> list[int]:
+        """The best rows to label next, of those that have no label and are not among the `passed`."""
+        guesser, labelled, space = self.fit(classes, labels), self.texts(list(labels)), self.space()
         free = np.setdiff1d(np.arange(self.encoded), [*labels, *passed])
         rows = np.random.default_rng([seed, len(labels)]).permutation(free)[: max(_ROWS_CONSIDERED, 2 * count)].tolist()
         if not rows:
-            return Advice(guesser, [])
+            return []
         features, opinion = space.features(self.texts(rows)), None
         if guesser:
             rows_of = Counter(name for cell in labels.values() for name in classes_in(cell))
             counts = torch.tensor([rows_of[name] for name in guesser.task.labels])
             opinion = Opinion(guesser.task, guesser.logits(features), counts)
         chosen = choose(features.vectors, unit_centred(labelled.means, space.centre), opinion, count)
-        return Advice(guesser, [rows[at] for at in chosen])
+        return [rows[at] for at in chosen]
 
     def nearest(self, query: str, count: int) -> list[int]:
         """The encoded rows that are most like this text in meaning."""

@@ -122,7 +122,7 @@ class Finisher:
     def _guesses(self, snapshot: Snapshot) -> Iterator[tuple[int, tuple[Cell, float | str]]]:
         """For the encoded rows that have no label. The probability is that of the least sure class that is chosen."""
         texts, cells = self._loop.texts, {row: label.cell for row, label in snapshot.labels.items()}
-        if not (guesser := texts.advise(snapshot.classes, cells, (), 0).guesser):
+        if not (guesser := texts.fit(snapshot.classes, cells)):
             return
         rows = [row for row in range(texts.encoded) if row not in cells]
         for start in range(0, len(rows), _GUESSED_AT_ONCE):

@@ -2,7 +2,8 @@
 
     logits = W·z + Σ x(g)·V(g) + skill·likeness(z, each class's name) + b
 
-The names' weight starts at 1, and follows how well they alone classify the labelled rows.
+The names' weight starts at 1, and follows how well they alone classify the labelled rows. Each name also counts as
+one row of its class, or the fit would rule out a class that has no label yet.
 """
 
 from collections.abc import Sequence
@@ -11,6 +12,7 @@ from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from branchfit.fitting.hybrid.linear import Likelihood, solve
 from branchfit.fitting.hybrid.ngrams import TfIdf, count_ngrams
@@ -97,9 +99,16 @@ class Learner:
         skill = name_skill(vectors @ names, task.memberships(targets)[:, : len(task.labels)] > 0)
         names *= (len(targets) * skill + _ROWS_OF_TRUST) / (len(targets) + _ROWS_OF_TRUST)
         used, ngrams = ngrams.narrowed(_MOST_NGRAM_WEIGHTS // len(task.labels))
-        likelihood, prior = Likelihood.plain(task, targets), vectors @ names
+        prior, named = vectors @ names, functional.normalize(self.names)
+        if len(named):
+            vectors = torch.cat([vectors, functional.normalize(named - named.mean(0))])
+            targets = torch.cat([targets, task.targets([task.cell({"label": [name]}) or name for name in task.labels])])
+        likelihood = Likelihood.plain(task, targets)
         weights, bias = solve(
-            lambda own: prior + vectors @ own[:width] + _NGRAM_SCALE * ngrams.times(own[width:]),
+            lambda own: (
+                vectors @ own[:width]
+                + functional.pad(prior + _NGRAM_SCALE * ngrams.times(own[width:]), (0, 0, 0, len(named)))
+            ),
             width + len(used),
             likelihood,
             _STRENGTH * max(1, len(task.labels) / FEW_CLASSES),

@@ -10,7 +10,7 @@ import numpy as np
 
 from branchfit.console import log
 from branchfit.errors import BranchFitError
-from branchfit.labelling.encoded import Advice, EncodedPool
+from branchfit.labelling.encoded import EncodedPool
 from branchfit.labelling.guesser import Guesser
 from branchfit.labelling.labels import Action, Label, Origin, SetLabel, Skip, checked
 from branchfit.labelling.project import Project
@@ -43,7 +43,9 @@ class Loop:
         self.failure = ""
         """Why the background work has stopped, if it has."""
         self.changes = 0
-        self._advice, self._lock = Advice(None, []), threading.RLock()
+        self._guesser: Guesser | None = None
+        self._queue: list[int] = []
+        self._lock = threading.RLock()
         self._leases: dict[str, tuple[Turn, float]] = {}
         random = np.random.default_rng(seed)
         self._lots, self._seed = random.permutation(len(self.pool.keys)), int(random.integers(2**31))
@@ -52,7 +54,7 @@ class Loop:
     def guesser(self) -> Guesser | None:
         """None while the last fit has other classes than the project."""
         with self._lock:
-            guesser = self._advice.guesser
+            guesser = self._guesser
             return guesser if guesser and set(guesser.task.labels) == self.project.labels.classes.keys() else None
 
     def snapshot(self) -> Snapshot:
@@ -88,7 +90,7 @@ class Loop:
         owed = [places[key] for key in labels.drawn - labels.by_key.keys() if key in places]
         if (row := next(filter(is_free, sorted(owed)), None)) is not None:
             return Turn(row, "random")
-        if not is_due and (row := next(filter(is_free, self._advice.rows), None)) is not None:
+        if not is_due and (row := next(filter(is_free, self._queue), None)) is not None:
             return Turn(row, "chosen")
         row = next(filter(is_free, map(int, self._lots)), None)
         return None if row is None else Turn(row, "random")
@@ -116,9 +118,10 @@ class Loop:
 
     def refit(self) -> None:
         classes, labels, skipped = self.snapshot()
-        self._advice = self.texts.advise(
-            classes, {row: own.cell for row, own in labels.items()}, skipped, _QUEUE, self._seed
-        )
+        self._guesser = self.texts.fit(classes, {row: label.cell for row, label in labels.items()})
+        # Rows chosen with the random ones in view would leave gaps around those, and the score would be too low.
+        guiding = {row: label.cell for row, label in labels.items() if label.origin != "random"}
+        self._queue = self.texts.suggest(classes, guiding, [*labels, *skipped], _QUEUE, self._seed)
 
     def rescore(self) -> None:
         classes, labels, _ = self.snapshot()

@@ -29,7 +29,7 @@ def suggest_rows(
     labels = {pool.places[key]: cell for key, cell in pool.given.items()}
     texts = EncodedPool(pool, Embedder(pretrained, pool.documents, device), task)
     _encode(texts, min(len(pool.keys), _TEXTS_TO_SUGGEST_FROM + len(labels)))
-    return texts.advise(_all_classes(list(labels.values()), classes), labels, (), count).rows
+    return texts.suggest(_all_classes(list(labels.values()), classes), labels, (), count)
 
 
 def audit_rows(

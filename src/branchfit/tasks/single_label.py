@@ -92,8 +92,8 @@ class SingleLabel(Classes):
         return logits.softmax(-1)
 
     def margins(self, logits: Tensor) -> Tensor:
-        first, second = self.probabilities(logits).topk(2).values.T
-        return first - second
+        likeliest = self.probabilities(logits).topk(2).values
+        return likeliest[:, 0] - likeliest[:, 1]
 
     def doubts(self, logits: Tensor, targets: Tensor) -> Tensor:
         believed = functional.pad(self.probabilities(logits.double()), (0, 1))

@@ -5,7 +5,7 @@ async function showClasses() {
 }
 
 function classRow({ name, description, count }) {
-  const newName = element("input", { value: name, dir: "auto", required: true, ariaLabel: `The name of ${name}` });
+  const newName = element("input", { value: name, dir: "auto", className: "wide", required: true, ariaLabel: `The name of ${name}` });
   const newText = element("input", { value: description, dir: "auto", className: "wide", ariaLabel: `What belongs in ${name}` });
   const change = (work) =>
     attempt(async () => {
@@ -18,7 +18,7 @@ function classRow({ name, description, count }) {
       change(() => save({ kind: "remove", name }, `${name} is removed`));
     }
   });
-  const form = element("form", { className: "line" }, newName, newText, element("span", { className: "aside" }, counted(count, "row")));
+  const form = element("form", { className: "line" }, newName, newText, element("span", { className: "aside size" }, counted(count, "row")));
   form.append(element("button", {}, "Save"), remove);
   form.onsubmit = (event) => {
     event.preventDefault();

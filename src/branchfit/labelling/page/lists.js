@@ -42,7 +42,7 @@ onSubmit("found-form", async () => {
 function reviewedRow({ key, text, cell }, ...buttons) {
   const change = button("Change", () => attempt(async () => openView("label", await call("GET", "row", { key }))));
   const label = element("b", { className: "wide" }, isolated(spelled(cell)));
-  return element("li", { className: "line" }, listedText(text), label, ...buttons, change);
+  return element("li", { className: "line" }, listedText(text), label, element("span", { className: "line end" }, ...buttons, change));
 }
 
 async function showLabelled(start = 0) {
@@ -67,7 +67,7 @@ async function showDoubts() {
           item.remove();
           await showLabelled();
         });
-      const item = reviewedRow(row, button("Keep", decide(row.cell)), button(isolated(`Use ${spelled(row.suggested)}`), decide(row.suggested)));
+      const item = reviewedRow(row, button("Keep", decide(row.cell)), button(isolated(`Use “${spelled(row.suggested)}”`), decide(row.suggested)));
       return item;
     }),
   );

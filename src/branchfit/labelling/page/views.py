@@ -107,7 +107,7 @@ class Views:
         readout = Readout(LayersSpec(), spec, model.encoder.widths, len(guesser.task.labels)).eval()
         assert readout.terms is not None
         guesser.install(readout.terms)
-        described = {"encoder": model.saved.fingerprint, "text": self._file.text, "label": self._file.label}
+        described: Json = {"encoder": model.saved.fingerprint, "text": self._file.text, "label": self._file.label}
         described |= {"task": guesser.task, "layers": readout.layers_spec, "head": readout.head_spec}
         head = SavedHead(HeadDescription.model_validate(described), readout.to(model.compute.device))
         self._explainer = guesser, head
