@@ -138,12 +138,12 @@ def test_texts_that_join_a_batch_under_way_get_their_own_answers(tmp_path, kind)
 
 
 def test_concurrent_requests_share_a_batch_whichever_heads_they_ask_for(monkeypatch, model, client):
-    asked = [(text, list(HEADS)[index % 3]) for index, text in enumerate(TEXTS)]
+    asked = [(text, list(HEADS)[index % 3]) for index, text in enumerate(TEXTS[:6])]
     with ThreadPoolExecutor(len(asked) + 1) as pool, encoder_held(monkeypatch) as batches:
         pool.submit(predictions, client, [""], "plain")
         wait_until(lambda: batches)
         answers = [pool.submit(predictions, client, [text], name) for text, name in asked]
-        wait_until(lambda: len({*client.service.batcher._waiting} - {*batches[0]}) == len(asked))
+        wait_until(lambda: len(client.service.batcher._arrived) == len(asked))
     assert len(set(batches[1])) == len(asked)
     assert [found.result() for found in answers] == close([expected(model, [text], name) for text, name in asked])
 
@@ -153,9 +153,9 @@ def test_a_small_request_overtakes_a_large_one(monkeypatch, client):
         large = pool.submit(predictions, client, TEXTS[-1:] * 100, "plain")
         wait_until(lambda: batches)
         pool.submit(predictions, client, ["hi"], "cells")
-        wait_until(lambda: len(set(client.service.batcher._waiting)) == 2)
+        wait_until(lambda: client.service.batcher._arrived)
     assert len(large.result()) == 100
-    assert [len(set(batch)) for batch in batches[:3]] == [1, 2, 1]
+    assert [len(batch) for batch in batches[:3]] == [64, 1, 64]
 
 
 @pytest.mark.parametrize(
@@ -285,7 +285,7 @@ def test_an_output_that_is_not_finite_is_explained_and_fails_no_other_request(mo
             pool.submit(predictions, client, [""])
             wait_until(lambda: batches)
             asked = [pool.submit(ask, client, [text], path=path) for text in texts]
-            wait_until(lambda: len({*client.service.batcher._waiting} - {*batches[0]}) == 3)
+            wait_until(lambda: len(client.service.batcher._arrived) == 3)
     first, failed, last = (response.result() for response in asked)
     assert len(set(batches[1])) == 3
     assert [first.json(), last.json()] == close([alone] * 2)

@@ -1,32 +1,41 @@
-"""The one thread that runs the model. Jobs take turns to fill its batch, so a large one holds up no other."""
+"""The one thread that runs the model, in steps of bounded length.
+
+Each step's places are dealt out anew among the jobs, and a text that loses its place keeps what was read of it. Jobs
+that are tiny beside the rest also get every other step to themselves.
+"""
 
 import threading
-from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 import torch
 
 from branchfit.serving.engine.jobs import Job, Text, respond
-from branchfit.serving.engine.readers import Reader
+from branchfit.serving.engine.readers import Reader, leading
 
 _ROWS = 64
-_ROWS_FOR_ONE_JOB = 48
-"""Leaves room for a newcomer beside a job of long texts."""
+_SHORT_SHARE = 1 / 200
+"""Of all the jobs' tokens. A step of few rows is wasteful, so ordinary traffic should seldom get one."""
+_POOLED_STEPS = 4
+"""Heads are quicker than the encoder, so they take this many steps' tokens at once."""
 _HELD_TOKENS = 250_000
 """Bounds the memory for the states of texts that are being read."""
+_MOST_SPARED = 50_000
 
 
 class Batcher:
     def __init__(self, reader: Reader) -> None:
         self._reader = reader
-        self._waiting: deque[Job] = deque()
+        self._arrived: list[Job] = []
+        self._turns: dict[Job, list[Text]] = {}
+        """Each job's texts that have been begun. The first job is the next to lead a batch."""
         self._changed = threading.Condition()
         self._running = False
+        self.steps = 0
 
     def submit(self, job: Job) -> None:
         with self._changed:
-            self._waiting.append(job)
+            self._arrived.append(job)
             self._changed.notify()
 
     @contextmanager
@@ -44,38 +53,53 @@ class Batcher:
 
     @torch.inference_mode()
     def _work(self) -> None:
-        batch: list[Text] = []
+        was_short = False
         while self._running:
             with self._changed:
-                batch = self._filled([text for text in batch if not text.job.result.done()])
-                if not batch:
-                    self._changed.wait_for(lambda: self._waiting or not self._running)
-                    continue
-            batch = self._step(batch)
+                self._changed.wait_for(lambda: self._arrived or self._turns or not self._running)
+                arrived, self._arrived = self._arrived, []
+            turns = self._turns | {job: [] for job in arrived}
+            self._turns = {job: texts for job, texts in turns.items() if not job.result.done()}
+            batch = [] if was_short else self._dealt(self._short_jobs())
+            was_short = bool(batch)
+            if not batch and (batch := self._dealt(list(self._turns))):
+                self._turns[batch[0].job] = self._turns.pop(batch[0].job)
+            self._step(batch)
 
-    def _step(self, batch: list[Text]) -> list[Text]:
-        """Gives the texts that need more steps."""
+    def _short_jobs(self) -> list[Job]:
+        most = _SHORT_SHARE * sum(job.tokens for job in self._turns)
+        return sorted((job for job in self._turns if job.tokens <= most), key=lambda job: job.tokens)
+
+    def _dealt(self, jobs: Sequence[Job]) -> list[Text]:
+        """A text from each job, then a second from each, and so on."""
+        batch: list[Text] = []
+        held = sum(len(text) for texts in self._turns.values() for text in texts)
+        for place in range(_ROWS):
+            for job in jobs:
+                begun = self._turns[job]
+                if place == len(begun) and job.unread:
+                    tokens = len(job.encoded[job.unread[-1]])
+                    # A job leaves as much memory free as its own size, so that a smaller one always finds some.
+                    if not held or held + tokens + min(job.tokens, _MOST_SPARED) <= _HELD_TOKENS:
+                        begun.append(Text(job, job.unread.pop()))
+                        held += tokens
+                batch += begun[place : place + 1]
+                if len(batch) == _ROWS:
+                    return batch
+            jobs = [job for job in jobs if place < len(self._turns[job])]
+        return batch
+
+    def _step(self, batch: list[Text]) -> None:
         try:
-            whole = self._reader.advance(batch)
+            if unread := [text for text in batch if not text.whole]:
+                self.steps += 1
+                for text in self._reader.advance(unread):
+                    text.whole = True
+            whole = leading([text for text in batch if text.whole], _POOLED_STEPS * self._reader.step_tokens)
             respond(whole, self._reader.widths)
         except Exception as error:  # Such as running out of memory, which must not end the service.
             for text in batch:
                 text.job.fail(error)
-            return []
-        return [text for text in batch if text not in whole]
-
-    def _filled(self, batch: list[Text]) -> list[Text]:
-        held, passed_over = sum(map(len, batch)), []
-        while self._waiting and len(batch) < _ROWS:
-            job = self._waiting.popleft()
-            if job.result.done() or not job.unread:
-                continue
-            tokens = len(job.encoded[job.unread[-1]])
-            if batch and (held + tokens > _HELD_TOKENS or sum(text.job is job for text in batch) >= _ROWS_FOR_ONE_JOB):
-                passed_over.append(job)
-                continue
-            batch.append(Text(job, job.unread.pop()))
-            held += tokens
-            self._waiting.append(job)
-        self._waiting.extendleft(reversed(passed_over))
-        return batch
+        else:
+            for text in whole:
+                self._turns[text.job].remove(text)

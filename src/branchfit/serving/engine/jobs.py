@@ -31,7 +31,9 @@ class Job:
     ) -> None:
         """With `spans`, the results are explanations."""
         self.heads, self.documents, self.encoded, self.spans = heads, documents, encoded, spans
-        self.selections = {head.readout.selection for head in heads.values()}
+        self.keys = {key for head in heads.values() for key in head.readout.selection.keys}
+        self.adapters = {key.adapter for key in self.keys}
+        self.tokens = sum(map(len, encoded))
         self.unread = sorted(range(len(documents)), key=lambda index: len(encoded[index]))
         """Taken from the end, so that texts of like length are read together."""
         self.result: Future[Rows] = Future()
@@ -63,6 +65,7 @@ class Text:
     index: int
     states: dict[LayerKey, Tensor] = field(default_factory=dict)
     """Each [tokens, width]."""
+    whole: bool = False
 
     @property
     def ids(self) -> Ids:

@@ -7,8 +7,9 @@ tokens. A short text leaves when it ends, and a new one takes its place beside t
 
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -17,26 +18,31 @@ from torch import Tensor
 from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
 
+from branchfit.data.batches import TOKEN_BUDGET
 from branchfit.inference.model import Model
 from branchfit.nn.directions import backward_positions
 from branchfit.nn.dropout import Dropouts
-from branchfit.nn.encoders.base import OneWay
+from branchfit.nn.encoders.base import LayerKey, LayerSelection, OneWay
 from branchfit.nn.lstm import State, run_window
 from branchfit.serving.engine.jobs import Text
+from branchfit.text.tokenizer import Ids
 
 # Few sizes, since oneDNN builds a kernel for each shape.
 _WINDOWS = (256, 128, 64, 48, 32, 24, 16)
 # Each call packs the weights anew, which takes about as long as reading this many tokens.
 _TOKENS_A_CALL_COSTS = 64
+# A step is what a newcomer may have to wait for. These many tokens still keep the device busy.
+_CPU_STEP, _GPU_STEP = 2048, 32768
 
 
 class Reader(ABC):
     def __init__(self, model: Model) -> None:
         self._model, self.widths = model, model.encoder.widths
+        self.step_tokens = _CPU_STEP if model.compute.device.type == "cpu" else _GPU_STEP
 
     @abstractmethod
     def advance(self, texts: Sequence[Text]) -> list[Text]:
-        """Read on, filling in the texts' states. Gives those that are now whole."""
+        """Read about `step_tokens` more into the texts' states, the first's for sure. Gives those now whole."""
 
 
 def reader_for(model: Model) -> Reader:
@@ -44,19 +50,50 @@ def reader_for(model: Model) -> Reader:
     return WindowReader(model, stacks) if stacks else WholeReader(model)
 
 
+def leading(texts: Sequence[Text], tokens: int) -> list[Text]:
+    """The first text, and those after it that still fit in `tokens`."""
+    totals = accumulate(map(len, texts))
+    return [text for text, total in zip(texts, totals, strict=True) if total <= tokens] or list(texts[:1])
+
+
 class WholeReader(Reader):
+    """Reads the first text and those most like it in length, or one more part of a text too long for a step."""
+
+    def __init__(self, model: Model) -> None:
+        super().__init__(model)
+        if model.encoder.lstm_inputs():
+            # An LSTM is slow on few rows, however long they are.
+            self.step_tokens = max(self.step_tokens, TOKEN_BUDGET)
+        self._parts: WeakKeyDictionary[Text, Iterator[bool]] = WeakKeyDictionary()
+
     def advance(self, texts: Sequence[Text]) -> list[Text]:
+        first = texts[0]
+        if len(first) > self.step_tokens:
+            parts = self._parts.setdefault(first, self._in_parts(first.ids, first.job.keys, first.states))
+            with self._model.compute.autocast():
+                return [first] if next(parts) else []
         # A text goes only through the adapters that its own job asked for.
-        groups: dict[frozenset[object], list[Text]] = defaultdict(list)
-        for text in texts:
-            groups[frozenset(selection.adapter for selection in text.job.selections)].append(text)
-        for group in groups.values():
-            heads = (head for job in {text.job for text in group} for head in job.heads.values())
-            states = self._model.states([text.ids for text in group], heads, most_padding=256)
-            for positions, batch in states.batches(range(len(group))):
-                for position, layers in zip(positions, batch.unpadded(), strict=True):
-                    group[position].states = layers
-        return list(texts)
+        alike = [text for text in texts if text.job.adapters == first.job.adapters]
+        group = leading(sorted(alike, key=lambda text: abs(len(text) - len(first))), self.step_tokens)
+        heads = (head for job in {text.job for text in group} for head in job.heads.values())
+        states = self._model.states([text.ids for text in group], heads, most_padding=256)
+        for positions, batch in states.batches(range(len(group))):
+            for position, layers in zip(positions, batch.unpadded(), strict=True):
+                group[position].states = layers
+        return group
+
+    def _in_parts(self, ids: Ids, keys: set[LayerKey], states: dict[LayerKey, Tensor]) -> Iterator[bool]:
+        """Fills in `states`, and says after each part whether they are whole."""
+        device, dtype = self._model.compute.device, self._model.compute.dtype
+        states |= {key: torch.empty(len(ids), self.widths[key.layer], device=device, dtype=dtype) for key in keys}
+        ways = {key[1:] for key in keys}
+        for number, way in enumerate(ways, 1):
+            selection, read = LayerSelection(tuple(sorted(key.layer for key in keys if key[1:] == way)), *way), 0
+            for layers in self._model.encoder.parts(torch.from_numpy(ids).to(device).long(), selection):
+                start, read = read, read + layers[0].shape[1]
+                for key, layer in zip(selection.keys, layers, strict=True):
+                    states[key][start:read] = layer[0]
+                yield number == len(ways) and read == len(ids)
 
 
 @dataclass
@@ -82,7 +119,7 @@ class WindowReader(Reader):
 
     def advance(self, texts: Sequence[Text]) -> list[Text]:
         rows = [self._progress.get(text) or self._begin(text) for text in texts]
-        window = _best_window([len(text) - row.read for text, row in zip(texts, rows, strict=True)])
+        window = _best_window([len(text) - row.read for text, row in zip(texts, rows, strict=True)], self.step_tokens)
         keys = {key for text in texts for key in text.states}
         depth = max(key.layer for key in keys) + 1
         for side, (part, draws) in enumerate(zip(self._stacks, self._draws, strict=True)):
@@ -104,8 +141,7 @@ class WindowReader(Reader):
 
     def _begin(self, text: Text) -> _Progress:
         device, dtype = self._compute.device, self._compute.dtype
-        keys = {key for selection in text.job.selections for key in selection.keys}
-        for key in keys:
+        for key in text.job.keys:
             text.states[key] = torch.empty(len(text), sum(self._widths[key.layer]), device=device, dtype=dtype)
         ids = torch.from_numpy(text.ids.astype(np.int64)).to(device)
         forward = torch.arange(len(text), device=device)
@@ -115,10 +151,11 @@ class WindowReader(Reader):
         return progress
 
 
-def _best_window(left: list[int]) -> int:
+def _best_window(left: list[int], step_tokens: int) -> int:
     """The one that reads the most real tokens for its cost, padding included."""
 
     def worth(window: int) -> float:
         return sum(min(tokens, window) for tokens in left) / (_TOKENS_A_CALL_COSTS + window * len(left))
 
-    return max((min(window, max(left)) for window in _WINDOWS), key=worth)
+    windows = {min(window, max(left)) for window in _WINDOWS}
+    return max([window for window in windows if window * len(left) <= step_tokens] or [min(windows)], key=worth)
