@@ -1,5 +1,7 @@
 import base64
+import dataclasses
 import json
+import shutil
 
 import numpy as np
 import onnx
@@ -7,14 +9,23 @@ import onnxruntime
 import pytest
 import torch
 from sentencepiece import SentencePieceProcessor
+from support import deployed
 from support.deployed import TEXTS, open_model, random_encoder, random_head
+from support.encoder_zoo import pretrained, saved
+from support.exported import HUB_MODEL, assert_answers_alike
 
 import branchfit
-from branchfit.data.batches import length_mask
-from branchfit.inference import export
+import branchfit_runtime
+from branchfit.data.batches import length_mask, padded
+from branchfit.inference.export import file as export
+from branchfit.nn.adapter import Adapter, AdapterLayout
+from branchfit.nn.encoders.bilstm import BiLstmSpec
+from branchfit.nn.terms import ngram_keys
+from branchfit.store.head import save_head
 
 # The graph is traced on two texts of 7 and 4 tokens.
 BATCHES = [[1], [2, 1, 3], [700], [300, 5, 64, 257, 1]]
+TWO_FIELDS = [{"title": title, "body": body} for title, body in zip(TEXTS, reversed(TEXTS), strict=True)]
 
 
 def run_without_branchfit(path, texts):
@@ -31,21 +42,58 @@ def run_without_branchfit(path, texts):
     return labels, probabilities
 
 
+def enrich(path, ngrams=None, adapter=False, **task):
+    """Give a random head linear terms with some of the texts' n-grams, an adapter, or settings of its task."""
+    model = open_model(path.parents[1])
+    head = model.load_head(path)
+    readout, changes = head.readout, {"task": head.description.task.model_copy(update=task)}
+    if ngrams is not None:
+        keys = ngram_keys(*padded(model.tokenizer.encode([(text,) for text in TEXTS]), "cpu")).unique()[1:]
+        keys, width = keys[torch.randperm(len(keys))[:ngrams]].sort().values, readout.join.width
+        terms = {
+            "attention_weight": torch.tensor(0.7),
+            "centre": torch.randn(width) / 10,
+            "mean_weight": torch.randn(width, readout.outputs),
+            "keys": keys,
+            # A correction's n-grams have an IDF of 0.
+            "idf": (1 + torch.rand(ngrams)) * (torch.arange(ngrams) % 10 > 0),
+            "ngram_weight": torch.randn(ngrams, readout.outputs) / 3,
+            "bias": torch.randn(readout.outputs),
+        }
+        readout.add_terms().load_state_dict(terms)
+    if adapter:
+        changes["adapter"] = AdapterLayout(rank=2, targets=model.encoder.adapter_targets(readout.selection))
+        readout.read_through(Adapter(changes["adapter"]))
+        for weight in readout.selection.adapter.up:
+            weight.data.normal_()
+    save_head(path, dataclasses.replace(head, description=head.description.model_copy(update=changes)))
+
+
+def exported(folder):
+    export.export_onnx(open_model(folder), None, folder / "model.onnx")
+    return folder / "model.onnx"
+
+
 def test_the_file_alone_predicts_as_a_trained_model_does(monkeypatch, tmp_path, tiny_classifier, branchfit_cli):
     out = tmp_path / "moved (1).onnx"
     code, printed, messages = branchfit_cli("export", tiny_classifier, out)
     assert (code, printed, len(messages.splitlines())) == (0, "", 1), messages
     assert list(tmp_path.iterdir()) == [out]
-    assert b"export_graph.py" not in out.read_bytes()
+    written, graph = out.read_bytes(), onnx.load(out)
+    onnx.checker.check_model(graph)
+    reader = base64.b64decode(next(entry.value for entry in graph.metadata_props if entry.key == "head.onnx"))
+    assert b"graphs.py" not in written + reader
     model = branchfit.load(tiny_classifier, precision="fp32")
     labels, probabilities = run_without_branchfit(out, TEXTS)
     assert labels == model.labels
     np.testing.assert_allclose(probabilities, model.predict_proba(TEXTS), rtol=0, atol=1e-4)
+    assert_answers_alike(branchfit_runtime.load(out), model, TEXTS)
 
-    # Tracing is slow, so this graph also stands in for one that does not match its model.
-    written = out.read_bytes()
-    monkeypatch.setattr(export, "_traced", lambda *_: onnx.load(out))
-    other = random_encoder(tmp_path / "other")
+    # Tracing is slow, so these graphs also stand in for ones that do not match their model.
+    monkeypatch.setattr(export, "classifier_graph", lambda _: graph)
+    monkeypatch.setattr(export, "head_graph", lambda _: onnx.load_from_string(reader))
+    other = shutil.copytree(tiny_classifier / "model", tmp_path / "other")
+    shutil.rmtree(other / "heads")
     random_head(other, "head")
     code, _, error = branchfit_cli("export", other, out)
     assert (code, out.read_bytes()) == (1, written)
@@ -53,36 +101,59 @@ def test_the_file_alone_predicts_as_a_trained_model_does(monkeypatch, tmp_path, 
 
 
 @pytest.mark.parametrize(
-    ("encoder", "layers", "head", "task"),
+    ("encoder", "layers", "head", "task", "added"),
     [
-        ("pair", {"kind": "mix", "index": [1, 3]}, {"kind": "concat"}, "multi_label"),
-        ("backward", {"index": [1], "cells": True}, {"kind": "self_attention", "rows": 3}, "regression"),
+        ("pair", {"kind": "mix", "index": [1, 3]}, {"kind": "concat"}, "multi_label", {"ngrams": 7}),
+        ("backward", {"index": [1], "cells": True}, {"kind": "self_attention", "rows": 3}, "regression", {}),
+        ("bilstm", {"kind": "concat", "cells": True}, {"kind": "hybrid", "att": None}, "multi_label", {"ngrams": 0}),
     ],
 )
-def test_onnx_runtime_matches_at_other_lengths_and_batch_sizes(tmp_path, encoder, layers, head, task):
-    labels = ("value",) if task == "regression" else ("a", "b", "c")
-    random_head(random_encoder(tmp_path, encoder), "head", labels, task=task, layers=layers, head=head)
-    model, out = open_model(tmp_path), tmp_path / "model.onnx"
-    export.export_onnx(model, None, out)
+def test_an_lstm_matches_at_other_lengths_and_batch_sizes(tmp_path, monkeypatch, encoder, layers, head, task, added):
+    monkeypatch.setitem(deployed.ENCODERS, "bilstm", BiLstmSpec(embedding=12, hidden=10, layers=2))
+    labels, text = ("value",) if task == "regression" else ("c", "a", "b"), ["title", "body"]
+    folder = random_encoder(tmp_path, encoder)
+    enrich(random_head(folder, "head", labels, task=task, layers=layers, head=head, text=text), **added)
+    model, out = open_model(folder), exported(folder)
     session, readout = onnxruntime.InferenceSession(out), model.load_heads()["head"].readout
     assert [part.shape for part in session.get_inputs()] == [["batch", "tokens"]] * 2
     for lengths in BATCHES:
         mask = length_mask(lengths)
         ids = torch.randint(len(model.tokenizer.vocabulary), mask.shape)
-        wanted = readout.classify(readout.pool(model.encoder(ids, mask, readout.selection), mask).vector)
+        wanted = readout.classify(readout.pool(model.encoder(ids, mask, readout.selection), mask, ids).vector)
         logits, *probabilities = session.run(None, {"ids": ids.numpy(), "mask": mask.numpy()})
         np.testing.assert_allclose(logits, wanted, rtol=0, atol=1e-4)
         np.testing.assert_allclose(probabilities, [] if task == "regression" else [wanted.sigmoid()], rtol=0, atol=1e-4)
     assert np.ptp(logits, axis=0).max() > 0.05
+    assert_answers_alike(branchfit_runtime.load(out), branchfit.load(folder, precision="fp32"), TWO_FIELDS)
 
 
-def test_what_cannot_be_exported_is_named(tmp_path, branchfit_cli):
-    other, two = random_encoder(tmp_path / "a", "bilstm"), random_encoder(tmp_path / "b")
-    for folder, name in [(other, "x"), (two, "x"), (two, "y")]:
-        random_head(folder, name)
-    out = tmp_path / "model.onnx"
+def test_a_hybrid_head_with_an_adapter_matches_on_texts_of_many_windows(tmp_path):
+    shutil.copytree(HUB_MODEL / "encoder", tmp_path / "encoder")
+    head = {"kind": "hybrid", "att": [4], "agg": [4, 3], "last_token": True}
+    path = random_head(tmp_path, "head", ("c", "a", "b"), head=head, layers={"index": [2]}, text=["title", "body"])
+    enrich(path, ngrams=128, adapter=True)
+    out = exported(tmp_path)
+    assert_answers_alike(branchfit_runtime.load(out), branchfit.load(tmp_path, precision="fp32"), TWO_FIELDS)
+    # Two of the four layers, the head's attention and the probabilities.
+    assert [node.op_type for node in onnx.load(out).graph.node].count("Softmax") == 4
+
+
+def test_a_causal_model_gives_values_too_large_for_fp32(tmp_path, tmp_path_factory):
+    saved(pretrained(tmp_path_factory, "causal"), "tokenizer.prefix=the film: ").copy_to(tmp_path / "encoder")
+    head, layers = {"kind": "self_attention", "rows": 2, "att_width": 4}, {"kind": "mix", "index": [1, 4]}
+    enrich(random_head(tmp_path, "head", ("value",), task="regression", head=head, layers=layers), origin=1.7e9)
+    model = branchfit_runtime.load(exported(tmp_path))
+    assert_answers_alike(model, branchfit.load(tmp_path, precision="fp32"), [*TEXTS, "<|end|> half \ud83d"])
+    assert model.predict([""]) == pytest.approx([1.7e9], abs=100)
+
+
+def test_what_cannot_be_exported_is_named(tmp_path, monkeypatch, branchfit_cli):
+    two, out = random_encoder(tmp_path / "b"), tmp_path / "model.onnx"
+    for name in "xy":
+        random_head(two, name)
+    monkeypatch.setattr(export, "_MOST_BYTES", 1000)
     refusals = {
-        "this encoder is 'bilstm'": (other, out),
+        "one ONNX file holds 1.0 kB": (two, out, "--head", "x"),
         "--head NAME": (two, out),
         "no head 'z'": (two, out, "--head", "z"),
         "not the name of an ONNX file": (two, two / "encoder/encoder.json"),

@@ -19,12 +19,12 @@ def export(
     out: Annotated[Path, Argument(metavar="OUT.onnx", help="The file to write.")],
     head: Annotated[str | None, Option(metavar="NAME", help="The head, if there are several.")] = None,
 ) -> None:
-    """Write an AWD-LSTM classifier as one ONNX file, for any batch size and length."""
+    """Write a classifier as one ONNX file, which branchfit-runtime runs without PyTorch."""
     if out.suffix.lower() != ".onnx" or out.is_dir():
         raise BranchFitError(f"{out} is not the name of an ONNX file: give one such as model.onnx")
     for library in ("onnx", "onnxscript"):
         require(library, "export")
-    from branchfit.inference.export import export_onnx
+    from branchfit.inference.export.file import export_onnx
 
     loaded = options.open_model(model, "cpu", "fp32", None)
     difference = export_onnx(loaded, head, out.expanduser())

@@ -32,11 +32,12 @@ class BiLstm(RecurrentEncoder):
     def __init__(self, spec: BiLstmSpec, vocab_size: int) -> None:
         super().__init__(vocab_size, spec.embedding)
         self.spec = spec
-        self._levels = [
+        self.sides = [
             (LstmStack([inputs, spec.hidden]), LstmStack([inputs, spec.hidden]))
             for inputs in [spec.embedding, *self.widths[:-1]]
         ]
-        self.levels = nn.ModuleList(map(nn.ModuleList, self._levels))
+        """Each layer's forward and backward LSTM."""
+        self.levels = nn.ModuleList(map(nn.ModuleList, self.sides))
 
     @property
     def widths(self) -> list[int]:
@@ -46,7 +47,7 @@ class BiLstm(RecurrentEncoder):
         return [[self.embedding], *(list(level.parameters()) for level in self.levels)]
 
     def lstm_inputs(self) -> list[tuple[LstmStack, Tensor | None]]:
-        return [(side, None if level else self.embedding) for level, sides in enumerate(self._levels) for side in sides]
+        return [(side, None if level else self.embedding) for level, sides in enumerate(self.sides) for side in sides]
 
     def forward(
         self, ids: Tensor, mask: Tensor, selection: LayerSelection, grad_tokens: int | None = None
@@ -60,7 +61,7 @@ class BiLstm(RecurrentEncoder):
 
         inputs, dropouts, top = self.embed(ids), self.active_dropouts, max(selection.layers)
         states = {}
-        for layer, sides in enumerate(self._levels[: top + 1]):
+        for layer, sides in enumerate(self.sides[: top + 1]):
             start, draws = sides[0].initial_state(len(ids)), [side.draw(len(ids), dropouts) for side in sides]
             if layer in selection.layers:
                 states[layer] = both_ways(inputs, start, draws, selection.cells)
@@ -84,6 +85,6 @@ class BiLstm(RecurrentEncoder):
                 Sweep(ahead, 1, partial(states, below), order, False),
                 Sweep(behind, 1, partial(states, below), order[::-1], True),
             )
-            for below, (ahead, behind) in enumerate(self._levels, -1)
+            for below, (ahead, behind) in enumerate(self.sides, -1)
         ]
         return ([states(layer, part, selection.cells) for layer in selection.layers] for part in order)

@@ -126,7 +126,9 @@ class HubEncoder(Encoder):
             chosen = [window for window in windows if (window.keep_from < cap) == within_cap]
             for rows, positions, real, kept in self.windowing.batches(chosen, budget, ids.device, packs):
                 with torch.set_grad_enabled(torch.is_grad_enabled() and within_cap):
-                    layers = self._run(ids[rows, positions], real, selection, Packing.of(real) if packs else None)
+                    layers = self.read_windows(
+                        ids[rows, positions], real, selection, Packing.of(real) if packs else None
+                    )
                 kept_slots = kept.nonzero(as_tuple=True)
                 for whole, layer in zip(states, layers, strict=True):
                     whole[rows[kept_slots], positions[kept_slots]] = layer[kept_slots].float()
@@ -137,11 +139,12 @@ class HubEncoder(Encoder):
         for _, positions, real, kept in self.windowing.batches(
             self.windowing.cut(0, len(ids)), PART_TOKENS, ids.device
         ):
-            yield [layer[kept][None].float() for layer in self._run(ids[positions], real, selection)]
+            yield [layer[kept][None].float() for layer in self.read_windows(ids[positions], real, selection)]
 
-    def _run(
+    def read_windows(
         self, ids: Tensor, mask: Tensor, selection: LayerSelection, packing: Packing | None = None
     ) -> list[Tensor]:
+        """As `forward`, for rows that each fit in one window."""
         inputs = {"input_ids": ids, "attention_mask": mask.long()}
         if packing:
             inputs = packing.inputs(ids, first_position(self.model.config) or 0)
@@ -182,7 +185,8 @@ _CALL: ContextVar[_Call | None] = ContextVar("call", default=None)
 def _take_states(layer: int, block: nn.Module, inputs: object, output: Tensor | tuple[Tensor, ...]) -> None:
     if (call := _CALL.get()) and layer in call.taken:
         call.taken[layer] = output if isinstance(output, Tensor) else output[0]
-        if layer == call.highest:
+        # An exception would break an export's trace, which drops the unused layers by itself.
+        if layer == call.highest and not torch.compiler.is_compiling():
             raise _HighEnough
 
 

@@ -52,8 +52,12 @@ class Windowing:
         """How much text fits in a window."""
         return self.length - self.opening - self.closing
 
+    @property
+    def overlap(self) -> int:
+        return int(self.room * _OVERLAP)
+
     def cut(self, row: int, length: int) -> list[Window]:
-        text, overlap = length - self.opening - self.closing, int(self.room * _OVERLAP)
+        text, overlap = length - self.opening - self.closing, self.overlap
         count = max(1, ceil((text - overlap) / (self.room - overlap)))
         # Equal windows cost the least attention. A causal model's must not depend on how the text goes on.
         stride = self.room - overlap if self.causal else ceil((text - overlap) / count)

@@ -1,0 +1,108 @@
+"""From ids to logits and their parts, through the file's two graphs.
+
+The classifier's graph takes a batch of texts that each fit in a window. The head's graph takes that one's token states,
+of one text, and either explains them or adds them to its memory of a longer text.
+"""
+
+import os
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from branchfit_runtime.errors import BranchFitError
+from branchfit_runtime.file import ExportedFile
+from branchfit_runtime.tokenizer import Ids
+from branchfit_runtime.windows import Windowing
+
+Floats = NDArray[np.floating[Any]]
+
+# In one call, with the padding. A CPU gains nothing from more.
+_TOKENS = 1024
+_MOST_PADDING = 64
+
+
+class Graphs:
+    def __init__(self, file: ExportedFile, description: dict[str, Any], threads: int | None) -> None:
+        self._threads, self._outputs = threads, len(description["task"]["labels"])
+        self._windowing = Windowing(**description["window"]) if description.get("window") else None
+        self._head_graph = file.attached("head.onnx") if "format" in description else None
+        self._classifier = _session(file.with_output("states") if self._head_graph else file.content, threads)
+
+    @cached_property
+    def _head(self) -> Any:
+        if self._head_graph is None:
+            raise BranchFitError("a file from BranchFiT 0.1 holds no explanations: export the model again")
+        return _session(self._head_graph, self._threads)
+
+    def logits(self, texts: Sequence[Ids]) -> Floats:
+        """[texts, outputs], in fp64, since a regression's value may need it."""
+        logits = np.empty((len(texts), self._outputs))
+        for batch in _batches([len(ids) for ids in texts], self._windowing.length if self._windowing else None):
+            rows = [texts[at] for at in batch]
+            is_long = self._windowing and len(rows[0]) > self._windowing.length
+            logits[batch] = self._long_text_logits(rows[0]) if is_long else self._run("logits", rows)
+        return _finite(logits)
+
+    def explained(self, ids: Ids) -> dict[str, Floats]:
+        """All outputs of the head's graph, by name."""
+        names = [output.name for output in self._head.get_outputs()]
+        feed = {"ids": ids[None], "states": np.concatenate(list(self._states(ids)), 1), "memory": self._blank_memory()}
+        return dict(zip(names, map(_finite, self._head.run(names, feed)), strict=True))
+
+    def _long_text_logits(self, ids: Ids) -> Any:
+        memory, read = self._blank_memory(), 0
+        for states in self._states(ids):
+            feed = {"ids": ids[None, read : (read := read + states.shape[1])], "states": states, "memory": memory}
+            logits, memory = self._head.run(["logits", "next_memory"], feed)
+        return logits
+
+    def _states(self, ids: Ids) -> Iterator[Floats]:
+        """[1, tokens, width], a window at a time."""
+        for window, kept in self._windowing.cut(ids) if self._windowing else [(ids, slice(None))]:
+            yield self._run("states", [window])[:, kept]
+
+    def _blank_memory(self) -> Floats:
+        return np.zeros(self._head.get_inputs()[-1].shape)
+
+    def _run(self, output: str, rows: Sequence[Ids]) -> Any:
+        lengths = np.array([len(row) for row in rows])
+        mask = np.arange(lengths.max()) < lengths[:, None]
+        ids = np.zeros(mask.shape, np.int64)
+        ids[mask] = np.concatenate(rows)
+        return self._classifier.run([output], {"ids": ids, "mask": mask})[0]
+
+
+def _batches(lengths: Sequence[int], window: int | None) -> Iterator[list[int]]:
+    """Texts of like length go together, the longest first. One that outlasts the window goes alone."""
+    batch: list[int] = []
+    padding = 0
+    for at in sorted(range(len(lengths)), key=lengths.__getitem__, reverse=True):
+        if batch:
+            longest = lengths[batch[0]]
+            padding += longest - lengths[at]
+            if longest * (len(batch) + 1) > _TOKENS or padding > _MOST_PADDING or longest > (window or longest):
+                yield batch
+                batch, padding = [], 0
+        batch.append(at)
+    if batch:
+        yield batch
+
+
+def _session(model: bytes, threads: int | None) -> Any:
+    # ONNX Runtime would otherwise report its use to Microsoft. It reads the variable as it is imported.
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    import onnxruntime
+
+    onnxruntime.disable_telemetry_events()
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = threads or 0, 4
+    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"], enable_fallback=False)
+
+
+def _finite(values: Floats) -> Floats:
+    if not np.isfinite(values).all():
+        raise BranchFitError("the model's output for a text is not a finite number: train the model again")
+    return values

@@ -1,0 +1,1 @@
+"""A classifier as one ONNX file, which `branchfit-runtime` and any ONNX runtime can run."""

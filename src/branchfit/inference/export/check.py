@@ -1,0 +1,58 @@
+"""Run the graphs in ONNX Runtime, at a batch size and lengths other than those traced, against the model."""
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from branchfit.data.batches import padded
+from branchfit.errors import BranchFitError
+from branchfit.inference.export.graphs import STATES
+from branchfit.inference.model import Model
+from branchfit.nn.kernels.int8.operator import runtime
+from branchfit.store.head import SavedHead
+
+_TOLERANCE = 1e-4
+_TRIAL_TEXTS = ("", "A short text.", "A longer text, which is read in more than one window. " * 30)
+
+
+@torch.no_grad()
+def largest_difference(classifier: bytes, reader: bytes, model: Model, head: SavedHead, longest: int | None) -> float:
+    """`longest` is the most tokens that the classifier's graph takes."""
+    documents = [(text,) * len(head.description.text) for text in _TRIAL_TEXTS]
+    ids, mask = padded([own[:longest] for own in model.tokenizer.encode(documents)], model.compute.device)
+    readout = head.readout
+    layers = model.encoder(ids, mask, readout.selection)
+    expected = readout.classify(readout.pool(layers, mask, ids).vector).numpy()
+    [logits] = _session(classifier).run(["logits"], {"ids": ids.numpy(), "mask": mask.numpy()})
+    in_parts = _read_in_parts(_session(reader), ids[-1:], readout.join(layers)[-1:])
+    found = np.vstack([logits, in_parts]) - head.description.task.offset
+    difference = float(np.abs(found - np.vstack([expected, expected[-1]])).max())
+    # A regression's values can be too large for fp32 to hold to four decimals.
+    if not difference <= _TOLERANCE * max(1, np.abs(expected).max()):
+        raise BranchFitError(
+            f"ONNX Runtime's logits differ from the model's by {difference:.1e}, so nothing was written: "
+            "upgrade onnxruntime, onnxscript and torch"
+        )
+    return difference
+
+
+def _read_in_parts(session: Any, ids: torch.Tensor, states: torch.Tensor) -> Any:
+    memory = np.zeros(session.get_inputs()[-1].shape)
+    for part in (slice(1), slice(1, None)):
+        feed = {"ids": ids[:, part].numpy(), STATES: states[:, part].numpy(), "memory": memory}
+        logits, memory = session.run(["logits", "next_memory"], feed)
+    return logits
+
+
+def _session(content: bytes) -> Any:
+    options = runtime().SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = torch.get_num_threads(), 4
+    try:
+        return runtime().InferenceSession(content, options, providers=["CPUExecutionProvider"])
+    # Its errors share no class.
+    except Exception as error:
+        cause = " ".join(str(error).split())[:200]
+        raise BranchFitError(
+            f"ONNX Runtime cannot run this architecture ({cause}): use branchfit serve, or another encoder"
+        ) from None

@@ -1,0 +1,74 @@
+"""The file: the classifier's graph, with the labels, the tokenizer and what the runtime needs as its metadata."""
+
+import base64
+import json
+import tempfile
+import zlib
+from pathlib import Path
+
+import onnx
+import torch
+from rich.filesize import decimal
+
+from branchfit.errors import BranchFitError
+from branchfit.files import atomic
+from branchfit.inference.explanation import score_name
+from branchfit.inference.export.check import largest_difference
+from branchfit.inference.export.encoders import ONNX_ENCODERS
+from branchfit.inference.export.graphs import OnnxClassifier, OnnxReader
+from branchfit.inference.export.tracing import classifier_graph, head_graph
+from branchfit.inference.model import Model, only_head
+from branchfit.store.head import SavedHead
+
+_FORMAT = 1
+# Protobuf's limit is 2 GiB, and the tokenizer and the head need room too.
+_MOST_BYTES = 2_000_000_000
+
+
+def export_onnx(model: Model, head_name: str | None, out: Path) -> float:
+    """Writes the file only if ONNX Runtime agrees with the model. Gives their largest difference."""
+    heads = model.load_heads([] if head_name is None else [head_name])
+    head = heads[only_head(heads, "--head NAME")]
+    _refuse_if_too_large(model, head)
+    encoder = ONNX_ENCODERS[model.encoder.spec.kind](model.encoder, head.readout.selection)
+    graph, reader = classifier_graph(OnnxClassifier(encoder, head)), head_graph(OnnxReader(head)).SerializeToString()
+    onnx.helper.set_model_props(graph, _metadata(model, head, reader, encoder.window))
+    content = graph.SerializeToString()
+    del graph
+    difference = largest_difference(content, reader, model, head, encoder.window["length"] if encoder.window else None)
+    with atomic(out) as scratch, scratch.open("wb") as file:
+        file.writelines([content, _checksum(content)])
+    return difference
+
+
+def _refuse_if_too_large(model: Model, head: SavedHead) -> None:
+    size = sum(weight.nbytes for group in model.encoder.groups_run(head.readout.selection) for weight in group)
+    if size > _MOST_BYTES:
+        raise BranchFitError(
+            f"this encoder's weights take {decimal(size)}, and one ONNX file holds {decimal(_MOST_BYTES)}: "
+            "use branchfit serve, or a smaller encoder"
+        )
+
+
+def _metadata(model: Model, head: SavedHead, reader: bytes, window: dict[str, int] | None) -> dict[str, str]:
+    task = head.description.task
+    description = {
+        "task": task.model_dump(mode="json", exclude={"origin"}),
+        "fields": head.description.text,
+        "tokenizer": model.tokenizer.kind,
+    }
+    [prediction] = task.predictions(torch.zeros(1, len(task.labels)))
+    note = head.readout.head.explains.replace("logit", score_name(prediction))
+    with tempfile.TemporaryDirectory() as folder:
+        model.tokenizer.save(Path(folder))
+        files = {path.name: path.read_bytes() for path in sorted(Path(folder).iterdir())} | {"head.onnx": reader}
+    return {name: base64.b64encode(content).decode() for name, content in files.items()} | {
+        "branchfit": json.dumps(description),
+        "branchfit.runtime": json.dumps({"format": _FORMAT, "window": window, "note": note}),
+    }
+
+
+def _checksum(content: bytes) -> bytes:
+    """One more entry of the metadata, since protobuf reads two messages in a row as one. A CRC costs a start least."""
+    entry = onnx.StringStringEntryProto(key="branchfit.crc32", value=f"{zlib.crc32(content):08x}")
+    return bytes(onnx.ModelProto(metadata_props=[entry]).SerializeToString())

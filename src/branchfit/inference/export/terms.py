@@ -1,0 +1,62 @@
+"""The linear terms of `nn/terms.py` as a module to trace.
+
+ONNX has no sorted search, and a trace takes no sizes that depend on the data. So the search is written out, and a text
+has a count for every n-gram that the head knows.
+"""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from branchfit.nn.heads.base import mean_state
+from branchfit.nn.terms import ORDERS, LinearTerms, ngram_keys, unit_centred
+
+_ABOVE_EVERY_KEY = 2**31
+_TINY = 1e-6
+
+
+class OnnxTerms(nn.Module):
+    def __init__(self, terms: LinearTerms) -> None:
+        super().__init__()
+        self.centre, self.mean_weight = nn.Buffer(terms.centre), nn.Buffer(terms.mean_weight)
+        self.unknown = len(terms.keys)
+        """The place of every n-gram that the head does not know. It weighs nothing."""
+        spare = 2 ** self.unknown.bit_length() - self.unknown
+        self.keys = nn.Buffer(functional.pad(terms.keys.long(), (0, spare), value=_ABOVE_EVERY_KEY))
+        self.idf = nn.Buffer(functional.pad(terms.idf.float(), (0, 1)))
+        self.ngram_weight = nn.Buffer(functional.pad(terms.ngram_weight, (0, 0, 0, 1)))
+
+    def places(self, ids: Tensor, mask: Tensor) -> Tensor:
+        """[batch, tokens, orders], of the n-gram that ends at each token."""
+        keys = ngram_keys(ids, mask)
+        places = torch.zeros_like(keys)
+        for bit in reversed(range(self.unknown.bit_length())):
+            places = torch.where(self.keys[places + (2**bit - 1)] < keys, places + 2**bit, places)
+        return places.where(self.keys[places] == keys, self.unknown)
+
+    def counts(self, places: Tensor) -> Tensor:
+        """[batch, n-grams]"""
+        places = places.flatten(1)
+        return torch.zeros(places.shape[0], self.unknown + 1).scatter_add(1, places, torch.ones_like(places).float())
+
+    def forward(self, mean: Tensor, counts: Tensor) -> Tensor:
+        """[batch, outputs], without the bias."""
+        return unit_centred(mean, self.centre) @ self.mean_weight + self._tf_idf(counts) @ self.ngram_weight
+
+    def contributions(self, states: Tensor, mask: Tensor, places: Tensor) -> Tensor:
+        """[tokens, outputs], for a batch of one text."""
+        length = (mean_state(states, mask) - self.centre).norm(dim=-1).clamp(min=_TINY)
+        parts: Tensor = (states[0] - self.centre) @ self.mean_weight / (length * mask.sum())
+        counts = self.counts(places)
+        each = (self._tf_idf(counts) / counts.clamp(min=1))[0]
+        for index, order in enumerate(ORDERS):
+            own = places[0, :, index]
+            shares = each[own][:, None] * self.ngram_weight[own] / order
+            # No n-gram ends before it can start, so only zeros roll around to the end.
+            parts = parts + sum((shares.roll(-back, 0) for back in range(1, order)), shares)
+        return parts
+
+    def _tf_idf(self, counts: Tensor) -> Tensor:
+        occurs = (counts > 0).float()
+        values = occurs * (1 + counts.clamp(min=1).log()) * self.idf
+        return functional.normalize(values, eps=_TINY).where(self.idf > 0, occurs)
