@@ -16,6 +16,7 @@ import transformers
 from hypothesis import given
 from hypothesis import strategies as st
 from support.encoder_zoo import DEPTH, WINDOW, hub_folder, pretrained, saved
+from support.hub_stand_in import point_client_at
 from support.runs import SHORT_LM, TRAIN, assert_equal_weights, final_weights, metrics, train
 
 import branchfit
@@ -308,18 +309,7 @@ def test_a_prefix_that_leaves_no_room_is_refused(tmp_path_factory):
 
 @pytest.fixture
 def hub_at(monkeypatch, tmp_path):
-    """Point the hub's client at a port of this machine, with an empty cache."""
-
-    def point(port):
-        monkeypatch.setattr(huggingface_hub.constants, "ENDPOINT", f"http://127.0.0.1:{port}")
-        template = f"http://127.0.0.1:{port}/{{repo_id}}/resolve/{{revision}}/{{filename}}"
-        monkeypatch.setattr(huggingface_hub.constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
-        monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
-        monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", False)
-        monkeypatch.setenv("no_proxy", "127.0.0.1")
-        huggingface_hub.close_session()
-
-    yield point
+    yield lambda port: point_client_at(port, monkeypatch, tmp_path / "hub")
     huggingface_hub.close_session()
 
 

@@ -4,7 +4,19 @@ import sys
 
 import typer
 
-from branchfit.cli.commands import cache, compare, explain, export, fit, import_fastai, label, predict, serve, sweep
+from branchfit.cli.commands import (
+    cache,
+    compare,
+    explain,
+    export,
+    fit,
+    import_fastai,
+    label,
+    predict,
+    push,
+    serve,
+    sweep,
+)
 from branchfit.cli.mistakes import one_line_errors
 from branchfit.cli.options import PASS_THROUGH
 from branchfit.console import log
@@ -42,6 +54,7 @@ app.add_typer(predict.commands)
 app.add_typer(explain.commands)
 app.add_typer(serve.commands)
 app.add_typer(export.commands)
+app.add_typer(push.commands)
 app.add_typer(cache.commands)
 app.add_typer(compare.commands)
 app.add_typer(sweep.commands)

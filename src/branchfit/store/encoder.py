@@ -15,6 +15,7 @@ from branchfit.files import digest, file_digest, write_json
 from branchfit.nn.encoders import EncoderSpec, build_encoder
 from branchfit.nn.encoders.base import Encoder
 from branchfit.spec import Spec, first_problem
+from branchfit.store.hub.pushed import fetch_model
 from branchfit.store.tensors import (
     DamagedFileError,
     halve_matrices,
@@ -91,7 +92,7 @@ class SavedEncoder:
         return read_tensors(self.folder / _DECODER)[0] if self.has_decoder else None
 
     def copy_to(self, folder: Path) -> None:
-        folder.mkdir(parents=True)
+        folder.mkdir(parents=True, exist_ok=True)
         for name in (MANIFEST, *self.manifest.files):
             shutil.copyfile(self.folder / name, folder / name)
 
@@ -125,8 +126,10 @@ def save_encoder(
 
 
 def find_encoder(location: str | Path) -> SavedEncoder:
-    """The encoder of a run folder, of its `model/`, or of that one's `encoder/`."""
+    """The encoder of a run folder, of its `model/`, or of that one's `encoder/`, or of a pushed model."""
     path = Path(location).expanduser()
+    if str(location).startswith(HUB) and not path.is_dir():
+        path = fetch_model(str(location).removeprefix(HUB))
     if (path / "run.json").is_file() and (path / "model").is_dir() and not (path / "metrics.json").is_file():
         log.warning(f"the run in {path} is unfinished, so its model may be the one that it is to replace")
     for folder in (path / "model" / "encoder", path / "encoder", path):

@@ -1,1 +1,1 @@
-"""Models from the Hugging Face hub, turned into an encoder's folder."""
+"""The Hugging Face hub: its models turned into an encoder's folder, and ours pushed to it and fetched again."""

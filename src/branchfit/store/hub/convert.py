@@ -1,4 +1,4 @@
-"""`pretrained=hf:…`: a transformers checkpoint becomes an encoder's folder in the cache, once."""
+"""`pretrained=hf:…`: a transformers checkpoint, or a pushed model, becomes an encoder's folder in the cache, once."""
 
 import json
 import re
@@ -20,7 +20,9 @@ from branchfit.nn.encoders.base import LayerSelection
 from branchfit.nn.encoders.hub import HubEncoder, HubSpec, find_blocks, language_model_class, safe_config, without_code
 from branchfit.spec import first_problem
 from branchfit.store.encoder import SavedEncoder, save_encoder
-from branchfit.store.hub.download import Checkpoint, HubCheckpoint
+from branchfit.store.hub.checkpoint import Checkpoint, HubCheckpoint
+from branchfit.store.hub.download import Repository
+from branchfit.store.hub.pushed import pushed_model
 from branchfit.text.hub import Frame, HubTokenizer
 
 # Attention's cost for each token grows with the window, and a classifier gains little from a longer one.
@@ -37,8 +39,14 @@ def hub_encoder(location: str, prefix: str | None, cache: Path) -> SavedEncoder:
 
     def build(target: Path) -> None:
         log.info(f"Fetching hf:{location}")
-        checkpoint = Checkpoint(folder.resolve().name, folder) if local else HubCheckpoint(location)
-        _convert(checkpoint, prefix, target)
+        if local:
+            _convert(Checkpoint(folder.resolve().name, folder), prefix, target)
+        elif (pushed := pushed_model(repository := Repository(location))) is None:
+            _convert(HubCheckpoint(repository), prefix, target)
+        elif prefix is None:
+            SavedEncoder(pushed / "encoder").copy_to(target)
+        else:
+            raise BranchFitError(f"hf:{location} is a saved model, which keeps its prefix: leave out tokenizer.prefix")
 
     return SavedEncoder(cached_entry(cache / "encoders" / digest(content, prefix)[:32], build))
 

@@ -1,0 +1,161 @@
+import json
+import shutil
+
+import numpy as np
+import pytest
+import safetensors.torch
+import yaml
+from markdown_it import MarkdownIt
+from support.deployed import TEXTS, random_encoder, random_head
+from support.encoder_zoo import saved
+from support.exported import HUB_MODEL
+from support.hub_stand_in import Repository, stand_in_hub
+from support.runs import metrics, train
+
+import branchfit
+from branchfit.errors import BranchFitError
+from branchfit.store.encoder import find_encoder
+from branchfit.store.hub.card import model_card
+
+
+@pytest.fixture(autouse=True)
+def hub(monkeypatch, tmp_path):
+    monkeypatch.setenv("BRANCHFIT_CACHE", str(tmp_path / "cache"))
+    with stand_in_hub(monkeypatch, tmp_path / "downloads") as server:
+        yield server
+
+
+@pytest.fixture
+def model(tmp_path):
+    random_head(random_encoder(tmp_path / "model"), "label")
+    return tmp_path / "model"
+
+
+def probabilities(location, head=None):
+    return branchfit.load(location, head, precision="fp32").predict_proba(TEXTS)
+
+
+def test_a_pushed_run_is_private_has_its_scores_and_loads_by_name(hub, tiny_classifier, tmp_path, branchfit_cli):
+    code, printed, messages = branchfit_cli("push", tiny_classifier, "me/triage")
+    repository = hub.repositories["me/triage"]
+    assert (code, printed, repository.private) == (0, f"hf:me/triage@{repository.commit()}\n", True)
+    assert "n-grams" not in messages
+    # Nothing of the run's data or settings.
+    assert {name.split("/")[0] for name in repository.files} == {".gitattributes", "README.md", "encoder", "heads"}
+    scores, card = metrics(tiny_classifier), repository.files["README.md"].decode()
+    assert f"| test | {scores['test/rows']:.0f} | `accuracy` | {scores['test/accuracy']:.4g} |" in card
+    np.testing.assert_array_equal(probabilities("hf:me/triage"), probabilities(tiny_classifier))
+    (texts := tmp_path / "texts.txt").write_text("A warm film.\n")
+    for command in ("predict", "explain"):
+        assert branchfit_cli(command, "hf:me/triage", texts)[:2] == (
+            0,
+            branchfit_cli(command, tiny_classifier, texts)[1],
+        )
+
+
+def test_a_pushed_language_model_is_a_pretrained(tiny_lm, tmp_path, branchfit_cli):
+    assert branchfit_cli("push", tiny_lm, "hf:me/language")[0] == 0
+    run = train(tmp_path / "run", "pretrained=hf:me/language", "trainer.max_steps=2", "data.folds=null")
+    assert find_encoder(run).fingerprint == find_encoder(tiny_lm).fingerprint
+    assert saved("hf:me/language").has_decoder
+    with pytest.raises(BranchFitError, match=r"leave out tokenizer\.prefix"):
+        saved("hf:me/language", "tokenizer.prefix=query")
+
+
+def test_ngrams_are_announced_and_can_be_left_out(hub, tmp_path, branchfit_cli):
+    run = shutil.copytree(HUB_MODEL, tmp_path / "run/model").parent
+    (run / "metrics.json").write_text(json.dumps({"test/label/rows": 8, "test/label/accuracy": 0.625}))
+
+    def push(*options):
+        _, _, messages = branchfit_cli("push", run, "me/hybrid", "--head", "label", *options)
+        files = hub.repositories["me/hybrid"].files
+        [head] = [content for name, content in files.items() if name.startswith("heads/")]
+        return messages, files["README.md"].decode(), safetensors.torch.load(head)
+
+    messages, card, whole = push()
+    assert "hold words of the training text" in messages and "--no-ngrams" in messages
+    assert "holds n-grams" in card and "0.625" in card and len(whole["terms.keys"]) == 40
+    messages, card, stripped = push("--no-ngrams")
+    assert "earlier revisions" in messages and "predicts differently" in messages
+    assert "left out" in card and "holds n-grams" not in card and "0.625" not in card
+    emptied = {name for name, tensor in stripped.items() if not tensor.equal(whole[name])}
+    assert emptied == {"terms.keys", "terms.idf", "terms.ngram_weight"}
+    assert not any(stripped[name].numel() for name in emptied)
+    assert 0 < np.abs(probabilities("hf:me/hybrid") - probabilities(HUB_MODEL, "label")).max() < 1
+
+
+def test_a_new_push_replaces_the_heads_and_an_old_revision_still_loads(hub, model, tmp_path, branchfit_cli):
+    first = branchfit_cli("push", model, "me/model")[1].strip()
+    assert branchfit.load("hf:me/model").heads == ["label"]
+    random_head(other := random_encoder(tmp_path / "other", seed=1), "Żółw/50%")
+    branchfit_cli("push", other, "me/model")
+    assert branchfit.load("hf:me/model").heads == ["Żółw/50%"]
+    np.testing.assert_array_equal(probabilities(first), probabilities(model))
+    hub.refuses = "."
+    np.testing.assert_array_equal(probabilities("hf:me/model"), probabilities(other))
+
+
+def test_a_download_that_broke_off_is_not_taken_for_the_model(hub, model, branchfit_cli):
+    random_head(model, "second")
+    branchfit_cli("push", model, "me/model")
+    for hub.refuses in ("second", "."):
+        with pytest.raises(BranchFitError, match="cannot download hf:me/model"):
+            branchfit.load("hf:me/model")
+    hub.refuses = None
+    assert branchfit.load("hf:me/model").heads == ["label", "second"]
+
+
+def test_only_what_is_asked_to_be_public_is(hub, model, monkeypatch, branchfit_cli):
+    branchfit_cli("push", model, "me/closed")
+    assert "stays so" in branchfit_cli("push", model, "me/closed", "--public")[2]
+    assert "is public" in branchfit_cli("push", model, "me/open", "--public")[2]
+    code, _, error = branchfit_cli("push", model, "me/open")
+    assert (code, len(hub.repositories["me/open"].commits)) == (1, 2) and "add --public" in error
+    monkeypatch.setenv("HF_TOKEN", "hf_another")
+    assert branchfit.load("hf:me/open").labels == ["neg", "pos"]
+    with pytest.raises(BranchFitError, match="hf auth login"):
+        branchfit.load("hf:me/closed")
+
+
+def test_mistakes_get_one_line(hub, model, monkeypatch, branchfit_cli):
+    hub.repositories["me/bert"] = Repository(True, {"1" * 40: {"config.json": b"{}", "README.md": b"Mine"}})
+
+    def refused(*arguments):
+        code, printed, error = branchfit_cli(*arguments)
+        assert (code, printed, len(error.splitlines())) == (1, "", 1), error
+        return error
+
+    for name in ("triage", "me/triage@v1", "me/../x", "me/a b"):
+        assert "write owner/name" in refused("push", model, name)
+    assert "no head 'other'" in refused("push", model, "me/new", "--head", "other")
+    assert "something other than" in refused("push", model, "me/bert")
+    assert "--pretrained hf:me/bert" in refused("predict", "hf:me/bert", "-")
+    for location in ("hf:me/new", "hf:me/a--b"):
+        assert f"does not serve {location}" in refused("predict", location, "-")
+    hub.refuses = "/commit/"
+    assert "HTTP 400, out of order" in branchfit_cli("push", model, "me/new")[2].splitlines()[-1]
+    monkeypatch.setenv("HF_TOKEN", "hf_another")
+    assert "hf auth login" in refused("push", model, "me/newer")
+    assert [len(own.commits) for own in hub.repositories.values()] == [1, 1]
+
+
+def test_users_text_stays_text_on_the_card(tmp_path):
+    labels = [
+        "<script>x</script>",
+        "a\n```\n# b",
+        "\n---\nlicense: mit",
+        "[c](http://d) | *e*",
+        "\u2028```\u202e",
+        "映画",
+    ]
+    random_head(random_encoder(tmp_path), "```", labels, text=["<b>"])
+    heads = branchfit.load(tmp_path)._heads
+    card = model_card("me/name", "owner/base@1234567, <i>\n```", heads, {}, lost_ngrams=False)
+    _, front, body = card.split("---\n", 2)
+    assert yaml.safe_load(front).keys() == {"library_name", "pipeline_tag", "tags", "base_model"}
+    assert yaml.safe_load(front)["base_model"] == "owner/base"
+    parts = MarkdownIt().parse(body)
+    described = json.loads(parts[-1].content)
+    assert (described["name"], described["labels"], described["text columns"]) == ("```", labels, ["<b>"])
+    assert not any("<" in part.content for part in parts if part.type != "fence")
+    assert "映画" in card and all(line.isprintable() for line in card.split("\n"))
