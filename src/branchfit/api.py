@@ -50,7 +50,7 @@ def fit(
     named = _named(classes)
     values = {"experiment": "auto", "task": task, "pretrained": pretrained, "seed": seed, "data.classes": named}
     files = TemporaryFolder()
-    scores = train_on_rows(fields, rows, values | dict(settings or {}), device, files.path / "model", scored=True)
+    scores = train_on_rows(fields, rows, values | dict(settings or {}), device, files.path / "model")
     write_json(files.path / "metrics.json", scores)
     return load_temporary(files, device)
 

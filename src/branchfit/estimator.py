@@ -26,8 +26,12 @@ class BranchFitClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     Each argument is the setting of that name in docs/settings.md, and None leaves its default.
     `settings` holds any others, such as `{"head.agg": [50, 1]}`. Texts are a list, an array or a
-    series, or a data frame with a column for each field.
+    series, or a data frame with a column for each field. After `fit`, `scores_` has the validation scores,
+    and those of any `baselines`, keyed as in `metrics.json`.
     """
+
+    # For estimators that release 0.1 pickled.
+    baselines: list[str] | None = None
 
     def __init__(
         self,
@@ -45,11 +49,12 @@ class BranchFitClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         device: str = "auto",
         precision: str = "auto",
         settings: dict[str, Any] | None = None,
+        baselines: list[str] | None = None,
     ) -> None:
         self.pretrained, self.head, self.task, self.layers = pretrained, head, task, layers
         self.schedule, self.lr, self.epochs, self.holdout = schedule, lr, epochs, holdout
         self.class_weights, self.seed, self.device, self.precision = class_weights, seed, device, precision
-        self.settings = settings
+        self.settings, self.baselines = settings, baselines
 
     def fit(self, X: Any, y: Any) -> Self:
         from branchfit.training.in_process import train_on_rows
@@ -58,7 +63,8 @@ class BranchFitClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         if len(cells) != len(documents) or not cells:
             raise BranchFitError(f"there are {len(documents):,} texts and {len(cells):,} labels: give one for each")
         folder = TemporaryFolder()
-        train_on_rows(fields, zip(documents, cells, strict=True), self._overrides(), self.device, folder.path)
+        rows = zip(documents, cells, strict=True)
+        self.scores_ = train_on_rows(fields, rows, self._overrides(), self.device, folder.path)
         self.model_ = load_temporary(folder, self.device, self.precision)
         if classes is not None:
             self.classes_ = classes
@@ -102,6 +108,7 @@ class BranchFitClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             "task.class_weights": weights,
         }
         always: dict[str, Any] = {"task": self.task, "seed": self.seed, "trainer.precision": self.precision}
+        always["baselines"] = self.baselines or []
         # Left out at their defaults, so that an experiment or an encoder in `settings` can choose them.
         always |= {} if self.pretrained == "bundled" else {"pretrained": self.pretrained}
         always |= {} if self.head == "branching" else {"head": self.head}

@@ -6,8 +6,10 @@ from support.runs import ROOT, assert_equal_weights, weights_by_rank
 
 from branchfit.fitting.adapter import new_adapter
 from branchfit.fitting.schedule import AdapterSpec
+from branchfit.fitting.summary import HeldOut, cluster, evidence
 from branchfit.nn.layers import Mix
-from branchfit.nn.readout import Readout
+from branchfit.nn.readout import Outputs, Readout
+from branchfit.nn.summary import PackedClusters, Summary
 from branchfit.settings.compose import compose_settings
 from branchfit.store.head import HeadDescription, SavedHead, load_head, save_head
 from branchfit.tasks.single_label import SingleLabel
@@ -18,6 +20,8 @@ VARIANTS = [
         f"{group}={path.stem}"
         for group in ("head", "layers")
         for path in sorted((ROOT / "conf" / group).glob("*.yaml"))
+        # These name a layer of one experiment's encoder, as layers.index does below.
+        if not path.stem.startswith("layer_")
     ),
     "head.last_token=true",
     "head.att=[9,7,5] head.agg=[9,7,1]",
@@ -191,7 +195,12 @@ def test_a_full_hybrid_head_stays_under_its_stated_size(tmp_path, depth, classes
         head=readout.head_spec,
         adapter=layout,
     )
-    save_head(tmp_path / "head", SavedHead(description, readout))
+    generator, count = torch.Generator().manual_seed(0), 64 * classes
+    outputs = Outputs(torch.randn(count, classes, generator=generator), torch.randn(count, 384, generator=generator))
+    clusters = cluster(outputs, targets := torch.arange(count) % classes, torch.ones(count))
+    held_out = HeldOut(outputs.logits, torch.rand(count, generator=generator), targets)
+    summary = Summary(PackedClusters.of(clusters), clusters, evidence(task, held_out.distances, held_out))
+    save_head(tmp_path / "head", SavedHead(description, readout, summary))
     assert 0.7 * limit < (tmp_path / "head").stat().st_size < limit
 
 

@@ -2,7 +2,7 @@
 
 import threading
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import cache
 
 import httpx
@@ -19,6 +19,8 @@ from branchfit.serving.http.app import create_app
 from branchfit.serving.http.limits import Limits
 from branchfit.serving.http.server import listen, server_for
 from branchfit.serving.http.service import Service
+from branchfit.serving.http.tokens import TokenFile
+from branchfit.serving.learning.store import FeedbackStore
 from branchfit.store.encoder import find_encoder, save_encoder
 from branchfit.store.head import HeadDescription, SavedHead, head_path, save_head
 from branchfit.text.sentencepiece import SentencePieceTokenizer
@@ -74,11 +76,13 @@ def open_model(folder):
 
 
 @contextmanager
-def served(folder, token=None, **limits):
+def served(folder, token=None, tokens=None, default=None, learn=None, **limits):
     """Gives a client, whose `service` and `server` are the ones that it talks to."""
-    service = Service(open_model(folder), Limits(**limits))
-    server = server_for(create_app(service, token, loopback=True))
-    with listen("127.0.0.1", 0) as listener:
+    model = open_model(folder)
+    learning = FeedbackStore.open(learn, model.saved.fingerprint) if learn else nullcontext()
+    with learning as store, listen("127.0.0.1", 0) as listener:
+        service = Service(model, Limits(**limits), default, store)
+        server = server_for(create_app(service, token, True, tokens and TokenFile(tokens)))
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"
         thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
         thread.start()

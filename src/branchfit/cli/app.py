@@ -1,12 +1,15 @@
 """The commands."""
 
 import sys
+from typing import Annotated
 
 import typer
 
+import branchfit
 from branchfit.cli.commands import (
     cache,
     compare,
+    drift,
     explain,
     export,
     fit,
@@ -16,6 +19,7 @@ from branchfit.cli.commands import (
     push,
     serve,
     sweep,
+    update,
 )
 from branchfit.cli.mistakes import one_line_errors
 from branchfit.cli.options import PASS_THROUGH
@@ -28,6 +32,20 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"branchfit {branchfit.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _before_any_command(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    pass
+
 
 app.add_typer(fit.commands)
 app.add_typer(label.commands)
@@ -52,6 +70,8 @@ def prepare(context: typer.Context) -> None:
 
 app.add_typer(predict.commands)
 app.add_typer(explain.commands)
+app.add_typer(update.commands)
+app.add_typer(drift.commands)
 app.add_typer(serve.commands)
 app.add_typer(export.commands)
 app.add_typer(push.commands)

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 ModelFolder = Annotated[str, Argument(metavar="MODEL", help="A run folder, or its model/.")]
 File = Annotated[str, Argument(metavar="FILE", help="A file, folder or glob, or - for standard input.")]
 Heads = Annotated[list[str] | None, Option("--head", metavar="NAME", help="A head to use; all by default.")]
+OneHead = Annotated[str | None, Option("--head", metavar="NAME", help="The head, if there are several.")]
 TextColumns = Annotated[
     list[str] | None, Option("--text", metavar="NAME", help="The text column; training's by default.")
 ]

@@ -124,5 +124,7 @@ def _flattened(prediction: Mapping[str, Any], head: str = "") -> Iterator[tuple[
                 yield from _flattened(own, f"{name}/")
         elif key == "probabilities":
             yield from ((f"{head}probability_{label}", probability) for label, probability in value.items())
+        elif key in ("review", "novelty"):
+            yield head + key, value
         else:
             yield f"{head}predicted_{key}", value

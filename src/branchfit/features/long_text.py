@@ -1,4 +1,4 @@
-"""Logits for one long document, in memory that does not grow with it.
+"""The outputs for one long document, in memory that does not grow with it.
 
 A softmax-weighted mean can be taken part by part: two parts' means are mixed by their shares of Σ exp(score), as in
 Milakov and Gimelshein (2018).
@@ -12,14 +12,14 @@ from torch import Tensor
 
 from branchfit.features.compute import Compute
 from branchfit.nn.encoders.base import Encoder, LayerSelection
-from branchfit.nn.readout import Readout
+from branchfit.nn.readout import Outputs, Readout
 from branchfit.nn.terms import ORDERS
 from branchfit.text.tokenizer import Ids
 
 
 @torch.no_grad()
-def long_text_logits(encoder: Encoder, compute: Compute, ids: Ids, readouts: Sequence[Readout]) -> list[Tensor]:
-    """Each readout's [outputs], on the CPU. Those that read the same layers share a pass."""
+def long_text_outputs(encoder: Encoder, compute: Compute, ids: Ids, readouts: Sequence[Readout]) -> list[Outputs]:
+    """Each readout's, as one row on the CPU. Those that read the same layers share a pass."""
     tokens = torch.from_numpy(ids).to(compute.device)
     pools = [_RunningPool(readout, tokens) for readout in readouts]
     sharing: dict[LayerSelection, list[_RunningPool]] = defaultdict(list)
@@ -31,7 +31,7 @@ def long_text_logits(encoder: Encoder, compute: Compute, ids: Ids, readouts: Seq
                 with torch.autocast(compute.device.type, enabled=False):
                     for pool in own:
                         pool.add([layer.to(compute.dtype) for layer in layers])
-    return [pool.logits() for pool in pools]
+    return [pool.outputs() for pool in pools]
 
 
 class _RunningPool:
@@ -50,15 +50,13 @@ class _RunningPool:
         vector, log_mass = pooled.vector[0].double(), scores[0].double().logsumexp(0)
         self._log_mass = log_mass.logaddexp(self._log_mass.to(log_mass))
         self._vector = readout.head.merge(self._vector, vector, (log_mass - self._log_mass).exp()) if start else vector
+        self._state_sum = self._state_sum + joined[0].sum(0).double()
         if readout.terms:
             before = min(start, max(ORDERS) - 1)
-            self._state_sum = self._state_sum + joined[0].sum(0).double()
             self._counts = self._counts + readout.terms.counts(self._ids[start - before : self._read].long(), before)
 
-    def logits(self) -> Tensor:
-        vector = self._vector.float()
+    def outputs(self) -> Outputs:
+        vector, mean = self._vector.float(), (self._state_sum / self._read).float()
         if terms := self._readout.terms:
-            vector = torch.cat(
-                [vector, terms.from_counts((self._state_sum / self._read).float(), self._counts.float())]
-            )
-        return self._readout.classify(vector[None])[0].cpu()
+            vector = torch.cat([vector, terms.from_counts(mean, self._counts.float())])
+        return Outputs(self._readout.classify(vector[None]).cpu(), mean[None].cpu())

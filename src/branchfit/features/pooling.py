@@ -9,7 +9,7 @@ from torch.utils.checkpoint import checkpoint
 from branchfit.data.batches import in_input_order
 from branchfit.features.states import StateBatch, States
 from branchfit.nn.heads.base import mean_state
-from branchfit.nn.readout import Readout
+from branchfit.nn.readout import Outputs, Readout
 
 
 @torch.no_grad()
@@ -25,6 +25,21 @@ def read_logits(
         for readout, own in zip(readouts, logits, strict=True):
             own[positions] = readout.classify(batch.pool(readout).vector).cpu()
     return logits
+
+
+@torch.no_grad()
+def read_outputs(states: States, documents: Sequence[int], readouts: Sequence[Readout]) -> list[Outputs]:
+    """As `read_logits`, with the mean states."""
+    found = [
+        Outputs(torch.zeros(len(documents), readout.outputs), torch.zeros(len(documents), readout.join.width))
+        for readout in readouts
+    ]
+    for positions, batch in states.batches(documents):
+        for readout, own in zip(readouts, found, strict=True):
+            own.logits[positions] = readout.classify(batch.pool(readout).vector).cpu()
+            with torch.autocast(states.device.type, enabled=False):
+                own.means[positions] = mean_state(readout.join(batch.select(readout.selection)), batch.mask).cpu()
+    return found
 
 
 def pooled_vectors(

@@ -1,7 +1,8 @@
 """The classifier that `branchfit.fit` and `branchfit.load` return."""
 
 import json
-from collections.abc import Iterable
+import warnings
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -14,9 +15,12 @@ from branchfit.features.compute import Compute
 from branchfit.files import TemporaryFolder, atomic, file_digest
 from branchfit.inference.explanation import Explanation
 from branchfit.inference.model import Model, only_head
+from branchfit.inference.review import Reviewer, summary_of
 from branchfit.inference.texts import Text, as_document, text_list
+from branchfit.nn.readout import Outputs
 from branchfit.store.head import SavedHead, head_paths, save_head
 from branchfit.store.tensors import DamagedFileError
+from branchfit.text.tokenizer import Document
 
 
 class Classifier:
@@ -59,9 +63,7 @@ class Classifier:
     def save(self, path: str | Path, overwrite: bool = False) -> Self:
         """Write a model folder with these heads, which `branchfit.load` and every command can open."""
         path = Path(path).expanduser()
-        present = {own.name for own in path.iterdir()} if path.is_dir() else set()
-        if path.is_file() or present - ({"encoder", "heads"} if overwrite else set()):
-            raise BranchFitError(f"{path} is not empty: choose a new folder, or replace a model with overwrite=True")
+        refuse_if_filled(path, "choose a new folder, or replace a model with overwrite=True", overwrite)
         with atomic(path.resolve()) as scratch:
             self._model.saved.copy_to(scratch / "encoder")
             for name, file in head_paths(scratch, self._heads).items():
@@ -81,20 +83,57 @@ class Classifier:
         document = as_document(text, self._head.description.text, "the text")
         return self._model.explain([document], {"": self._head})[""][0]
 
+    def predict_heads(self, texts: Iterable[Text]) -> dict[str, list[Any]]:
+        """Each head's labels. Heads without an adapter share one pass of the encoder."""
+        given = text_list(texts)
+        found: dict[str, Tensor] = {}
+        for fields in {head.description.text for head in self._heads.values()}:
+            own = {name: head for name, head in self._heads.items() if head.description.text == fields}
+            found |= self._model.logits(_documents(given, fields), own)
+        return {name: head.description.task.decide(found[name]) for name, head in self._heads.items()}
+
+    def embed(self, texts: Iterable[Text]) -> NDArray[np.float32]:
+        """[texts, width]: the mean of the token states that the head reads, through its adapter if it has one."""
+        return self._outputs(texts).means.numpy()
+
+    def novelty(self, texts: Iterable[Text]) -> NDArray[np.float32]:
+        """The higher, the further a text is from the training texts. One in twenty of their kind is over 1."""
+        return summary_of(self._head).novelty(self._outputs(texts)).numpy()
+
+    def needs_review(self, texts: Iterable[Text], min_accuracy: float = 0.95) -> NDArray[np.bool_]:
+        """Which texts a person should check, for the predictions of the others to be at least this accurate."""
+        reviewer = Reviewer(self._head, min_accuracy)
+        if reviewer.notice:
+            warnings.warn(reviewer.notice, stacklevel=2)
+        return reviewer.needs_review(self._outputs(texts)).numpy()
+
     def _logits(self, texts: Iterable[Text]) -> Tensor:
-        fields = self._head.description.text
-        documents = [as_document(text, fields, f"text {index}") for index, text in enumerate(text_list(texts))]
-        return self._model.logits(documents, {"": self._head})[""]
+        return self._model.logits(_documents(texts, self._head.description.text), {"": self._head})[""]
+
+    def _outputs(self, texts: Iterable[Text]) -> Outputs:
+        return self._model.outputs(_documents(texts, self._head.description.text), {"": self._head})[""]
 
 
-def load(path: str | Path, head: str | None = None, device: str = "auto", precision: str = "auto") -> Classifier:
+def _documents(texts: Iterable[Text], fields: tuple[str, ...]) -> list[Document]:
+    return [as_document(text, fields, f"text {index}") for index, text in enumerate(text_list(texts))]
+
+
+def refuse_if_filled(path: Path, fix: str, overwrite: bool = False) -> None:
+    present = {own.name for own in path.iterdir()} if path.is_dir() else set()
+    if path.is_file() or present - ({"encoder", "heads"} if overwrite else set()):
+        raise BranchFitError(f"{path} is not empty: {fix}")
+
+
+def load(
+    path: str | Path, head: str | Sequence[str] | None = None, device: str = "auto", precision: str = "auto"
+) -> Classifier:
     """Load a classifier from a run folder or its `model/`.
 
-    `head` chooses among several heads. `device` is `auto`, `cpu`, `cuda` or `cuda:N`. `precision` is
+    `head` names one or more of its heads. `device` is `auto`, `cpu`, `cuda` or `cuda:N`. `precision` is
     `auto` for the fastest that the hardware has, or `fp32`.
     """
     model = Model(path, Compute.choose(device, precision))
-    return Classifier(model, model.load_heads([] if head is None else [head]))
+    return Classifier(model, model.load_heads([head] if isinstance(head, str) else list(head or ())))
 
 
 def load_temporary(folder: TemporaryFolder, device: str, precision: str = "auto") -> Classifier:

@@ -1,7 +1,7 @@
 """One encoder and the heads that share it."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -11,10 +11,11 @@ from torch import Tensor
 from branchfit.data.batches import MOST_PADDING, TOKEN_BUDGET
 from branchfit.errors import BranchFitError
 from branchfit.features.compute import Compute
-from branchfit.features.long_text import long_text_logits
-from branchfit.features.pooling import read_logits
+from branchfit.features.long_text import long_text_outputs
+from branchfit.features.pooling import read_logits, read_outputs
 from branchfit.features.states import LiveStates
 from branchfit.inference.explanation import Explanation, explain_states, refuse_if_too_long
+from branchfit.nn.readout import Outputs, Readout
 from branchfit.store.encoder import find_encoder
 from branchfit.store.head import SavedHead, head_files, load_head
 from branchfit.tasks.base import finite
@@ -57,18 +58,32 @@ class Model:
 
     def logits(self, documents: Sequence[Document], heads: Mapping[str, SavedHead]) -> dict[str, Tensor]:
         """Each head's logits [documents, outputs], in input order."""
-        logits: dict[str, Tensor] = {}
+        return {name: own.logits for name, own in self._read(documents, heads, _logits_alone).items()}
+
+    def outputs(self, documents: Sequence[Document], heads: Mapping[str, SavedHead]) -> dict[str, Outputs]:
+        """As `logits`, with the mean states."""
+        return self._read(documents, heads, read_outputs)
+
+    def _read(
+        self,
+        documents: Sequence[Document],
+        heads: Mapping[str, SavedHead],
+        read: Callable[[LiveStates, list[int], list[Readout]], list[Outputs]],
+    ) -> dict[str, Outputs]:
+        found: dict[str, Outputs] = {}
         for own, states in self._passes(documents, heads):
             readouts, is_long = [head.readout for head in own.values()], states.lengths > TOKEN_BUDGET
-            short = np.flatnonzero(~is_long).tolist()
-            for name, readout, found in zip(own, readouts, read_logits(states, short, readouts), strict=True):
-                logits[name] = torch.empty(len(documents), readout.outputs)
-                logits[name][short] = found
-            for index in np.flatnonzero(is_long).tolist():
-                whole = long_text_logits(self.encoder, self.compute, states.tokens[index], readouts)
-                for name, found in zip(own, whole, strict=True):
-                    logits[name][index] = found
-        return {name: finite(logits[name]) for name in heads}
+            short, long = np.flatnonzero(~is_long).tolist(), np.flatnonzero(is_long).tolist()
+            parts = [read(states, short, readouts)]
+            parts += [long_text_outputs(self.encoder, self.compute, states.tokens[at], readouts) for at in long]
+            order = torch.tensor(short + long, dtype=torch.long).argsort()
+            for name, (first, *others) in zip(own, zip(*parts, strict=True), strict=True):
+                width = first.means.shape[1]
+                found[name] = Outputs.joined((logits, means[:, :width]) for logits, means in (first, *others)).rows(
+                    order
+                )
+                finite(found[name].logits)
+        return {name: found[name] for name in heads}
 
     def explain(self, documents: Sequence[Document], heads: Mapping[str, SavedHead]) -> dict[str, list[Explanation]]:
         """Each head's explanations, in input order."""
@@ -89,6 +104,11 @@ class Model:
         for name, head in heads.items():
             by_adapter[head.readout.selection.adapter][name] = head
         return ((own, self.states(tokens, own.values())) for own in by_adapter.values())
+
+
+def _logits_alone(states: LiveStates, documents: list[int], readouts: list[Readout]) -> list[Outputs]:
+    """With means of no width, which a thousand heads would have no room for."""
+    return [Outputs(logits, logits[:, :0]) for logits in read_logits(states, documents, readouts)]
 
 
 def only_head(heads: Mapping[str, SavedHead], option: str) -> str:

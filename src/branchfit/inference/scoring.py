@@ -15,6 +15,7 @@ from branchfit.data.readers.sources import Files
 from branchfit.errors import BranchFitError, listing
 from branchfit.evaluation.metrics import head_scores, keyed
 from branchfit.inference.model import Model
+from branchfit.inference.review import Reviewer
 from branchfit.store.head import SavedHead
 from branchfit.tasks.base import Metrics
 from branchfit.text.tokenizer import Document
@@ -26,14 +27,26 @@ def read_as_trained(files: Files, heads: Mapping[str, SavedHead]) -> Files:
 
 
 def predict_rows(
-    model: Model, heads: Mapping[str, SavedHead], source: Source, text: Sequence[str] | None
+    model: Model,
+    heads: Mapping[str, SavedHead],
+    source: Source,
+    text: Sequence[str] | None,
+    min_accuracy: float | None = None,
 ) -> Iterator[tuple[Row, dict[str, Any]]]:
     """Streamed in chunks, so that memory does not grow with the file."""
     fields, has_text = text_columns(heads, text), False
+    reviewers = {} if min_accuracy is None else {name: Reviewer(head, min_accuracy) for name, head in heads.items()}
+    for name, reviewer in reviewers.items():
+        if reviewer.notice:
+            log.warning(f"for {name!r}, {reviewer.notice}" if len(heads) > 1 else reviewer.notice)
     for rows in chunks(Rows(source, fields), lambda row: row.document):
         has_text = has_text or any(field.strip() for row in rows for field in row.document)
-        logits = model.logits([row.document for row in rows], heads)
-        by_head = [head.description.task.predictions(logits[name]) for name, head in heads.items()]
+        documents = [row.document for row in rows]
+        if reviewers:
+            by_head = [reviewers[name].predictions(own) for name, own in model.outputs(documents, heads).items()]
+        else:
+            logits = model.logits(documents, heads)
+            by_head = [head.description.task.predictions(logits[name]) for name, head in heads.items()]
         for row, *predictions in zip(rows, *by_head, strict=True):
             yield row, {"heads": dict(zip(heads, predictions, strict=True))} if len(heads) > 1 else predictions[0]
     if not has_text:
@@ -51,9 +64,7 @@ def evaluate_rows(
     fields, rows = text_columns(heads, text), {}
     tables: dict[object, Table] = {}
     for name, head in heads.items():
-        task, columns = head.description.task, tuple(label or head.description.label)
-        if len(task.head_columns(columns)) > 1:
-            raise BranchFitError("this head has one label column: give --label once")
+        task, columns = head.description.task, _label_columns(head, label)
         column, value = head.description.group or (None, None)
         if (key := (columns, column, task.kind)) not in tables:
             tables[key], skipped = read_table(source, task, fields, columns, column, group_needed=len(heads) > 1)
@@ -73,6 +84,24 @@ def evaluate_rows(
         by_head[name] = head_scores(task, logits, task.targets(cells), len(heads))
     grouped = any(head.description.group for head in heads.values())
     return keyed({"test": by_head}, grouped or len(heads) > 1, grouped)
+
+
+def labelled_rows(head: SavedHead, source: Source, text: Sequence[str] | None, label: Sequence[str] | None) -> Labelled:
+    """One head's. If the file has the column of its group, those of other groups are left out."""
+    column, value = head.description.group or (None, None)
+    fields, columns = text_columns({"": head}, text), _label_columns(head, label)
+    table, skipped = read_table(source, head.description.task, fields, columns, column, group_needed=False)
+    for warning in skipped:
+        log.warning(warning)
+    if not (rows := labelled(row for row in table if row.group in (None, value))):
+        raise BranchFitError(f"no row of {source.name} is in this head's group: check the column {column!r}")
+    return rows
+
+
+def _label_columns(head: SavedHead, given: Sequence[str] | None) -> tuple[str, ...]:
+    if len(head.description.task.head_columns(columns := tuple(given or head.description.label))) > 1:
+        raise BranchFitError("this head has one label column: give --label once")
+    return columns
 
 
 def _logits_of_own_rows(model: Model, heads: Mapping[str, SavedHead], rows: dict[str, Labelled]) -> dict[str, Tensor]:

@@ -1,6 +1,7 @@
 """All that a classifier has above its encoder: the layers that it reads, its head and any linear terms. Always fp32."""
 
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -11,6 +12,21 @@ from branchfit.nn.heads.base import Attribution, Pooled
 from branchfit.nn.layers import JOINS, LayersSpec
 from branchfit.nn.randomness import drawing_from
 from branchfit.nn.terms import LinearTerms
+
+
+class Outputs(NamedTuple):
+    """What a readout makes of some documents."""
+
+    logits: Tensor
+    means: Tensor
+    """[documents, width]: the mean of the states that it reads."""
+
+    def rows(self, chosen: Sequence[int] | Tensor | slice) -> "Outputs":
+        return Outputs(self.logits[chosen], self.means[chosen])
+
+    @classmethod
+    def joined(cls, parts: Iterable[tuple[Tensor, Tensor]]) -> "Outputs":
+        return cls(*map(torch.cat, zip(*parts, strict=True)))
 
 
 class Readout(nn.Module):
@@ -29,7 +45,7 @@ class Readout(nn.Module):
         seed: int = 0,
     ) -> None:
         super().__init__()
-        self.layers_spec, self.outputs = layers, outputs
+        self.layers_spec, self.outputs, self._encoder_widths = layers, outputs, encoder_widths
         self.selection = layers.selection(len(encoder_widths))
         """With the adapter, which changes the states and is no submodule: it is trained, moved and saved apart."""
         with drawing_from(torch.Generator().manual_seed(seed)):
@@ -59,6 +75,27 @@ class Readout(nn.Module):
 
     def read_through(self, adapter: Adapter | None) -> None:
         self.selection = self.selection._replace(adapter=adapter)
+
+    def grown(self, outputs: int) -> "Readout":
+        """A copy with at least as many outputs. The new ones' logits are 0. It shares the adapter."""
+        other = Readout(self.layers_spec, self.head_spec, self._encoder_widths, outputs).to(self.calibration.device)
+        other.read_through(self.selection.adapter)
+        state, more = self.state_dict(), outputs - self.outputs
+        if self.terms:
+            other.add_terms().load_state_dict({"keys": self.terms.keys}, strict=False)
+        for name, wanted in other.state_dict().items():
+            own = state[name]
+            state[name] = wanted.zero_()
+            wanted[tuple(map(slice, own.shape))] = own
+        scales, shifts = self.calibration.view(2, -1)
+        state["calibration"] = torch.cat([scales, scales.mean().expand(more), shifts, shifts.new_zeros(more)])
+        other.load_state_dict(state)
+        return other.eval().requires_grad_(False)
+
+    def add_terms(self) -> LinearTerms:
+        """Any head can have them, once it learns corrections."""
+        self.terms = self.terms or LinearTerms(self.join.width, self.outputs).to(self.calibration.device)
+        return self.terms
 
     def clear_terms(self) -> None:
         """Before the attention trains again, since it must learn by itself."""

@@ -5,6 +5,8 @@
 z is the mean state, centred and made unit. x(g) is the TF-IDF of the n-gram g of token ids, made unit over the
 n-grams that the head knows. Both norms are one number for a text, so each term is an exact sum over tokens. The terms
 take no gradient steps: `fitting/hybrid/` solves for them once the attention is trained.
+
+An n-gram from a correction has an IDF of 0. Its x is 1 and stands outside the norm, so adding it dilutes no other.
 """
 
 from typing import Any, NamedTuple
@@ -38,7 +40,7 @@ def ngram_keys(ids: Tensor, mask: Tensor) -> Tensor:
 def tf_idf(counts: Tensor, idf: Tensor, rows: Tensor, texts: int) -> Tensor:
     """x, from the count and the IDF of each n-gram in each text. `rows` says which text."""
     values = (1 + counts.log()) * idf
-    return values / values.new_zeros(texts).index_add_(0, rows, values.square()).sqrt()[rows]
+    return (values / values.new_zeros(texts).index_add_(0, rows, values.square()).sqrt()[rows]).where(idf > 0, 1)
 
 
 class Occurrences(NamedTuple):
@@ -89,6 +91,16 @@ class LinearTerms(nn.Module):
             found = self._occurrences(ids, mask)
             logits.index_add_(0, found.rows, found.shares)
         return logits
+
+    def add_ngrams(self, keys: Tensor, weight: Tensor) -> None:
+        """From corrections. One that is there already has its weight added to."""
+        merged, places = torch.cat([self.keys, keys.to(self.keys)]).unique(return_inverse=True)
+        weights = torch.cat([self.ngram_weight, weight.to(self.ngram_weight)])
+        self.idf = self.idf.new_zeros(len(merged)).index_copy_(0, places[: len(self.keys)], self.idf)
+        self.keys, self.ngram_weight = (
+            merged,
+            weights.new_zeros(len(merged), weight.shape[1]).index_add_(0, places, weights),
+        )
 
     def counts(self, ids: Tensor, before: int) -> Tensor:
         """Of each known n-gram, in a part of one text. Its first `before` tokens belong to the part before."""

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from branchfit.inference.page.overlay import value_text
 from branchfit.reports.plots import Line, Plot
 from branchfit.run.outcome import Scored
+from branchfit.tasks.base import Classes
 
 MOST_CLASSES = 50
 _MOST_MISTAKES, _MOST_POINTS, _BINS = 50, 1000, 10
@@ -76,7 +77,11 @@ def _single_label(scored: Scored) -> Diagnosis:
     for row in _worst(confidence * (decided != targets)):
         truth, guess = str(scored.rows.cells[row]), labels[decided[row]]
         mistakes.append(Mistake(row, truth, guess, [guess, truth] if truth in labels else [guess]))
-    plots = [_precision_recall(classes), _calibration(confidence, decided == targets, "probability of the prediction")]
+    plots = [
+        _precision_recall(classes),
+        _calibration(confidence, decided == targets, "probability of the prediction"),
+        _kept(scored),
+    ]
     return Diagnosis(plots, mistakes, classes, Confusion([labels[index] for index in shown], counts))
 
 
@@ -98,7 +103,7 @@ def _multi_label(scored: Scored) -> Diagnosis:
         for row in _worst(errors.max(1))
     ]
     calibration = _calibration(probabilities.ravel(), targets.ravel(), "probability of a label")
-    return Diagnosis([_precision_recall(classes), calibration], mistakes, classes)
+    return Diagnosis([_precision_recall(classes), calibration, _kept(scored)], mistakes, classes)
 
 
 def _regression(scored: Scored) -> Diagnosis:
@@ -152,6 +157,19 @@ def _precision_recall(classes: list[ClassScore]) -> Plot:
     curves = [score.curve for score in sorted(classes, key=lambda score: -score.rows)]
     note = "Average precision is in brackets."
     return Plot("Precision and recall", "recall", "precision", curves, note, marks="steps", rates=True)
+
+
+def _kept(scored: Scored) -> Plot:
+    """What is gained by leaving the least confident texts to a person."""
+    task = scored.task
+    assert isinstance(task, Classes)
+    order = task.confidence(scored.logits).argsort(descending=True, stable=True)
+    kept = np.arange(1, len(order) + 1)
+    accuracy = task.are_right(scored.logits, scored.targets)[order].numpy().cumsum() / kept
+    drawn = np.unique(np.linspace(len(kept) // 20, len(kept) - 1, 100).round().astype(int))
+    line = Line("the most confident first", kept[drawn] / len(kept), accuracy[drawn])
+    note = "--min-accuracy keeps fewer than this suggests, as it allows for chance."
+    return Plot("Asking a person", "share of texts kept", "accuracy on those", [line], note, rates=True)
 
 
 def _calibration(probabilities: _Array, right: _Array, name: str) -> Plot:

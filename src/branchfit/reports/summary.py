@@ -43,7 +43,7 @@ def print_summary(settings: Settings, folder: RunFolder) -> None:
         console.print(sentence)
     for warning in record["warnings"]:
         log.warning(warning)
-    console.print(f"Next: {printable(_next_command(settings, folder))}")
+    console.print(f"Next: {printable(_next_command(settings, folder, metrics))}")
 
 
 def _scores(metrics: Metrics, splits: list[str], task: Task, baselines: dict[str, str]) -> Table:
@@ -75,8 +75,10 @@ def _scores(metrics: Metrics, splits: list[str], task: Task, baselines: dict[str
     return table
 
 
-def _next_command(settings: Settings, folder: RunFolder) -> str:
+def _next_command(settings: Settings, folder: RunFolder, metrics: Metrics) -> str:
     run = shlex.quote(folder.path.as_posix())
+    if "classes/lost" in metrics:
+        return f"branchfit update {shlex.quote(str(settings.pretrained))} YOUR_LABELS.csv --out NEW_MODEL"
     if not settings.save.encoder:
         return f"cp {run}/model/heads/* YOUR_MODEL/heads/"
     return {

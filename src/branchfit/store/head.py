@@ -1,4 +1,4 @@
-"""A head's file: its weights, any adapter, its labels and settings, and the fingerprint of its encoder."""
+"""A head's file: its weights, any adapter, its summary, its labels and settings, and the fingerprint of its encoder."""
 
 import re
 from collections import Counter
@@ -9,6 +9,7 @@ from typing import Self
 from urllib.parse import quote, unquote
 
 from pydantic import Field, ValidationError
+from torch import Tensor
 
 from branchfit.data.inputs import DataSettings
 from branchfit.errors import BranchFitError
@@ -16,13 +17,14 @@ from branchfit.nn.adapter import Adapter, AdapterLayout
 from branchfit.nn.heads import HeadSpec
 from branchfit.nn.layers import LayersSpec
 from branchfit.nn.readout import Readout
+from branchfit.nn.summary import Evidence, Summary
 from branchfit.spec import Spec, first_problem
 from branchfit.store.tensors import DamagedFileError, halve_matrices, load_weights, read_tensors, write_tensors
 from branchfit.tasks import TaskSpec
 from branchfit.tasks.cell import whole_characters
 
 _SUFFIX = ".safetensors"
-_ADAPTER = "adapter."
+_ADAPTER, _SUMMARY, _TERMS = "adapter.", "summary.", "terms."
 _LONGEST_FILE_NAME = 255
 
 
@@ -45,6 +47,8 @@ class HeadDescription(Spec):
 class SavedHead:
     description: HeadDescription
     readout: Readout
+    summary: Summary | None = None
+    """Heads of format 1 have none, nor have those made from the classes' names alone."""
 
     @classmethod
     def of(
@@ -55,6 +59,7 @@ class SavedHead:
         data: DataSettings,
         label: tuple[str, ...],
         group: tuple[str, str] | None = None,
+        summary: Summary | None = None,
     ) -> Self:
         description = HeadDescription(
             encoder=encoder,
@@ -67,7 +72,7 @@ class SavedHead:
             adapter=readout.selection.adapter.layout if readout.selection.adapter else None,
             encoding=data.encoding,
         )
-        return cls(description, readout)
+        return cls(description, readout, summary)
 
 
 def head_path(model: Path, name: str) -> Path:
@@ -103,12 +108,25 @@ def head_files(model: Path) -> dict[str, Path]:
 def save_head(path: Path, head: SavedHead) -> None:
     adapter = head.readout.selection.adapter
     tensors = {**head.readout.state_dict(), **(adapter.state_dict(prefix=_ADAPTER) if adapter else {})}
-    write_tensors(path, halve_matrices(tensors), head.description.model_dump(mode="json"))
+    written = head.description.model_dump(mode="json")
+    if head.summary:
+        tensors |= {_SUMMARY + name: tensor for name, tensor in head.summary.packed._asdict().items()}
+        written["evidence"] = head.summary.evidence.model_dump(mode="json")
+    write_tensors(path, halve_matrices(tensors), written)
+
+
+def head_labels(path: Path) -> list[str]:
+    """None from a file that cannot be read."""
+    try:
+        return list(read_tensors(path)[1]["task"]["labels"])
+    except (KeyError, OSError, BranchFitError):
+        return []
 
 
 def load_head(path: Path, fingerprint: str, encoder_widths: list[int]) -> SavedHead:
     tensors, written = read_tensors(path)
     try:
+        evidence = Evidence.model_validate(written.pop("evidence")) if "evidence" in written else None
         description = HeadDescription.model_validate(written)
     except ValidationError as error:
         raise DamagedFileError(path, f"is not a valid head ({first_problem(error)})") from None
@@ -120,8 +138,17 @@ def load_head(path: Path, fingerprint: str, encoder_widths: list[int]) -> SavedH
         raise DamagedFileError(path, "holds weights that are not finite")
     readout = Readout(description.layers, description.head, encoder_widths, len(description.task.labels))
     if description.adapter:
-        adapter, names = Adapter(description.adapter), [name for name in tensors if name.startswith(_ADAPTER)]
-        load_weights(adapter, {name.removeprefix(_ADAPTER): tensors.pop(name) for name in names}, path)
+        load_weights(adapter := Adapter(description.adapter), _taken(tensors, _ADAPTER), path)
         readout.read_through(adapter.requires_grad_(False))
+    if any(name.startswith(_TERMS) for name in tensors):
+        readout.add_terms()
+    try:
+        summary = Summary.of(_taken(tensors, _SUMMARY), evidence, readout.outputs) if evidence else None
+    except (TypeError, RuntimeError):
+        raise DamagedFileError(path, "does not fit its own description") from None
     load_weights(readout, tensors, path)
-    return SavedHead(description, readout.eval().requires_grad_(False))
+    return SavedHead(description, readout.eval().requires_grad_(False), summary)
+
+
+def _taken(tensors: dict[str, Tensor], prefix: str) -> dict[str, Tensor]:
+    return {name.removeprefix(prefix): tensors.pop(name) for name in list(tensors) if name.startswith(prefix)}

@@ -8,6 +8,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 import torch
 from pydantic import BeforeValidator, Field, PositiveFloat
 from torch import Tensor
+from torch.nn import functional
 
 from branchfit.errors import BranchFitError
 from branchfit.spec import Spec
@@ -18,6 +19,8 @@ Affine = tuple[Tensor, Tensor]
 """A scale and a shift for the logits."""
 
 MAX_CLASSES = 10_000
+CERTAIN = 100
+"""A logit that leaves no doubt."""
 _WEIGHT = r"""\s*+(?:'([^']*)'|"([^"]*)"|([^,:]+?))\s*:\s*([^,:}\s]++)\s*+,?"""
 
 
@@ -102,6 +105,20 @@ class Task(Spec, ABC):
     @abstractmethod
     def loss(self, logits: Tensor, targets: Tensor, smoothing: float = 0) -> Tensor: ...
 
+    @abstractmethod
+    def divergences(self, logits: Tensor, reference: Tensor, temperature: float = 1) -> Tensor:
+        """Each row's loss against the answer that other logits give."""
+
+    @abstractmethod
+    def certain_logits(self, targets: Tensor) -> Tensor:
+        """Those of a model that is sure of these targets."""
+
+    def with_classes_of(self, cells: Sequence[Cell]) -> Self:
+        """New classes come last, so that the others keep their logits' places."""
+        new = sorted({label for cell in cells for label in self.classes(cell)} - set(self.labels))
+        check_labels(labels := (*self.labels, *new))
+        return self.model_copy(update={"labels": labels})
+
     def calibration(self, logits: Tensor, targets: Tensor) -> Affine:
         """What makes the probabilities true of these held-out rows, of which there may be none."""
         return torch.ones(()), torch.zeros(())
@@ -168,6 +185,18 @@ class Classes(Task):
     @abstractmethod
     def margins(self, logits: Tensor) -> Tensor:
         """For each row, from 0 to 1, how far it is from another decision."""
+
+    @abstractmethod
+    def chosen(self, logits: Tensor) -> Tensor:
+        """The decisions, as targets."""
+
+    def confidence(self, logits: Tensor) -> Tensor:
+        """The probability of each row's decision or, among several labels, of its least certain part."""
+        return 1 - self.doubts(logits, self.chosen(logits))
+
+    def are_right(self, logits: Tensor, targets: Tensor) -> Tensor:
+        chosen, targets = self.chosen(logits).view(len(logits), -1), targets.view(len(logits), -1)
+        return (functional.pad(chosen, (0, targets.shape[1] - chosen.shape[1])) == targets).all(1)
 
 
 def check_labels(labels: Sequence[str], **named: Sequence[str]) -> None:

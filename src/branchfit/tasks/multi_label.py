@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from branchfit.errors import BranchFitError
-from branchfit.tasks.base import Affine, Classes, Metrics, check_labels, rounded
+from branchfit.tasks.base import CERTAIN, Affine, Classes, Metrics, check_labels, rounded
 from branchfit.tasks.calibration import best_threshold, most_likely
 from branchfit.tasks.cell import FLAGS, Cell, Value, labels_in, whole_characters
 
@@ -105,6 +105,14 @@ class MultiLabel(Classes):
         weights = self.weights.to(logits)
         return functional.binary_cross_entropy_with_logits(logits, smoothed, pos_weight=weights) * len(self.labels)
 
+    def divergences(self, logits: Tensor, reference: Tensor, temperature: float = 1) -> Tensor:
+        soft = (reference / temperature).sigmoid()
+        losses = functional.binary_cross_entropy_with_logits(logits / temperature, soft, reduction="none")
+        return temperature * losses.sum(1)
+
+    def certain_logits(self, targets: Tensor) -> Tensor:
+        return CERTAIN * (2.0 * targets - 1)
+
     def calibration(self, logits: Tensor, targets: Tensor) -> Affine:
         """One scale and one shift for all labels, since most have too few rows for their own."""
         unweighted, truth = (logits - self.weights.log()).double(), targets[:, : len(self.labels)].double()
@@ -132,13 +140,13 @@ class MultiLabel(Classes):
         believed = functional.pad(self.probabilities(logits.double()), (0, targets.shape[1] - len(self.labels)))
         return (believed - targets.double()).abs().amax(1)
 
-    def _chosen(self, logits: Tensor) -> Tensor:
+    def chosen(self, logits: Tensor) -> Tensor:
         if not isinstance(self.threshold, float):
             return logits + self.weights.to(logits).log() >= 0
         return self.probabilities(logits) >= self.threshold
 
     def decide(self, logits: Tensor) -> list[list[str]]:
-        return [list(compress(self.labels, row)) for row in self._chosen(logits).tolist()]
+        return [list(compress(self.labels, row)) for row in self.chosen(logits).tolist()]
 
     def _predictions(self, logits: Tensor) -> list[dict[str, Any]]:
         return [
@@ -150,7 +158,7 @@ class MultiLabel(Classes):
         # Imported here, since predicting needs none of it and should start fast.
         from torchmetrics.functional import classification as measures
 
-        decided = functional.pad(self._chosen(logits), (0, targets.shape[1] - len(self.labels)))
+        decided = functional.pad(self.chosen(logits), (0, targets.shape[1] - len(self.labels)))
         hits, either = (decided & targets).sum(0), decided.sum(0) + targets.sum(0)
         probabilities = self.probabilities(logits.double())
         scores = {

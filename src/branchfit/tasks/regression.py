@@ -77,6 +77,12 @@ class Regression(Task):
     def loss(self, logits: Tensor, targets: Tensor, smoothing: float = 0) -> Tensor:
         return functional.mse_loss(logits[:, 0] / self.spread, targets / self.spread)
 
+    def divergences(self, logits: Tensor, reference: Tensor, temperature: float = 1) -> Tensor:
+        return ((logits - reference)[:, 0] / self.spread).square()
+
+    def certain_logits(self, targets: Tensor) -> Tensor:
+        return targets[:, None]
+
     def probabilities(self, logits: Tensor) -> Tensor:
         raise BranchFitError("a regression gives values, not probabilities: use predict")
 

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from branchfit.errors import BranchFitError
-from branchfit.tasks.base import Affine, Classes, Metrics, check_labels, rounded
+from branchfit.tasks.base import CERTAIN, Affine, Classes, Metrics, check_labels, rounded
 from branchfit.tasks.calibration import best_threshold, most_likely
 from branchfit.tasks.cell import Cell, Value, only_label
 
@@ -72,8 +72,20 @@ class SingleLabel(Classes):
         )
         return losses / len(targets)
 
+    def divergences(self, logits: Tensor, reference: Tensor, temperature: float = 1) -> Tensor:
+        soft = (reference / temperature).softmax(1)
+        return temperature * functional.cross_entropy(logits / temperature, soft, reduction="none")
+
+    def certain_logits(self, targets: Tensor) -> Tensor:
+        return CERTAIN * self.memberships(targets)
+
+    def with_classes_of(self, cells: Sequence[Cell]) -> Self:
+        grown = super().with_classes_of(cells)
+        # Both choose between two classes.
+        return self if grown == self else grown.model_copy(update={"threshold": None, "positive_label": None})
+
     def calibration(self, logits: Tensor, targets: Tensor) -> Affine:
-        """A temperature. The shift takes the class weights out of the probabilities, and `_chosen` puts them back."""
+        """A temperature. The shift takes the class weights out of the probabilities, and `chosen` puts them back."""
         known, shift = targets < len(self.labels), -self.weights.log()
         logits, targets = logits[known].double(), targets[known]
         log_scale = most_likely(
@@ -102,14 +114,14 @@ class SingleLabel(Classes):
     def centred(self, scores: Tensor) -> Tensor:
         return scores - scores.mean(-1, keepdim=True)
 
-    def _chosen(self, logits: Tensor) -> Tensor:
+    def chosen(self, logits: Tensor) -> Tensor:
         if isinstance(self.threshold, float):
             positive = self.labels.index(str(self.positive_label))
             return torch.where(self.probabilities(logits)[:, positive] >= self.threshold, positive, 1 - positive)
         return (logits + self.weights.to(logits).log() if self.class_weights else logits).argmax(-1)
 
     def decide(self, logits: Tensor) -> list[str]:
-        return [self.labels[index] for index in self._chosen(logits).tolist()]
+        return [self.labels[index] for index in self.chosen(logits).tolist()]
 
     def _predictions(self, logits: Tensor) -> list[dict[str, Any]]:
         return [
@@ -122,7 +134,7 @@ class SingleLabel(Classes):
         from torchmetrics.functional import classification as measures
 
         classes = max(len(self.labels), int(targets.max()) + 1)
-        decided, probabilities = self._chosen(logits), self.probabilities(logits.double())
+        decided, probabilities = self.chosen(logits), self.probabilities(logits.double())
         confidence, likeliest = probabilities.max(-1)
         scores = {
             "accuracy": (decided == targets).double().mean(),

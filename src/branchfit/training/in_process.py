@@ -26,7 +26,7 @@ from branchfit.training.setup import set_up
 LABEL = "label"
 
 
-def _train_model(values: Mapping[str, Any], device: str, folder: Path, scored: bool) -> Metrics:
+def _train_model(values: Mapping[str, Any], device: str, folder: Path) -> Metrics:
     with tempfile.TemporaryDirectory() as scratch, ExitStack() as stack:
         settings = settings_from({"trainer.validations": 1, **values, "out": scratch})
         stack.enter_context(using(cache_folder(settings.cache), settings.cache_limit_gb))
@@ -40,7 +40,7 @@ def _train_model(values: Mapping[str, Any], device: str, folder: Path, scored: b
             ) from None
         stage.calibrate()
         stage.save(folder)
-        return stage.score(folder, history).metrics if scored else {}
+        return stage.score(folder, history).metrics
 
 
 def train_on_rows(
@@ -49,15 +49,14 @@ def train_on_rows(
     values: Mapping[str, Any],
     device: str,
     folder: Path,
-    scored: bool = False,
 ) -> Metrics:
     """Each row is a document and its label, as a file would hold it, and `values` are settings by their dotted keys.
 
-    The model is written into `folder`. Gives its scores, if they are asked for.
+    The model is written into `folder`. Gives its scores.
     """
     with tempfile.TemporaryDirectory() as scratch, torch.random.fork_rng(devices=[]):
         path = Path(scratch) / "rows.jsonl"
         with path.open("w", encoding="utf-8") as file:
             for document, cell in rows:
                 print(json.dumps({**dict(zip(fields, document, strict=True)), LABEL: cell}), file=file)
-        return _train_model({**values, "data.train": path, "data.text": fields}, device, folder, scored)
+        return _train_model({**values, "data.train": path, "data.text": fields}, device, folder)

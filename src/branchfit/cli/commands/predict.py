@@ -20,6 +20,10 @@ def predict(
     to: options.To = None,
     excel: options.Excel = None,
     with_input: Annotated[bool, Option("--with-input", help="Add each row's columns to its JSON line.")] = False,
+    min_accuracy: Annotated[
+        float | None,
+        Option(metavar="0.95", help="Mark the rows that a person should review, for the others to be this accurate."),
+    ] = None,
     text: options.TextColumns = None,
     encoding: options.TrainedEncoding = None,
     columns: options.Columns = None,
@@ -39,7 +43,7 @@ def predict(
     loaded = options.open_model(model, device, precision, threads)
     chosen = loaded.load_heads(heads or ())
     source = source if encoding else read_as_trained(source, chosen)
-    destination.write(predict_rows(loaded, chosen, source, text), with_input)
+    destination.write(predict_rows(loaded, chosen, source, text, min_accuracy), with_input)
 
 
 @commands.command()

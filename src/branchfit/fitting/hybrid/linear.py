@@ -47,23 +47,29 @@ class Likelihood:
         return torch.autograd.grad(self.summed_loss(added), added)[0]
 
 
-@torch.enable_grad()
 def solve(
     product: Callable[[Tensor], Tensor], features: int, likelihood: Likelihood, strength: float
 ) -> tuple[Tensor, Tensor]:
-    """Weights [features, outputs] and a bias. `product` multiplies the rows' features by weights.
+    """Weights [features, outputs] and a bias. `product` multiplies the rows' features by weights."""
+    weights = minimise(
+        lambda own: likelihood.summed_loss(product(own[:-1]) + _BIAS_FEATURE * own[-1]),
+        (features + 1, len(likelihood.offset)),
+        strength,
+    )
+    return weights[:-1], _BIAS_FEATURE * weights[-1]
 
-    `strength` is scikit-learn's C: the larger, the weaker the penalty.
-    """
-    weights = torch.zeros(features + 1, len(likelihood.offset), requires_grad=True)
+
+@torch.enable_grad()
+def minimise(summed_loss: Callable[[Tensor], Tensor], shape: tuple[int, int], strength: float) -> Tensor:
+    """Under a ridge penalty. `strength` is scikit-learn's C: the larger, the weaker the penalty."""
+    weights = torch.zeros(shape, requires_grad=True)
     optimiser = torch.optim.LBFGS([weights], max_iter=_ITERATIONS, history_size=_HISTORY, line_search_fn="strong_wolfe")
 
     def evaluate() -> Tensor:
         optimiser.zero_grad()
-        added = product(weights[:-1]) + _BIAS_FEATURE * weights[-1]
-        loss = likelihood.summed_loss(added) + weights.square().sum() / (2 * strength)
+        loss = summed_loss(weights) + weights.square().sum() / (2 * strength)
         loss.backward()
         return loss
 
     optimiser.step(evaluate)
-    return weights.detach()[:-1], _BIAS_FEATURE * weights.detach()[-1]
+    return weights.detach()

@@ -48,6 +48,10 @@ class BaseHeadSpec(Spec):
     def reads_class_names(self) -> bool:
         return False
 
+    @property
+    def may_hold_ngrams(self) -> bool:
+        return True
+
     def sized(self, classes: int, width: int) -> Self:
         """With a number for each size that was left to the task and to the width of the states."""
         return self

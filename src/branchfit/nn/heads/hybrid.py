@@ -27,6 +27,10 @@ class HybridSpec(BranchingSpec):
     def reads_class_names(self) -> bool:
         return self.class_names
 
+    @property
+    def may_hold_ngrams(self) -> bool:
+        return self.ngrams != 0
+
     def sized(self, classes: int, width: int) -> "HybridSpec":
         """The branches narrow as the states widen, so that the file stays small."""
         units = _ATTENTION_BYTES // (2 * width)

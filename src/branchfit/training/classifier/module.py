@@ -16,8 +16,10 @@ from branchfit.fitting.head_groups import HeadGroups, HeadJob
 from branchfit.fitting.hybrid.parts import Member, complete
 from branchfit.fitting.loss import PooledRows, heads_loss
 from branchfit.fitting.start import standardise
+from branchfit.fitting.summary import summarise
 from branchfit.nn.adapter import Adapter
 from branchfit.nn.readout import Readout
+from branchfit.nn.summary import Summary
 from branchfit.tasks.base import Metrics
 from branchfit.training.context import Context
 from branchfit.training.engine.module import Batch, StageModule
@@ -65,17 +67,35 @@ class ClassifierModule(StageModule):
         self.to(self.context.compute.device).eval()
         train, weights = {job.readout: Examples(job.documents, job.targets) for job in jobs}, {}
         for plan in self._plans if self.jobs[0].readout.terms else ():
-            held_out = {
-                readout: Examples([plan.documents["validation"][row] for row in own], plan.targets["validation"][own])
-                for readout, rows in (self._scorers(plan, "validation") if weigh else ())
-                if (own := plan.evidence(rows))
-            }
+            held_out = self._held_out(plan) if weigh else {}
             members = [
                 Member(readout, self.states_of(readout), train[readout], held_out.get(readout), plan.names)
                 for readout in self.readouts[plan.name]
             ]
             weights[plan.name] = complete(members, plan.task)
         return weights
+
+    def summary(self, plan: HeadPlan) -> Summary:
+        """Of a finished head. It needs no other rank."""
+        self.to(self.context.compute.device).eval()
+        held_out, documents = self._held_out(plan), plan.documents["train"]
+        members = [
+            (
+                readout,
+                self.states_of(readout),
+                Examples([documents[at] for at in rows], plan.targets["train"][rows]),
+                held_out.get(readout),
+            )
+            for readout, rows in zip(self.readouts[plan.name], plan.training_rows, strict=True)
+        ]
+        return summarise(plan.task, members)
+
+    def _held_out(self, plan: HeadPlan) -> dict[Readout, Examples]:
+        return {
+            readout: Examples([plan.documents["validation"][row] for row in own], plan.targets["validation"][own])
+            for readout, rows in self._scorers(plan, "validation")
+            if (own := plan.evidence(rows))
+        }
 
     def layer_groups(self) -> list[list[nn.Parameter]]:
         return self._groups

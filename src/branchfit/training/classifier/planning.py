@@ -1,6 +1,7 @@
 """Which heads a run trains, and on which rows: one head for each label column, or for each group."""
 
 from collections import Counter, defaultdict
+from pathlib import Path
 
 from branchfit.data import check, splits
 from branchfit.data.class_names import name_documents
@@ -10,7 +11,7 @@ from branchfit.data.labelled import Labelled, LabelledRow, Table, check_spelling
 from branchfit.data.readers.rows import repeat_key
 from branchfit.errors import BranchFitError, listing
 from branchfit.settings.run import Settings
-from branchfit.store.head import check_head_name
+from branchfit.store.head import check_head_name, head_files, head_labels
 from branchfit.tasks import TaskSpec
 from branchfit.text.tokenizer import Document
 
@@ -27,6 +28,7 @@ class HeadPlans:
         """Whether metrics carry their head's name."""
         self.warnings: list[str] = []
         self.skipped: dict[str, str] = {}
+        self._lost_classes = 0
         whole = self._read(inputs)
         self._known = [whole.get("test", []), *(tables := self._split(whole)).values()]
         self.training_documents = [row.document for row in tables["train"]]
@@ -43,7 +45,23 @@ class HeadPlans:
     @property
     def counts(self) -> dict[str, int]:
         """For the metrics."""
-        return {"heads/trained": len(self.heads), "heads/skipped": len(self.skipped)} if self.named else {}
+        counts = {"heads/trained": len(self.heads), "heads/skipped": len(self.skipped)} if self.named else {}
+        return counts | ({"classes/lost": self._lost_classes} if self._lost_classes else {})
+
+    def note_lost_classes(self, joined: Path | None) -> None:
+        """Of the heads that these would replace: in the run's own folder, or in the model that they are to join."""
+        warnings, out = [], self._settings.out
+        for model in filter(None, [joined, Path(out).expanduser() / "model" if out else None]):
+            files = head_files(model)
+            for head in self.heads:
+                old = head_labels(files[head.name]) if head.name in files and head.task.has_classes else []
+                if lost := [label for label in old if label not in head.task.labels]:
+                    self._lost_classes += len(lost) * (model == joined)
+                    warnings.append(
+                        f"the head {head.name!r} in {model} has the class {listing(lost)}, and this one would replace "
+                        "it without: to teach it these rows and keep the rest, use `branchfit update`"
+                    )
+        self.warnings += warnings[:_MOST_WARNINGS]
 
     def repeat_keys(self) -> set[int]:
         """Of the rows that the run trains or is scored on, and of the test rows that `data.test_sample` left out."""

@@ -66,6 +66,7 @@ class ClassifierStage(Stage):
             )
         if settings.data.unlabelled and settings.self_training.rounds == "auto" and settings.self_training_obstacle:
             plans.warnings.append(f"data.unlabelled is not learned from, as {settings.self_training_obstacle}")
+        plans.note_lost_classes(None if settings.save.encoder or not pretrained else pretrained.folder.parent)
         for line in plans.description:
             log.info(line)
         for warning in plans.warnings:
@@ -187,10 +188,12 @@ class ClassifierStage(Stage):
         encoder = self._frozen or self._start.save_trained(folder / "encoder", self._encoder)
         if self._frozen and self.settings.save.encoder:
             self._frozen.copy_to(folder / "encoder")
-        paths = head_paths(folder, self._module.readouts)
+        paths, settings = head_paths(folder, self._module.readouts), self.settings
         for plan in self._plans.heads:
-            readout = self._module.readouts[plan.name][0]
-            head = SavedHead.of(readout, plan.task, encoder.fingerprint, self.settings.data, plan.columns, plan.group)
+            readout, summary = self._module.readouts[plan.name][0], self._module.summary(plan)
+            head = SavedHead.of(
+                readout, plan.task, encoder.fingerprint, settings.data, plan.columns, plan.group, summary
+            )
             save_head(paths[plan.name], head)
 
     def score(self, folder: Path, history: History) -> Outcome:

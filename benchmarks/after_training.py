@@ -1,0 +1,189 @@
+"""Review, novelty, drift and `update`, on models from `branchfit fit`.
+
+    python benchmarks/after_training.py DATA/suite review drift        # the ten sets, with 1,000 labels
+    python benchmarks/after_training.py DATA/suite update users --sets trec6 banking77
+    python benchmarks/after_training.py DATA/suite novelty --sets clinc150
+
+Models are kept in --models, so that the parts share them and a rerun is quick. Corrections and drawn files come from
+training rows that the model did not learn. Scores are on the test rows.
+"""
+
+import argparse
+import random
+import sys
+import warnings
+from collections import Counter
+from pathlib import Path
+from statistics import fmean
+
+import numpy as np
+from pyarrow import parquet
+from sklearn.metrics import f1_score, roc_auc_score
+
+import branchfit
+from branchfit.features.pooling import read_logits
+from branchfit.features.states import MemoryStates
+from branchfit.fitting.summary import class_counts
+from branchfit.inference.drift import compared
+from branchfit.inference.updating import updated_head
+
+sys.path.insert(0, str(Path(__file__).with_name("suite")))
+from cells import GROUPS, shuffled
+
+LABELS, MOST_TEST_ROWS, CORRECTIONS, NEW_ROWS, FILE_ROWS, FILES, USERS = 1000, 1000, 20, 10, 200, 200, 100
+
+
+def fitted(options, name, rows, **settings):
+    if not (path := options.models / name).is_dir():
+        texts, labels = zip(*rows, strict=True)
+        branchfit.fit(texts, labels, pretrained=options.pretrained, settings={"baselines": [], **settings}).save(path)
+    return branchfit.load(path)
+
+
+def split(options, name):
+    """The model, the training rows that it did not learn, and the test rows."""
+    rows = shuffled(options.data / name / "train.parquet", 0)
+    test = shuffled(options.data / name / "test.parquet", "test")[:MOST_TEST_ROWS]
+    return fitted(options, name, rows[:LABELS]), rows[LABELS:], test
+
+
+def texts(rows):
+    return [row.text for row in rows]
+
+
+def labels(rows):
+    return np.array([row.label for row in rows])
+
+
+def taught(model, rows, cells):
+    tokens = model._model.tokenizer.encode([(text,) for text in texts(rows)])
+    return branchfit.Classifier(
+        model._model, {"label": updated_head(model._head, tokens, model._outputs(texts(rows)), cells)}
+    )
+
+
+def review(options, name):
+    model, _, test = split(options, name)
+    with warnings.catch_warnings(action="ignore"):
+        kept = ~model.needs_review(texts(test), 0.9)
+    right = np.array(model.predict(texts(test))) == labels(test)
+    on_kept = f"{right[kept].mean():.1%}" if kept.any() else "-"
+    return f"accuracy {right.mean():.1%}; kept {kept.mean():.1%}, of which right {on_kept}"
+
+
+def drift(options, name):
+    """The off-topic rows are from the other nine sets."""
+    model, rest, _ = split(options, name)
+    others = [
+        row
+        for other in GROUPS["ten"]
+        if other != name
+        for row in shuffled(options.data / other / "train.parquet", 0)[:30]
+    ]
+    usual, odd = model._outputs(texts(rest[:1000])), model._outputs(texts(others))
+    summary, task, chooser = model._head.summary, model._head.description.task, random.Random(0)
+
+    def flagged(off_topic):
+        parts = [
+            own.rows(chooser.choices(range(len(own.logits)), k=count))
+            for own, count in ((usual, FILE_ROWS - off_topic), (odd, off_topic))
+        ]
+        file = usual.joined(parts)
+        novel, predicted = int((summary.novelty(file) > 1).sum()), class_counts(task, file.logits).tolist()
+        return compared(summary.evidence, task.labels, FILE_ROWS, novel, predicted)["drift"]
+
+    false, true = (fmean(flagged(count) for _ in range(FILES)) for count in (0, FILE_ROWS // 5))
+    novel = " and ".join(f"{(summary.novelty(own) > 1).float().mean():.0%}" for own in (usual, odd))
+    return f"flags {false:.1%} of like files and {true:.1%} with a fifth off topic; novel texts {novel}"
+
+
+def novelty(options, name):
+    seen, rows = Counter(), shuffled(options.data / name / "train.parquet", 0)
+    chosen = [row for row in rows if seen.update([row.label]) or seen[row.label] <= NEW_ROWS]
+    # Held-out rows only scale the score, which changes no ranking.
+    model = fitted(options, f"{name}-ten", chosen, **{"data.holdout": 0})
+    inside = texts(shuffled(options.data / name / "test.parquet", "test"))
+    outside = [
+        row["text"]
+        for row in parquet.read_table(options.data / name / "oos.parquet").to_pylist()
+        if row["split"] == "test"
+    ]
+    return f"AUROC {roc_auc_score([0] * len(inside) + [1] * len(outside), model.novelty(inside + outside)):.4f}"
+
+
+def update(options, name):
+    """The corrections are mistakes in the two classes with the most. The added class is the one of middle size."""
+    model, rest, test = split(options, name)
+    rest = rest[:2500]
+    wrong = [row for row, guess in zip(rest, model.predict(texts(rest)), strict=True) if guess != row.label]
+    two = [label for label, _ in Counter(row.label for row in wrong).most_common(2)]
+    corrections = [row for row in wrong if row.label in two][:CORRECTIONS]
+    new, truth = taught(model, corrections, list(labels(corrections))), labels(test)
+    learned = np.mean(new.predict(texts(corrections)) == labels(corrections))
+    gain, own = (
+        (new.predict(texts(test)) == truth) * 100.0 - (model.predict(texts(test)) == truth) * 100.0,
+        np.isin(truth, two),
+    )
+
+    rows = shuffled(options.data / name / "train.parquet", 0)
+    sizes = Counter(row.label for row in rows).most_common()
+    added = sizes[len(sizes) // 2][0]
+    without = [row for row in rows[:LABELS] if row.label != added]
+    ten = [row for row in rows if row.label == added][:NEW_ROWS]
+    grown = taught(fitted(options, f"{name}-without", without, **{"data.holdout": 0}), ten, [added] * NEW_ROWS)
+    retrained = fitted(options, f"{name}-retrained", without + ten, **{"data.holdout": 0})
+    whole = shuffled(options.data / name / "test.parquet", "test")
+    f1 = [f1_score(labels(whole) == added, np.array(own.predict(texts(whole))) == added) for own in (grown, retrained)]
+    return (
+        f"{learned:.0%} of {len(corrections)} corrections learned; their classes {gain[own].mean():+.1f} points, "
+        f"the others {gain[~own].mean():+.1f}; F1 of {added!r} {f1[0]:.1%} by update, {f1[1]:.1%} by retraining"
+    )
+
+
+def users(options, name):
+    """Each calls one class by another's name, and corrects its texts. Scores are on their own labels."""
+    model, rest, test = split(options, name)
+    head, loaded, chooser, scores = model._head, model._model, random.Random(0), []
+    states = MemoryStates.read(loaded.states(loaded.tokenizer.encode([(text,) for text in texts(test)]), [head]))
+
+    def guesses(own):
+        return np.array(own.description.task.decide(read_logits(states, range(len(test)), [own.readout])[0]))
+
+    base, counts = guesses(head), Counter(row.label for row in rest)
+    renamed = [label for label in model.labels if counts[label] >= CORRECTIONS and label in labels(test)]
+    for _ in range(USERS):
+        old = chooser.choice(renamed)
+        new = chooser.choice([label for label in model.labels if label != old])
+        corrections = chooser.sample([row for row in rest if row.label == old], CORRECTIONS)
+        own, is_old = guesses(taught(model, corrections, [new] * CORRECTIONS)._head), labels(test) == old
+        truth = np.where(is_old, new, labels(test))
+        scores.append(
+            [np.mean((side == truth)[rows]) for rows in (slice(None), is_old, ~is_old) for side in (base, own)]
+        )
+    assert (guesses(head) == base).all()
+    means, ahead = 100 * np.mean(scores, 0), sum(own[1] > own[0] for own in scores)
+    parts = (
+        f"{title} {means[2 * at]:.1f} to {means[2 * at + 1]:.1f}"
+        for at, title in enumerate(("all rows", "that class", "the others"))
+    )
+    return f"{ahead} of {USERS} beat the base head; {', '.join(parts)}"
+
+
+PARTS = {part.__name__: part for part in (review, drift, novelty, update, users)}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("parts", nargs="+", choices=PARTS)
+    parser.add_argument("--sets", nargs="+", default=GROUPS["ten"])
+    parser.add_argument("--pretrained", default="auto")
+    parser.add_argument("--models", type=Path, default=Path("runs/after_training"))
+    options = parser.parse_args()
+    for name in options.sets:
+        for part in options.parts:
+            print(f"{name}, {part}: {PARTS[part](options, name)}", flush=True)
+
+
+if __name__ == "__main__":
+    main()

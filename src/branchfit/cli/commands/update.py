@@ -1,0 +1,63 @@
+"""`branchfit update`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option, Typer
+
+from branchfit.cli import options
+from branchfit.console import log
+
+commands = Typer()
+
+
+@commands.command()
+def update(
+    model: options.ModelFolder,
+    file: Annotated[str, Argument(metavar="FILE", help="Texts with their right labels, which may be new classes.")],
+    out: Annotated[Path, Option(metavar="DIR", help="A new folder, for the new model.")],
+    test: Annotated[str | None, Option(metavar="FILE", help="Other labelled rows, to compare old and new on.")] = None,
+    validation: Annotated[
+        str | None, Option(metavar="FILE", help="As --test, and the cut-offs for review are measured again on them.")
+    ] = None,
+    ngrams: Annotated[bool, Option(help="Remember hard corrections by their rarest words, kept in the head.")] = True,
+    head: options.OneHead = None,
+    text: options.TextColumns = None,
+    label: Annotated[list[str] | None, Option(metavar="NAME", help="The label column; training's by default.")] = None,
+    encoding: options.TrainedEncoding = None,
+    columns: options.Columns = None,
+    sheet: options.Sheet = None,
+    file_format: options.Format = None,
+    device: options.Device = "auto",
+    precision: options.Precision = "auto",
+    threads: options.Threads = None,
+) -> None:
+    """Write a new model that has learned FILE's corrections and new classes, and keeps the rest."""
+    from branchfit.data.labelled import Labelled
+    from branchfit.data.readers.records import ReadOptions
+    from branchfit.data.readers.sources import Files
+    from branchfit.inference.classifier import Classifier, refuse_if_filled
+    from branchfit.inference.model import only_head
+    from branchfit.inference.scoring import labelled_rows, read_as_trained
+    from branchfit.inference.updating import Update
+    from branchfit.reports.update import print_update
+
+    refuse_if_filled(out := out.expanduser(), "choose a new folder for --out")
+    loaded = options.open_model(model, device, precision, threads)
+    chosen = loaded.load_heads([] if head is None else [head])
+    name = only_head(chosen, "--head NAME")
+
+    def read(path: str) -> Labelled:
+        source = Files(path, ReadOptions(encoding or "utf-8", sheet, file_format, options.names(columns)))
+        return labelled_rows(chosen[name], source if encoding else read_as_trained(source, chosen), text, label)
+
+    corrections = read(file)
+    others = {title: read(path) for title, path in (("validation", validation), ("test", test)) if path}
+    log.info(f"Learning {len(corrections):,} corrections")
+    done = Update(loaded, chosen[name], corrections, ngrams)
+    compared = list(done.on_corrections())
+    compared += [
+        done.on_other_rows(title, rows, renew_evidence=title == "validation") for title, rows in others.items()
+    ]
+    Classifier(loaded, loaded.load_heads() | {name: done.new}).save(out)
+    print_update(done, compared, out)

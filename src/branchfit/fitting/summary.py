@@ -1,0 +1,115 @@
+"""Summarise a head's training rows, and gather the evidence of its held-out ones."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from branchfit.features.pooling import read_outputs
+from branchfit.features.states import States
+from branchfit.fitting.examples import Examples
+from branchfit.nn.readout import Outputs, Readout
+from branchfit.nn.summary import Clusters, CutOff, Evidence, PackedClusters, Summary
+from branchfit.tasks.base import Classes, Task
+
+# There is a cluster for each class. Few classes are split further, while each half has enough rows to hide in.
+_CLUSTERS, _FEWEST_ROWS = 12, 8
+_MOST_ROWS, _LEAST_FOR_A_CLASS, _MOST_HELD_OUT = 1000, 20, 5000
+_NOVEL_SHARE, _CUT_OFFS, _ROWS_FOR_A_CENTILE = 0.05, 30, 20
+
+
+class HeldOut(NamedTuple):
+    """Rows that a head did not learn, and their distances to that head's clusters."""
+
+    logits: Tensor
+    distances: Tensor
+    targets: Tensor
+
+
+def summarise(task: Task, members: Sequence[tuple[Readout, States, Examples, Examples | None]]) -> Summary:
+    """Each member has its training rows and its held-out ones. The first is the head that is saved."""
+    trained = [_read(task, readout, states, train) for readout, states, train, _ in members]
+    packed = [PackedClusters.of(cluster(*own)) for own in trained]
+    clusters = [own.unpacked(len(task.labels)) for own in packed]
+    held = []
+    for own, (readout, states, _, rows) in zip(clusters, members, strict=True):
+        if rows and rows.documents:
+            spaced = slice(None, None, 1 + len(rows.documents) // _MOST_HELD_OUT)
+            [outputs] = read_outputs(states, rows.documents[spaced], [readout])
+            held.append(HeldOut(outputs.logits, own.nearest(outputs.means)[0], rows.targets[spaced]))
+    joined = HeldOut(*map(torch.cat, zip(*held, strict=True))) if held else None
+    enough = joined and len(joined.distances) >= min(_ROWS_FOR_A_CENTILE, len(trained[0][1]))
+    distances = joined.distances if joined and enough else _cross_fitted_distances(*trained[0])
+    return Summary(packed[0], clusters[0], evidence(task, distances, joined))
+
+
+def cluster(outputs: Outputs, groups: Tensor, weights: Tensor, most: int = _CLUSTERS) -> Clusters:
+    """`groups` says which rows belong together, and `weights` how many rows each stands for."""
+    parts = [(groups == group).nonzero()[:, 0] for group in groups.unique()]
+    while len(parts) < most and len(largest := max(parts, key=len)) >= 2 * _FEWEST_ROWS:
+        halves = largest[_along_widest_direction(outputs.means[largest]).argsort(stable=True)].chunk(2)
+        parts = [*(part for part in parts if part is not largest), *halves]
+    centres = Outputs(*(torch.stack([own[part].mean(0) for part in parts]) for own in outputs))
+    logit_gaps, state_gaps = (
+        torch.cat([own[part] - mean for part, mean in zip(parts, means, strict=True)])
+        for own, means in zip(outputs, centres, strict=True)
+    )
+    rows = torch.stack([weights[part].sum() for part in parts])
+    return Clusters(rows, centres, state_gaps.square().mean(0).sqrt(), logit_gaps.square().mean().sqrt())
+
+
+def evidence(task: Task, distances: Tensor, held_out: HeldOut | None) -> Evidence:
+    """`distances` are of texts like the training ones that are in no cluster."""
+    novel = max(float(distances.quantile(1 - _NOVEL_SHARE, interpolation="higher")), 1e-6)
+    predicted: list[int] = []
+    cut_offs: dict[float, CutOff] = {}
+    if held_out and isinstance(task, Classes):
+        predicted = class_counts(task, held_out.logits).tolist()
+        confidence = task.confidence(held_out.logits)[familiar := held_out.distances <= novel]
+        wrong = ~task.are_right(held_out.logits, held_out.targets)[familiar]
+        for lowest in confidence.quantile(torch.linspace(1, 0, _CUT_OFFS + 1).double()[1:]) if len(wrong) else ():
+            kept = confidence >= (level := float(f"{lowest - 1e-9:.10f}"))
+            cut_offs[level] = CutOff(level, int(kept.sum()), int(wrong[kept].sum()))
+    return Evidence(
+        rows=len(distances),
+        novel_distance=novel,
+        novel_rows=int((distances > novel).sum()),
+        predicted=tuple(predicted),
+        cut_offs=tuple(cut_offs.values()),
+    )
+
+
+def class_counts(task: Classes, logits: Tensor) -> Tensor:
+    """The rows that are given each class."""
+    return (task.memberships(task.chosen(logits))[:, : len(task.labels)] > 0).sum(0)
+
+
+def _read(task: Task, readout: Readout, states: States, train: Examples) -> tuple[Outputs, Tensor, Tensor]:
+    """The arguments of `cluster`, from an even sample of each group."""
+    groups = task.memberships(train.targets).argmax(1)
+    names, counts = groups.unique(return_counts=True)
+    most = max(_LEAST_FOR_A_CLASS, _MOST_ROWS // len(names))
+    members = [
+        (groups == name).nonzero()[:: -(-count // most), 0] for name, count in zip(names, counts.tolist(), strict=True)
+    ]
+    rows = torch.cat(members)
+    weights = torch.cat([(count / len(own)).expand(len(own)) for own, count in zip(members, counts, strict=True)])
+    return read_outputs(states, [train.documents[row] for row in rows.tolist()], [readout])[0], groups[rows], weights
+
+
+def _cross_fitted_distances(outputs: Outputs, groups: Tensor, weights: Tensor) -> Tensor:
+    """Where few rows were held out: each third of the training rows, from the clusters of the others."""
+    thirds = [torch.arange(len(groups)) % 3 == third for third in range(min(3, len(groups)))]
+    return torch.cat(
+        [cluster(outputs.rows(~own), groups[~own], weights[~own]).nearest(outputs.means[own])[0] for own in thirds]
+    )
+
+
+def _along_widest_direction(points: Tensor) -> Tensor:
+    """By power iteration, from the furthest point."""
+    centred = points - points.mean(0)
+    direction = centred[centred.norm(dim=1).argmax()]
+    for _ in range(8):
+        direction = torch.nn.functional.normalize(centred.T @ (centred @ direction), dim=0)
+    return centred @ direction

@@ -1,0 +1,92 @@
+"""Whether a file's texts are like the ones that a head was trained on.
+
+The share of novel texts, and the shares of the predicted classes, are compared with those of the head's held-out rows.
+Each counts as drift only if it is both large and unlikely to be chance, since a large file makes any gap significant.
+"""
+
+import heapq
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from scipy.stats import chi2_contingency, fisher_exact
+
+from branchfit.data.readers.rows import Row, chunks
+from branchfit.errors import BranchFitError
+from branchfit.fitting.summary import class_counts
+from branchfit.inference.model import Model
+from branchfit.inference.review import summary_of
+from branchfit.nn.summary import Evidence
+from branchfit.store.head import SavedHead
+from branchfit.tasks.base import Classes
+
+_CHANCE = 0.01
+_LEAST_RISE_IN_NOVEL, _LEAST_SHIFT_OF_CLASSES = 0.04, 0.1
+_CHARACTERS_SHOWN = 500
+
+
+def drift(model: Model, head: SavedHead, rows: Iterable[Row], shown: int) -> dict[str, Any]:
+    """As `branchfit drift` prints it."""
+    summary, task = summary_of(head), head.description.task
+    count, novel, predicted = 0, 0, torch.zeros(len(task.labels), dtype=torch.long)
+    furthest: list[dict[str, Any]] = []
+    for chunk in chunks(rows, lambda row: row.document):
+        outputs = model.outputs([row.document for row in chunk], {"": head})[""]
+        novelty = summary.novelty(outputs)
+        count, novel = count + len(chunk), novel + int((novelty > 1).sum())
+        if isinstance(task, Classes):
+            predicted += class_counts(task, outputs.logits)
+        found = (
+            {"row": row.number, "novelty": round(own, 4), "text": " | ".join(row.document)[:_CHARACTERS_SHOWN]}
+            for row, own in zip(chunk, novelty.tolist(), strict=True)
+        )
+        furthest = heapq.nlargest(shown, [*furthest, *found], key=lambda row: row["novelty"])
+    if not count:
+        raise BranchFitError("the file has no row to compare: give one with texts")
+    return compared(summary.evidence, task.labels, count, novel, predicted.tolist()) | {"furthest": furthest}
+
+
+def compared(
+    evidence: Evidence, labels: Sequence[str], rows: int, novel: int, predicted: Sequence[int]
+) -> dict[str, Any]:
+    share, usual = novel / rows, evidence.novel_rows / evidence.rows
+    table = [[novel, rows - novel], [evidence.novel_rows, evidence.rows - evidence.novel_rows]]
+    chance = float(fisher_exact(table, "greater").pvalue)
+    is_large = share - usual >= _LEAST_RISE_IN_NOVEL
+    texts = {"drift": is_large and chance < _CHANCE, "share": share, "training_share": usual, "p": chance}
+    classes = (
+        _class_shift(labels, predicted, evidence.predicted) if any(predicted) and any(evidence.predicted) else None
+    )
+    return {
+        "drift": texts["drift"] or bool(classes and classes["drift"]),
+        "rows": rows,
+        "novel": texts,
+        "classes": classes,
+    }
+
+
+def _class_shift(labels: Sequence[str], *counts: Sequence[int]) -> dict[str, Any]:
+    table = np.array(counts)
+    now, before = table / table.sum(1, keepdims=True)
+    shift, chance = float(np.abs(now - before).sum() / 2), float(chi2_contingency(table[:, table.any(0)]).pvalue)
+    return {
+        "drift": shift >= _LEAST_SHIFT_OF_CLASSES and chance < _CHANCE,
+        "shift": shift,
+        "p": chance,
+        "shares": dict(zip(labels, now.round(4).tolist(), strict=True)),
+        "training_shares": dict(zip(labels, before.round(4).tolist(), strict=True)),
+    }
+
+
+def in_words(found: dict[str, Any]) -> str:
+    novel, classes = found["novel"], found["classes"]
+    share, usual = novel["share"], novel["training_share"]
+    said = f"{share:.0%} of the {found['rows']:,} texts are novel, against {usual:.0%} in training."
+    if classes and classes["drift"]:
+        now, before = classes["shares"], classes["training_shares"]
+        label = max(now, key=lambda label: abs(now[label] - before[label]))
+        said += f" The classes' shares have moved: {label!r} most, from {before[label]:.0%} to {now[label]:.0%}."
+    if found["drift"]:
+        return f"This file differs from the training data. {said} Label some of its rows, for `branchfit update`."
+    return f"No drift was found. {said}"

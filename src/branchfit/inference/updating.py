@@ -1,0 +1,121 @@
+"""A head that has learned corrections, and how it compares with the one that it came from."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from branchfit.console import log
+from branchfit.data.labelled import Labelled, check_spelling
+from branchfit.data.readers.rows import chunks, repeat_key
+from branchfit.data.splits import folds
+from branchfit.errors import BranchFitError
+from branchfit.fitting.corrections import Corrections, changed_readout, changed_summary, fit_change
+from branchfit.fitting.summary import HeldOut, evidence
+from branchfit.inference.model import Model
+from branchfit.nn.readout import Outputs
+from branchfit.store.head import SavedHead
+from branchfit.tasks.base import Metrics
+from branchfit.tasks.cell import Cell
+from branchfit.text.tokenizer import Document, Ids
+
+MOST_CORRECTIONS = 5000
+_FOLDS = 4
+
+
+class Compared(NamedTuple):
+    """The old head's scores and the new one's, on the same rows."""
+
+    title: str
+    rows: int
+    old: Metrics
+    new: Metrics
+
+
+def updated_head(
+    head: SavedHead, tokens: Sequence[Ids], outputs: Outputs, cells: Sequence[Cell], ngrams: bool = True
+) -> SavedHead:
+    """`outputs` are what `head` makes of the corrections. It does not change, and the new one shares its adapter."""
+    refuse_too_many(len(cells))
+    task = head.description.task.with_classes_of(cells)
+    given = Corrections(tokens, outputs, task.targets(cells))
+    change = fit_change(head.readout, head.summary, task, given, ngrams and head.readout.head_spec.may_hold_ngrams)
+    readout = changed_readout(head.readout, change)
+    if not all(weights.isfinite().all() for weights in readout.state_dict().values()):
+        raise BranchFitError("these corrections give weights that are not finite: check their values")
+    summary = head.summary and changed_summary(head.summary, task, given, change)
+    return SavedHead(head.description.model_copy(update={"task": task}), readout, summary)
+
+
+def refuse_too_many(rows: int) -> None:
+    if rows > MOST_CORRECTIONS:
+        raise BranchFitError(
+            f"{rows:,} corrections are over the limit of {MOST_CORRECTIONS:,}: train on so many with `branchfit fit`"
+        )
+
+
+class Update:
+    def __init__(self, model: Model, old: SavedHead, rows: Labelled, ngrams: bool) -> None:
+        refuse_too_many(len(rows.cells))
+        self._model, self._rows, self._ngrams, self.old = model, rows, ngrams, old
+        self._tokens, self._outputs = model.tokenizer.encode(rows.documents), self._read(old, rows.documents)
+        self.new = updated_head(old, self._tokens, self._outputs, rows.cells, ngrams)
+
+    @property
+    def added_classes(self) -> Sequence[str]:
+        return self.new.description.task.labels[self.old.readout.outputs :]
+
+    def moved_classes(self) -> dict[str, str]:
+        """Answers that typical training texts no longer get, and what they get now."""
+        if not (self.old.summary and self.new.summary and self.old.description.task.self_trains):
+            return {}
+        before, after = (
+            head.description.task.decide(summary.clusters.outputs.logits)
+            for head, summary in ((self.old, self.old.summary), (self.new, self.new.summary))
+        )
+        return {str(old): str(new) for old, new in zip(before, after, strict=False) if old != new}
+
+    def on_corrections(self) -> Iterator[Compared]:
+        task, cells = self.new.description.task, self._rows.cells
+        given = Corrections(self._tokens, self._outputs, task.targets(cells))
+        yield self._compared(
+            "corrections, once learned", cells, self._outputs.logits, self._read(self.new, self._rows.documents).logits
+        )
+        parts = list(filter(len, folds(self._rows.documents, task.strata(cells), _FOLDS, seed=0)))
+        if len(parts) > 1:
+            logits, ngrams = (
+                torch.zeros(len(cells), len(task.labels)),
+                self._ngrams and self.old.readout.head_spec.may_hold_ngrams,
+            )
+            for fold in parts:
+                others = given.rows(sorted(set(range(len(cells))) - set(fold)))
+                change = fit_change(self.old.readout, self.old.summary, task, others, ngrams)
+                logits[fold] = change.logits(self._outputs.rows(fold), given.rows(fold).tokens)
+            yield self._compared("corrections, cross-validated", cells, self._outputs.logits, logits)
+
+    def on_other_rows(self, title: str, rows: Labelled, renew_evidence: bool = False) -> Compared:
+        """With `renew_evidence`, the new head's cut-offs for review come from these rows."""
+        learned = set(map(repeat_key, self._rows.documents))
+        if not (fresh := [at for at, document in enumerate(rows.documents) if repeat_key(document) not in learned]):
+            raise BranchFitError(f"every {title} row is one of the corrections: give other rows")
+        if len(fresh) < len(rows):
+            log.warning(f"{title} rows that are among the corrections are left out: {len(rows) - len(fresh):,}")
+        rows = Labelled([rows.documents[at] for at in fresh], [rows.cells[at] for at in fresh])
+        check_spelling(self.new.description.task, rows.cells)
+        old, new = (self._read(head, rows.documents) for head in (self.old, self.new))
+        if renew_evidence and (summary := self.new.summary):
+            task, distances = self.new.description.task, summary.clusters.nearest(new.means)[0]
+            renewed = evidence(task, distances, HeldOut(new.logits, distances, task.targets(rows.cells)))
+            self.new = replace(self.new, summary=replace(summary, evidence=renewed))
+        return self._compared(title, rows.cells, old.logits, new.logits)
+
+    def _compared(self, title: str, cells: Sequence[Cell], *logits: Tensor) -> Compared:
+        tasks = (self.old.description.task, self.new.description.task)
+        old, new = (task.metrics(own, task.targets(cells)) for task, own in zip(tasks, logits, strict=True))
+        return Compared(title, len(cells), old, new)
+
+    def _read(self, head: SavedHead, documents: Sequence[Document]) -> Outputs:
+        parts = chunks(documents, lambda document: document)
+        return Outputs.joined(self._model.outputs(part, {"": head})[""] for part in parts)

@@ -1,0 +1,179 @@
+"""The runtime, on files that releases exported. `tests/inference/test_export.py` runs it on fresh ones."""
+
+import json
+import os
+import random
+import subprocess
+import sys
+import zlib
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict
+
+import numpy as np
+import onnx
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from support.deployed import TEXTS
+from support.exported import HUB_MODEL, assert_answers_alike
+from support.runs import ROOT
+
+import branchfit
+import branchfit_runtime
+from branchfit.nn.encoders.windows import Windowing
+from branchfit.store.encoder import find_encoder
+from branchfit.tasks.multi_label import MultiLabel
+from branchfit.tasks.single_label import SingleLabel
+from branchfit_runtime import BranchFitError, graphs, tasks, tokenizer, windows
+from branchfit_runtime.file import ExportedFile
+
+EXPORTED, FIRST_RELEASE = (ROOT / f"tests/released/{name}/exported.onnx" for name in ("format-2", "release-0.1"))
+
+
+@pytest.fixture(scope="module")
+def model():
+    return branchfit_runtime.load(EXPORTED, threads=1)
+
+
+def test_a_kept_file_answers_as_its_model_does(model):
+    assert_answers_alike(model, branchfit.load(HUB_MODEL, "label", precision="fp32"), TEXTS)
+    assert (model.predict([]), model.predict_proba([]).shape) == ([], (0, 2))
+
+
+def test_a_file_of_the_first_release_predicts_and_says_how_to_explain():
+    old = branchfit_runtime.load(FIRST_RELEASE)
+    source = branchfit.load(ROOT / "tests/released/format-1/lstm", "rare", precision="fp32")
+    assert (old.labels, old.predict(TEXTS)) == (source.labels, source.predict(TEXTS))
+    np.testing.assert_allclose(old.predict_proba(TEXTS), source.predict_proba(TEXTS), rtol=0, atol=1e-4)
+    with pytest.raises(BranchFitError, match="export the model again"):
+        old.explain("A film.")
+
+
+def test_it_imports_nothing_heavy_and_turns_telemetry_off():
+    script = f"""
+import os, sys
+def watch(event, arguments):
+    assert not event.startswith("socket."), event
+    if event == "import" and arguments[0] == "onnxruntime":
+        print(os.environ["ORT_DISABLE_TELEMETRY"])
+sys.addaudithook(watch)
+import branchfit_runtime
+branchfit_runtime.load({str(EXPORTED)!r}).explain("A film.")
+assert not {{"torch", "transformers", "branchfit", "onnx"}} & sys.modules.keys()
+"""
+    variables = {name: value for name, value in os.environ.items() if name != "ORT_DISABLE_TELEMETRY"}
+    variables["PYTHONPATH"] = str(ROOT / "runtime/src")
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, env=variables)
+    assert (done.returncode, done.stdout, done.stderr) == (0, "1\n", "")
+
+
+def test_a_long_text_is_never_held_as_states(model, monkeypatch):
+    lengths, run = [], type(model._graphs._head).run
+
+    def counting(session, outputs, feed):
+        lengths.append(feed["ids"].shape[1])
+        return run(session, outputs, feed)
+
+    monkeypatch.setattr(type(model._graphs._head), "run", counting)
+    model.predict(["the film " * 500])
+    assert max(lengths) <= 40 and sum(lengths) > 2000
+
+
+def test_threads_share_a_model(model):
+    with ThreadPoolExecutor(4) as pool:
+        found = np.concatenate(list(pool.map(lambda text: model.predict_proba([text]), TEXTS)))
+    np.testing.assert_allclose(found, model.predict_proba(TEXTS), rtol=0, atol=1e-5)
+
+
+@given(st.integers(16, 80), st.integers(1, 4), st.integers(0, 2), st.booleans(), st.integers(0, 400))
+def test_windows_are_branchfits(length, opening, closing, causal, text):
+    theirs, ids = Windowing(length, opening, closing, causal), np.arange(opening + text + closing)
+    expected = [
+        (positions[real].tolist(), positions[kept].tolist())
+        for window in theirs.cut(0, len(ids))
+        for _, positions, real, kept in theirs.batches([window], length, torch.device("cpu"))
+    ]
+    ours = windows.Windowing(**asdict(theirs), overlap=theirs.overlap)
+    assert [(window.tolist(), window[kept].tolist()) for window, kept in ours.cut(ids)] == expected
+
+
+@given(st.lists(st.integers(1, 2000), max_size=30), st.none() | st.integers(1, 600))
+def test_batches_hold_each_text_once_and_a_long_one_alone(lengths, window):
+    batches = list(graphs._batches(lengths, window))
+    assert sorted(at for batch in batches for at in batch) == list(range(len(lengths)))
+    assert all(max(lengths[at] for at in batch) <= (window or 512) for batch in batches if batch[1:])
+
+
+def test_ids_and_offsets_are_branchfits_across_passages_and_fields():
+    ours, theirs = tokenizer.HubTokenizer(ExportedFile(EXPORTED)), find_encoder(HUB_MODEL).tokenizer
+    document = ("İ [SEP] 🐢 " + "filmed " * 15_000, "", "x" * 100_010)
+    assert ours.encode(document).tolist() == theirs.encode([document])[0].tolist()
+    assert ours.spans(document) == theirs.spans(document)
+
+
+@pytest.mark.parametrize(
+    "task",
+    [
+        SingleLabel(labels=("z", "a"), threshold=0.2, positive_label="z"),
+        SingleLabel(labels=("z", "a"), threshold=0.7, positive_label="a", class_weights={"a": 9}),
+        SingleLabel(labels=("z", "a", "m"), threshold=None, class_weights={"a": 5, "z": 0.5}),
+        MultiLabel(labels=("z", "a", "m"), threshold=0.3),
+        MultiLabel(labels=("z", "a", "m"), class_weights={"m": 4}),
+    ],
+)
+def test_thresholds_and_class_weights_decide_as_in_branchfit(task):
+    logits = torch.randn(200, len(task.labels), generator=torch.Generator().manual_seed(0)) * 2
+    logits[0, 0], logits[1, 0] = 1e4, -1e4
+    ours = tasks.TASKS[task.kind](json.loads(task.model_dump_json()))
+    assert ours.decide(logits.numpy()) == task.decide(logits) != type(task)(labels=task.labels).decide(logits)
+    np.testing.assert_allclose(ours.probabilities(logits.numpy()), task.probabilities(logits), atol=1e-6)
+
+
+def test_any_damage_is_refused_in_one_line(tmp_path):
+    content, draw, path = EXPORTED.read_bytes(), random.Random(0), tmp_path / "model.onnx"
+    unsummed = content.rindex(b"branchfit.crc32") - 4
+    places = [*range(8), *draw.sample(range(len(content)), 60), *range(unsummed, len(content))]
+    damaged = [content[:at] for at in places]
+    damaged += [content[:at] + bytes([content[at] ^ 1 << draw.randrange(8)]) + content[at + 1 :] for at in places]
+    for own in damaged:
+        path.write_bytes(own)
+        with pytest.raises(BranchFitError, match=r"^\S+model\.onnx [^\n]+$"):
+            branchfit_runtime.load(path)
+
+
+def test_a_foreign_file_is_named(tmp_path):
+    def edited(source, **entries):
+        graph = onnx.load(source)
+        metadata = {entry.key: entry.value for entry in graph.metadata_props} | entries
+        summed = metadata.pop("branchfit.crc32", None)
+        onnx.helper.set_model_props(graph, {key: value for key, value in metadata.items() if value})
+        if summed:
+            graph.metadata_props.add(key="branchfit.crc32", value=f"{zlib.crc32(graph.SerializeToString()):08x}")
+        onnx.save(graph, path := tmp_path / f"{len(list(tmp_path.iterdir()))}.onnx")
+        return path
+
+    refusals = {
+        "is a folder.*branchfit export": HUB_MODEL,
+        "cannot read": tmp_path / "missing.onnx",
+        "is no ONNX file": HUB_MODEL / "heads/label.safetensors",
+        "no BranchFiT metadata": edited(FIRST_RELEASE, branchfit=None),
+        "does not load": edited(FIRST_RELEASE, **{"tokenizer.model": "AAAA"}),
+        "'fastai_words'": edited(FIRST_RELEASE, branchfit='{"tokenizer": "fastai_words"}'),
+        "upgrade branchfit-runtime": edited(EXPORTED, **{"branchfit.runtime": '{"format": 2}'}),
+    }
+    for cause, path in refusals.items():
+        with pytest.raises(BranchFitError, match=cause):
+            branchfit_runtime.load(path)
+
+
+def test_mistakes_in_a_call_are_named(model):
+    refusals = {
+        r"pass \[text\]": lambda: model.predict("A film."),
+        "text 1 is 'None', a NoneType": lambda: model.predict(["A film.", None]),
+        "over the limit of 10,000,000": lambda: model.explain("a" * 10_000_001),
+        "threads is 0": lambda: branchfit_runtime.load(EXPORTED, threads=0),
+    }
+    for cause, call in refusals.items():
+        with pytest.raises(BranchFitError, match=cause):
+            call()

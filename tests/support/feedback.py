@@ -1,0 +1,36 @@
+"""A client's side of a service that learns."""
+
+import numpy as np
+
+from support.deployed import TEXTS, wait_until
+
+
+def teach(client, head, texts, labels, base="plain", **options):
+    body = {"head": head, "texts": texts, "labels": labels} | ({"base": base} if base else {})
+    return client.post("/feedback", json=body, **options)
+
+
+def state(client, head, **options):
+    return client.get("/feedback", params={"head": head}, **options).json()
+
+
+def learned(client, head, *feedback, **options):
+    """The head's state, once it has learned this feedback and all before it."""
+    if feedback:
+        teach(client, head, *feedback, **options).raise_for_status()
+    wait_until(lambda: not (found := state(client, head))["pending"] or found["error"])
+    found = state(client, head)
+    assert not found["error"], found
+    return found
+
+
+def predicted(client, head, texts=TEXTS):
+    return client.post("/predict", json={"texts": texts, "heads": [head]}).raise_for_status().json()["predictions"]
+
+
+def scores(client, head):
+    return np.array([list(own["probabilities"].values()) for own in predicted(client, head)])
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
