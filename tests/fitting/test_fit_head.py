@@ -69,7 +69,8 @@ def test_it_equals_the_stages_head(tmp_path, tiny_lm, arguments):
         f"data.{role}={write_csv(tmp_path / f'{role}.csv', own, header)}"
         for role, own in {"train": rows[:60], "validation": rows[60:]}.items()
     ]
-    arguments = [f"pretrained={tiny_lm}", "baselines=[]", *files, *arguments]
+    # A cache of its own: states from another test's batches differ in their last digit.
+    arguments = [f"pretrained={tiny_lm}", "baselines=[]", f"cache={tmp_path}/cache", *files, *arguments]
     compute = Compute.choose("cpu", "fp32")
     [staged] = Model(train(tmp_path / "run", *arguments), compute).load_heads().values()
 

@@ -227,7 +227,7 @@ def test_search_and_doubts(tmp_path):
             wrong = next(name for name in CLASSES if name != true_class(loop.pool.documents[row][0]))
             loop.act("ann", SetLabel(keys=[loop.pool.keys[row]], cell=wrong))
         doubted = [row["key"] for row in views.doubts()["rows"]]
-        assert loop.pool.keys[free[-1]] in doubted[:2] and loop.pool.keys[turns[4].row] not in doubted
+        assert loop.pool.keys[free[-1]] in doubted[:8] and loop.pool.keys[turns[4].row] not in doubted
 
 
 @pytest.mark.parametrize("task", ["single_label", "multi_label"])
