@@ -45,6 +45,9 @@ def test_a_pushed_run_is_private_has_its_scores_and_loads_by_name(hub, tiny_clas
     scores, card = metrics(tiny_classifier), repository.files["README.md"].decode()
     assert f"| test | {scores['test/rows']:.0f} | `accuracy` | {scores['test/accuracy']:.4g} |" in card
     np.testing.assert_array_equal(probabilities("hf:me/triage"), probabilities(tiny_classifier))
+    assert branchfit.load("hf:me/triage").novelty(TEXTS) == pytest.approx(
+        branchfit.load(tiny_classifier).novelty(TEXTS)
+    )
     (texts := tmp_path / "texts.txt").write_text("A warm film.\n")
     for command in ("predict", "explain"):
         assert branchfit_cli(command, "hf:me/triage", texts)[:2] == (

@@ -53,12 +53,12 @@ class ExportedFile:
     def attached(self, name: str) -> bytes:
         return base64.b64decode(self._metadata[name])
 
-    def with_output(self, name: str) -> bytes:
-        """The model, with one of its inner values as one more output. Protobuf reads two messages in a row as one."""
+    def add_output(self, name: str) -> None:
+        """Make an inner value of the graph one more output. Protobuf reads two messages in a row as one."""
         added = name.encode()
         for number in (1, _OUTPUT, _GRAPH):
             added = bytes([number << 3 | _BYTES, len(added)]) + added
-        return self.content + added
+        self.content += added
 
 
 def _metadata(model: memoryview) -> tuple[dict[str, bytes], int]:

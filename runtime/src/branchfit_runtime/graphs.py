@@ -29,7 +29,9 @@ class Graphs:
         self._threads, self._outputs = threads, len(description["task"]["labels"])
         self._windowing = Windowing(**description["window"]) if description.get("window") else None
         self._head_graph = file.attached("head.onnx") if "format" in description else None
-        self._classifier = _session(file.with_output("states") if self._head_graph else file.content, threads)
+        if self._head_graph:
+            file.add_output("states")
+        self._classifier = _session(file.content, threads)
 
     @cached_property
     def _head(self) -> Any:
