@@ -16,7 +16,11 @@ from support.encoder_zoo import pretrained
 from support.runs import sample_rows, train, write_csv
 
 import branchfit
+from branchfit.cli.app import app
+from branchfit.data.labelled import Labelled
+from branchfit.inference.updating import Update
 from branchfit.run.stop import Stop, Stopped
+from branchfit.store.head import head_path, save_head
 from branchfit.store.tensors import FORMAT
 from branchfit.training.engine.callback import TrainingCallback
 
@@ -38,10 +42,14 @@ UNFINISHED = {"unfinished-adapter": [*SMALL, "pretrained=hub"]}
 
 
 def outputs(model):
-    """Each head's decision and logits for each text."""
+    """Each head's decision, logits and any novelty, for each text."""
     heads = {name: branchfit.load(model, name, "cpu", "fp32") for name in branchfit.load(model).heads}
     return {
-        name: {"decided": head.predict(TEXTS), "logits": [list(head.explain(text).logits.values()) for text in TEXTS]}
+        name: {
+            "decided": head.predict(TEXTS),
+            "logits": [list(head.explain(text).logits.values()) for text in TEXTS],
+            "novelty": head.novelty(TEXTS).tolist() if head._head.summary else [],
+        }
         for name, head in heads.items()
     }
 
@@ -51,13 +59,18 @@ def stop_after_one_step(callback, *_):
 
 
 def make(scratch):
-    """What format 2 adds: hybrid heads and adapters."""
+    """What format 2 adds: hybrid heads, adapters, summaries, updated heads, and their export."""
     rows = [(text, label, f"{label};{n % 3}", len(text)) for n, (text, label) in enumerate(sample_rows()[:40])]
     write_csv(Path("rows.csv"), rows, ("text", *HEADS))
     hub = pretrained(SimpleNamespace(getbasetemp=lambda: scratch), "headless")
     for name, arguments in HEADS.items():
         run = train(scratch / name, f"pretrained={hub}", *SMALL, f"data.label={name}", *arguments)
         shutil.copytree(run / "model", "hub", dirs_exist_ok=True)
+    model = branchfit.load("hub", "label", "cpu", "fp32")
+    corrections = Labelled([(text,) for text in TEXTS], ["neg", "pos", "none", "none"])
+    save_head(head_path(Path("hub"), "updated"), Update(model._model, model._head, corrections, ngrams=True).new)
+    with suppress(SystemExit):
+        app(["export", "hub", "exported.onnx", "--head", "label"])
     expected = {"models": {"hub": outputs("hub")}, "runs": {}}
     for name, arguments in UNFINISHED.items():
         with suppress(Stopped), patch.object(TrainingCallback, "on_train_start", stop_after_one_step):

@@ -30,6 +30,7 @@ def test_a_saved_model_gives_its_predictions(folder, name, expected):
     assert found.keys() == expected.keys()
     for head, wanted in expected.items():
         np.testing.assert_allclose(found[head]["logits"], wanted["logits"], atol=1e-4, rtol=1e-5)
+        assert found[head]["novelty"] == pytest.approx(wanted.get("novelty", []), abs=1e-2, rel=1e-2)
         # A regression's decision is its logit, which each processor rounds in its own way.
         decided = pytest.approx(wanted["decided"], abs=1e-4, rel=1e-5) if head == "length" else wanted["decided"]
         assert found[head]["decided"] == decided

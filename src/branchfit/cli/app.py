@@ -5,7 +5,6 @@ from typing import Annotated
 
 import typer
 
-import branchfit
 from branchfit.cli.commands import (
     cache,
     compare,
@@ -36,7 +35,9 @@ app = typer.Typer(
 
 def _print_version(asked: bool) -> None:
     if asked:
-        print(f"branchfit {branchfit.__version__}")
+        from importlib.metadata import version
+
+        print(f"branchfit {version('branchfit')}")
         raise typer.Exit
 
 

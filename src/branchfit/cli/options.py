@@ -10,7 +10,7 @@ from typer import Argument, Option
 if TYPE_CHECKING:
     from branchfit.inference.model import Model
 
-ModelFolder = Annotated[str, Argument(metavar="MODEL", help="A run folder, or its model/.")]
+ModelFolder = Annotated[str, Argument(metavar="MODEL", help="A run folder, its model/, or hf:owner/name.")]
 File = Annotated[str, Argument(metavar="FILE", help="A file, folder or glob, or - for standard input.")]
 Heads = Annotated[list[str] | None, Option("--head", metavar="NAME", help="A head to use; all by default.")]
 OneHead = Annotated[str | None, Option("--head", metavar="NAME", help="The head, if there are several.")]

@@ -16,7 +16,7 @@ from branchfit.errors import BranchFitError
 from branchfit.run.outcome import History, Outcome
 from branchfit.run.stop import Stop, Stopped
 from branchfit.settings.logger import LoggerSettings
-from branchfit.store.encoder import SavedEncoder, find_encoder
+from branchfit.store.encoder import HUB, SavedEncoder, find_encoder
 from branchfit.tasks.base import Metrics
 from branchfit.tracking.tracker import Tracked, Tracker
 from branchfit.tracking.wandb.charts import charts
@@ -94,7 +94,7 @@ class WandbTracker(Tracker):
                 _abandon_client()
                 self._run = self._open(offline=True)
         if self._logger.artifacts and not self._run.offline and not self._logger.private:
-            for location in tracked.settings.pretrained_locations:
+            for location in (own for own in tracked.settings.pretrained_locations if not own.startswith(HUB)):
                 # Only a model that an earlier run logged to this project is found.
                 with suppress(Exception):
                     self._run.use_artifact(f"{_model_name(find_encoder(location))}:latest")
