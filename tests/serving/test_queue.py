@@ -85,3 +85,13 @@ def test_a_text_longer_than_a_step_lets_others_pass_and_gets_the_models_answer(m
         for job in jobs:
             assert_answered_as_by_the_model(model, job)
     assert order == jobs[::-1]
+
+
+def test_a_bilstm_reads_a_text_longer_than_a_step_as_the_model_does(tmp_path):
+    random_head(random_encoder(tmp_path, "bilstm"), "plain")
+    model = open_model(tmp_path)
+    queue = batcher.Batcher(reader := readers.reader_for(model))
+    reader.step_tokens = 100
+    queue.submit(job := job_of(model, [text_of(model, 3000), ("So good.",)]))
+    with queue.running():
+        assert_answered_as_by_the_model(model, job)

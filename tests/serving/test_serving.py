@@ -13,6 +13,7 @@ import pytest
 import torch
 from support.deployed import ENCODERS, PATIENCE, TEXTS, open_model, random_encoder, random_head, served, wait_until
 
+from branchfit.inference.review import Reviewer
 from branchfit.serving.engine import heads as head_folder
 from branchfit.serving.engine import readers
 from branchfit.serving.engine.jobs import Job, Text, respond
@@ -45,12 +46,6 @@ def client(model):
         yield client
 
 
-@pytest.fixture
-def single(tmp_path):
-    random_head(random_encoder(tmp_path / "model"), "plain")
-    return tmp_path / "model"
-
-
 def expected(folder, texts, name):
     model = open_model(folder)
     heads = model.load_heads([name])
@@ -58,13 +53,13 @@ def expected(folder, texts, name):
     return heads[name].description.task.predictions(model.logits(documents, heads)[name])
 
 
-def close(value):
+def close(value, tolerance=1e-4):
     """Nested JSON, with its floats to within the tolerance of fp32."""
     if isinstance(value, dict):
-        return {key: close(item) for key, item in value.items()}
+        return {key: close(item, tolerance) for key, item in value.items()}
     if isinstance(value, list):
-        return [close(item) for item in value]
-    return pytest.approx(value, abs=1e-4) if isinstance(value, float) else value
+        return [close(item, tolerance) for item in value]
+    return pytest.approx(value, abs=tolerance) if isinstance(value, float) else value
 
 
 def ask(client, texts, *heads, path="/predict", **options):
@@ -329,6 +324,57 @@ def test_heads_are_added_replaced_refused_and_removed_while_it_runs(monkeypatch,
         assert predictions(client, TEXTS) == first
         assert ask(client, TEXTS, ODD_NAME).status_code == 404
         assert list(listed("refused")) == ["foreign"]
+
+
+def test_clients_that_name_no_head_keep_theirs_when_a_second_appears(monkeypatch, single, caplog):
+    monkeypatch.setattr(head_folder, "POLL_SECONDS", 0.02)
+    with served(single) as client:
+        before = close(predictions(client, TEXTS))
+        for name in ("another", "third"):
+            random_head(single, name, labels=("no", "yes"))
+            wait_until(lambda name=name: name in client.get("/heads").json()["heads"])
+        assert predictions(client, TEXTS) == before
+        assert client.get("/heads").json()["default"] == "plain"
+        assert caplog.text.count("--default-head") == 1
+        (single / "heads/plain.safetensors").unlink()
+        wait_until(lambda: client.get("/heads").json()["default"] is None)
+        assert "--default-head" in ask(client, TEXTS).json()["detail"]
+
+
+def test_a_named_default_answers_and_no_other_in_its_place(model, single, branchfit_cli):
+    with served(model, default="cells") as client:
+        assert predictions(client, TEXTS) == close(expected(model, TEXTS, "cells"))
+    with served(single, default="cells") as client:
+        assert "no head 'cells'" in ask(client, TEXTS).json()["detail"]
+    code, _, error = branchfit_cli("serve", single, "--port", 0, "--default-head", "cells", "--precision", "fp32")
+    assert (code, error) == (1, "error: there is no head 'cells': give --default-head 'plain'\n")
+
+
+def test_min_accuracy_adds_what_the_reviewer_says(tiny_classifier):
+    model = open_model(tiny_classifier)
+    heads = model.load_heads()
+    outputs, reviewer = model.outputs([(text,) for text in TEXTS], heads)["label"], Reviewer(heads["label"], 0.999)
+    with served(tiny_classifier) as client:
+        found = client.post("/predict", json={"texts": TEXTS, "min_accuracy": 0.999}).json()
+        wanted = {"predictions": reviewer.predictions(outputs), "notices": {"label": reviewer.notice}}
+        # This model's states are so alike that its novelty magnifies rounding errors.
+        assert found == close(wanted, 0.05)
+        assert {"review", "novelty"} < set(found["predictions"][0])
+        assert ask(client, TEXTS).json() == close({"predictions": expected(tiny_classifier, TEXTS, "label")})
+
+
+@pytest.mark.parametrize(
+    ("path", "accuracy", "cause"),
+    [
+        ("/predict", 0.9, "does not suit the head 'plain'"),
+        ("/predict", 95, "less than 1"),
+        ("/predict", 0, "greater than 0"),
+        ("/explain", 0.9, "min_accuracy is not"),
+    ],
+)
+def test_a_review_that_cannot_be_given_is_told_why(client, path, accuracy, cause):
+    response = client.post(path, json={"texts": ["a"], "heads": ["plain"], "min_accuracy": accuracy})
+    assert response.status_code == 422 and cause in response.json()["detail"]
 
 
 def test_a_file_is_not_read_while_it_changes(single):

@@ -1,1 +1,1 @@
-"""The HTTP service and its page. A request flows app → service → questions → batcher → readers, and back."""
+"""The HTTP service and its page. A request flows app → service → requests → batcher → readers, and back."""

@@ -1,6 +1,9 @@
 """`branchfit serve`."""
 
-from typer import Typer
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option, Typer
 
 from branchfit.cli import options
 from branchfit.extras import require
@@ -14,12 +17,17 @@ def serve(
     host: options.Host = "127.0.0.1",
     port: options.Port = 8000,
     token: options.Token = None,
+    tokens: Annotated[Path | None, Option(metavar="FILE", help="Tokens that open only some heads, in YAML.")] = None,
+    default_head: Annotated[str | None, Option(metavar="NAME", help="The head for requests that name none.")] = None,
+    learn: Annotated[Path | None, Option(metavar="DIR", help="Learn from POST /feedback, and keep it here.")] = None,
     device: options.Device = "auto",
     precision: options.Precision = "auto",
     threads: options.Threads = None,
 ) -> None:
     """Answer HTTP requests with all of MODEL's heads, and show a demo page."""
     require("fastapi_offline", "serve")
-    from branchfit.serving.http import server
+    require("prometheus_client", "serve")
+    from branchfit.serving import launch
 
-    server.serve(options.open_model(model, device, precision, threads), host, port, options.token_of(token))
+    opened = options.open_model(model, device, precision, threads)
+    launch.serve(opened, host, port, options.token_of(token), tokens, default_head, learn)

@@ -33,6 +33,9 @@ class Batcher:
         self._running = False
         self.steps = 0
 
+    def has_worked_since(self, steps: int) -> bool:
+        return self.steps != steps or bool(self._turns)
+
     def submit(self, job: Job) -> None:
         with self._changed:
             self._arrived.append(job)
@@ -58,8 +61,7 @@ class Batcher:
             with self._changed:
                 self._changed.wait_for(lambda: self._arrived or self._turns or not self._running)
                 arrived, self._arrived = self._arrived, []
-            turns = self._turns | {job: [] for job in arrived}
-            self._turns = {job: texts for job, texts in turns.items() if not job.result.done()}
+            self._turns = {job: self._turns.get(job, []) for job in [*self._turns, *arrived] if not job.result.done()}
             batch = [] if was_short else self._dealt(self._short_jobs())
             was_short = bool(batch)
             if not batch and (batch := self._dealt(list(self._turns))):

@@ -29,12 +29,14 @@ class Heads(NamedTuple):
     loaded: Mapping[str, SavedHead]
     refused: Mapping[str, str]
     """Why a file was not loaded. The head's last good version, if there was one, stays in `loaded`."""
+    default: str | None = None
+    """For a request that names none."""
 
 
 class HeadFolder:
-    def __init__(self, model: Model) -> None:
-        self._model = model
-        self.heads = Heads({}, {})
+    def __init__(self, model: Model, default: str | None = None) -> None:
+        self._model, self._named_default = model, default
+        self.heads = Heads({}, {}, default)
         self._read: dict[str, Stamp] = {}
         self._seen, self._seconds_a_look = self._stamps(), 0.0
         self.refresh(announce=False)
@@ -76,7 +78,7 @@ class HeadFolder:
             try:
                 loaded[name] = self._model.load_head(path)
             except Exception as error:  # Whatever one file holds, the others keep serving.
-                refused[name] = _reason(error, path)
+                refused[name] = reason_refused(error, path)
                 kept = ", and kept its last good version" if name in loaded else ""
                 log.warning(f"refused the head {name!r}{kept}: {refused[name]}")
             else:
@@ -84,7 +86,20 @@ class HeadFolder:
                 if announce:
                     log.info(f"Loaded the head {name!r}")
         self._read = {file: stamp for file, stamp in self._read.items() if file in now} | due
-        self.heads = Heads(dict(sorted(loaded.items())), refused)
+        self.heads = Heads(dict(sorted(loaded.items())), refused, self._named_default or self._default(loaded))
+
+    def _default(self, loaded: Mapping[str, SavedHead]) -> str | None:
+        """The head that was last alone, so that its clients go on working when a second appears."""
+        if len(loaded) == 1:
+            return next(iter(loaded))
+        if self.heads.default not in loaded:
+            return None
+        if len(self.heads.loaded) == 1:
+            log.warning(
+                f"requests that name no head still go to {self.heads.default!r}: "
+                "give --default-head when you next start the service, or they will be refused"
+            )
+        return self.heads.default
 
     def _stamps(self) -> dict[str, Stamp]:
         stamps: dict[str, Stamp] = {}
@@ -98,7 +113,7 @@ class HeadFolder:
         return stamps
 
 
-def _reason(error: Exception, path: Path) -> str:
+def reason_refused(error: Exception, path: Path) -> str:
     """Clients see this, so it names the file but not its folder."""
     if isinstance(error, BranchFitError):
         return str(error).replace(str(path), path.name)

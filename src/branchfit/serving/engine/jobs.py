@@ -1,6 +1,6 @@
 """A request as work: its texts' tokens, the heads that it asked for, and the results so far."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
@@ -9,14 +9,17 @@ from typing import Any
 
 from torch import Tensor
 
-from branchfit.features.pooling import read_logits
+from branchfit.features.pooling import read_logits, read_outputs
 from branchfit.features.states import MemoryStates
 from branchfit.inference.explanation import Explanation, explain_states
+from branchfit.inference.review import Reviewer
 from branchfit.nn.encoders.base import LayerKey
+from branchfit.nn.readout import Outputs
 from branchfit.store.head import SavedHead
+from branchfit.tasks.base import finite
 from branchfit.text.tokenizer import Document, Ids, Span
 
-Result = dict[str, Any] | Explanation
+Result = dict[str, Any] | Explanation | Outputs
 Rows = list[dict[str, Result]]
 """For each text, the results by head."""
 
@@ -28,15 +31,20 @@ class Job:
         documents: Sequence[Document],
         encoded: Sequence[Ids],
         spans: Sequence[list[Span]] | None = None,
+        min_accuracy: float | None = None,
+        raw: bool = False,
     ) -> None:
-        """With `spans`, the results are explanations."""
+        """With `spans`, the results are explanations, which alone need `documents`. With `raw`, they are outputs."""
+        self.min_accuracy, self.raw = min_accuracy, raw
         self.heads, self.documents, self.encoded, self.spans = heads, documents, encoded, spans
         self.keys = {key for head in heads.values() for key in head.readout.selection.keys}
         self.adapters = {key.adapter for key in self.keys}
         self.tokens = sum(map(len, encoded))
-        self.unread = sorted(range(len(documents)), key=lambda index: len(encoded[index]))
+        self.unread = sorted(range(len(encoded)), key=lambda index: len(encoded[index]))
         """Taken from the end, so that texts of like length are read together."""
         self.result: Future[Rows] = Future()
+        self.novel: Counter[str] = Counter()
+        """How many of its texts each head found novel."""
         self._results: dict[tuple[int, str], Result] = {}
         self._finish_if_whole()
 
@@ -49,9 +57,9 @@ class Job:
             self.result.set_exception(error)
 
     def _finish_if_whole(self) -> None:
-        if len(self._results) < len(self.documents) * len(self.heads):
+        if len(self._results) < len(self.encoded) * len(self.heads):
             return
-        rows = [{name: self._results[index, name] for name in self.heads} for index in range(len(self.documents))]
+        rows = [{name: self._results[index, name] for name in self.heads} for index in range(len(self.encoded))]
         # The client may have left, which cancels the result.
         with suppress(InvalidStateError):
             self.result.set_result(rows)
@@ -77,19 +85,19 @@ class Text:
 
 def respond(texts: Sequence[Text], widths: Sequence[int]) -> None:
     """Give texts that have been read to the heads that their jobs asked for. `widths` are the encoder's."""
-    groups: dict[tuple[str, int, bool], list[Text]] = defaultdict(list)
+    groups: dict[tuple[str, object], list[Text]] = defaultdict(list)
     for text in texts:
         for name, head in text.job.heads.items():
             # By identity too: two jobs may hold a head from before and after its file was replaced.
-            groups[name, id(head), text.job.spans is None].append(text)
-    for (name, _, _), group in groups.items():
+            groups[name, (id(head), text.job.spans is None, text.job.min_accuracy, text.job.raw)].append(text)
+    for (name, _), group in groups.items():
         _answer(name, group, widths)
 
 
 def _answer(name: str, texts: list[Text], widths: Sequence[int]) -> None:
     """A fault, in the head or in one text, fails only the jobs that meet it on their own."""
     try:
-        results = _results(texts[0].job.heads[name], texts, widths)
+        results = _results(name, texts, widths)
     except Exception as error:
         if len(jobs := {text.job for text in texts}) == 1:
             texts[0].job.fail(error)
@@ -101,10 +109,27 @@ def _answer(name: str, texts: list[Text], widths: Sequence[int]) -> None:
             text.job.record(text.index, name, result)
 
 
-def _results(head: SavedHead, texts: list[Text], widths: Sequence[int]) -> Sequence[Result]:
+def _results(name: str, texts: list[Text], widths: Sequence[int]) -> Sequence[Result]:
+    """The texts' jobs all ask the same of the same head."""
+    job, head = texts[0].job, texts[0].job.heads[name]
     layers = [{key: text.states[key] for key in head.readout.selection.keys} for text in texts]
     states = MemoryStates([text.ids for text in texts], layers, widths)
     spans = [text.job.spans[text.index] for text in texts if text.job.spans is not None]
-    if not spans:
-        return head.description.task.predictions(read_logits(states, range(len(texts)), [head.readout])[0])
-    return explain_states(states, [head], [text.job.documents[text.index] for text in texts], spans)[0]
+    if spans:
+        return explain_states(states, [head], [text.job.documents[text.index] for text in texts], spans)[0]
+    task, everything = head.description.task, range(len(texts))
+    if job.raw:
+        [outputs] = read_outputs(states, everything, [head.readout])
+        finite(outputs.logits)
+        return [outputs.rows([at]) for at in everything]
+    if head.summary is None:
+        return task.predictions(read_logits(states, everything, [head.readout])[0])
+    [outputs] = read_outputs(states, everything, [head.readout])
+    if job.min_accuracy is None:
+        predictions, novelty = task.predictions(outputs.logits), head.summary.novelty(outputs).tolist()
+    else:
+        predictions = Reviewer(head, job.min_accuracy).predictions(outputs)
+        novelty = [prediction["novelty"] for prediction in predictions]
+    for text, own in zip(texts, novelty, strict=True):
+        text.job.novel[name] += own > 1
+    return predictions

@@ -6,7 +6,6 @@ tokens. A short text leaves when it ends, and a new one takes its place beside t
 """
 
 from abc import ABC, abstractmethod
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate

@@ -8,30 +8,52 @@ from typing import Annotated, Any
 from fastapi import Depends, HTTPException, Request
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
+from branchfit.serving.http.tokens import ALL_RIGHTS, Rights, TokenFile
+
+RightsCheck = Callable[..., Awaitable[Rights]]
 _LOCAL_HOST = re.compile(r"(([\w-]+\.)*localhost|[\d.]+|\[[\da-f:.]+\])(:\d+)?", re.IGNORECASE)
 
 
-def bearer_check(token: str) -> Callable[..., Awaitable[None]]:
-    async def check(
-        given: Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))],
-    ) -> None:
-        if not given or not hmac.compare_digest(given.credentials.encode(), token.encode()):
-            detail = "the token is missing or wrong: send the header Authorization: Bearer TOKEN"
-            raise HTTPException(401, detail, {"WWW-Authenticate": "Bearer"})
+def rights_check(token: str | None, users: TokenFile | None, loopback: bool) -> RightsCheck:
+    """A dependency that refuses a client, or gives its rights. `token` opens everything."""
 
-    return check
+    async def by_token(
+        given: Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))],
+    ) -> Rights:
+        if given and token and hmac.compare_digest(given.credentials.encode(), token.encode()):
+            return ALL_RIGHTS
+        if given and users and (rights := users.rights(given.credentials)):
+            return rights
+        detail = "the token is missing or wrong: send the header Authorization: Bearer TOKEN"
+        raise HTTPException(401, detail, {"WWW-Authenticate": "Bearer"})
+
+    async def by_host(request: Request) -> Rights:
+        # Any site can point a name of its own at 127.0.0.1, and then read this service through a visitor's browser.
+        if loopback and not is_local(request):
+            raise HTTPException(
+                403, "the Host header is not localhost or an address: to use a name, serve with a token"
+            )
+        return ALL_RIGHTS
+
+    return by_token if token or users else by_host
 
 
 def is_local(request: Request) -> bool:
     return bool(_LOCAL_HOST.fullmatch(request.headers.get("host", "localhost")))
 
 
-async def local_check(request: Request) -> None:
-    """Any site can point a name of its own at 127.0.0.1, and then read this service through a visitor's browser."""
-    if not is_local(request):
-        raise HTTPException(403, "the Host header is not localhost or an address: to use a name, serve with a token")
+async def same_site_check(request: Request) -> None:
+    """Any site can make a visitor's browser post here. It cannot read the answer, but feedback needs none."""
+    headers = request.headers
+    if site := headers.get("sec-fetch-site"):
+        foreign = site not in ("same-origin", "none")
+    else:
+        foreign = "origin" in headers and headers["origin"].partition("://")[2] != headers.get("host")
+    # A page can have a token sent only if it knows it.
+    if foreign and not headers.get("authorization", "").lower().startswith("bearer "):
+        raise HTTPException(403, "another site's page may not teach this service: send the request from a server")
 
 
 def access_checks(token: str | None, loopback: bool) -> list[Any]:
     """A router's dependencies."""
-    return [Depends(bearer_check(token))] if token else [Depends(local_check)] if loopback else []
+    return [Depends(rights_check(token, None, loopback))]

@@ -1,22 +1,22 @@
 """The OpenAPI description and its page. Every address in them is relative, so they work under a proxy's prefix."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from copy import deepcopy
 from typing import Any
 
+import torch
 from fastapi import FastAPI, Request, Response
 from fastapi.openapi.docs import get_swagger_ui_html
 from fastapi.staticfiles import StaticFiles
 
-from branchfit.serving.engine.heads import HeadFolder
+from branchfit.serving.engine.heads import Heads
 from branchfit.serving.http.responses import json_response
-from branchfit.store.head import SavedHead
 
 _ASSETS = "static-offline-docs"
-_TEXT = "A wonderful film."
+_TEXT, _NEW_HEAD = "A wonderful film.", "example"
 
 
-def add_docs(app: FastAPI, folder: HeadFolder, may_list_heads: Callable[[Request], bool]) -> None:
+def add_docs(app: FastAPI, listable: Callable[[Request], Heads | None]) -> None:
     """The description needs no token, so its example names a head only to those who could list them."""
     app.servers = [{"url": "."}]
     app.mount(f"/{_ASSETS}", StaticFiles(packages=[("fastapi_offline", "static")]))
@@ -24,9 +24,9 @@ def add_docs(app: FastAPI, folder: HeadFolder, may_list_heads: Callable[[Request
     @app.get("/openapi.json", include_in_schema=False)
     def description(request: Request) -> Response:
         described = deepcopy(app.openapi())
-        example = _example(folder.heads.loaded, may_list_heads(request))
-        for path in ("/predict", "/explain"):
-            described["paths"][path]["post"]["requestBody"]["content"]["application/json"]["example"] = example
+        for path, example in _examples(listable(request)).items():
+            if path in described["paths"]:
+                described["paths"][path]["post"]["requestBody"]["content"]["application/json"]["example"] = example
         return json_response(described)
 
     @app.get("/docs", include_in_schema=False)
@@ -40,10 +40,18 @@ def add_docs(app: FastAPI, folder: HeadFolder, may_list_heads: Callable[[Request
         )
 
 
-def _example(heads: Mapping[str, SavedHead], named: bool) -> dict[str, Any]:
-    """A request that the heads now loaded will answer."""
-    if not (heads and named):
-        return {"texts": [_TEXT]} | ({"heads": ["a name from GET /heads"]} if len(heads) > 1 else {})
-    name, head = next(iter(heads.items()))
-    fields = head.description.text
-    return {"texts": [dict.fromkeys(fields, _TEXT) if len(fields) > 1 else _TEXT], "heads": [name]}
+def _examples(heads: Heads | None) -> dict[str, dict[str, Any]]:
+    """Requests that the heads now loaded will answer. Feedback goes to a new head, so that trying it harms none."""
+    name, texts, labels = "a name from GET /heads", list[Any]([_TEXT]), list[Any](["a label from GET /heads"])
+    if heads and heads.loaded:
+        name = heads.default if heads.default and heads.default in heads.loaded else next(iter(heads.loaded))
+        fields, task = heads.loaded[name].description.text, heads.loaded[name].description.task
+        texts = [dict.fromkeys(fields, _TEXT) if len(fields) > 1 else _TEXT]
+        labels = task.decide(torch.zeros(1, len(task.labels)))
+    question = {"texts": texts, "heads": [name]}
+    return {
+        "/predict": question,
+        "/explain": question,
+        "/feedback": {"head": _NEW_HEAD, "base": name, "texts": texts, "labels": labels},
+        "/restore": {"head": _NEW_HEAD, "version": 0},
+    }

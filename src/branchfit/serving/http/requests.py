@@ -1,85 +1,136 @@
 """The body of a request, checked and turned into a job."""
 
 import json
-from typing import Any
+from collections.abc import Iterable, Mapping
+from itertools import islice
+from typing import Annotated, Any, TypeVar
 
 from fastapi import HTTPException
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from branchfit.errors import BranchFitError
+from branchfit.inference.review import Reviewer
 from branchfit.inference.texts import as_document
 from branchfit.serving.engine.heads import Heads
 from branchfit.serving.engine.jobs import Job
 from branchfit.serving.http.limits import Limits, refuse_over
+from branchfit.serving.http.tokens import Rights
 from branchfit.spec import first_problem
 from branchfit.store.head import SavedHead
 from branchfit.text.tokenizer import Document, Tokenizer
 
-_FORM = 'send {"texts": ["…"], "heads": ["…"]} as UTF-8 JSON'
-
-
-class PredictRequest(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
-    # `as_document` checks the texts, since only it knows the heads' fields.
-    texts: list[Any] = Field(
+_Body = TypeVar("_Body", bound=BaseModel)
+# `as_document` checks the texts, since only it knows the heads' fields.
+Texts = Annotated[
+    list[Any],
+    Field(
         description="Strings or, for heads trained on several text columns, objects of those fields.",
         json_schema_extra={"items": {"anyOf": [{"type": "string"}, {"type": "object"}]}},
-    )
+    ),
+]
+
+
+class ExplainRequest(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    texts: Texts
     heads: list[str] | None = Field(
-        None, min_length=1, fail_fast=True, description="Names from /heads. May be left out when only one is loaded."
+        None, min_length=1, fail_fast=True, description="Names from /heads. Left out, the default head answers."
     )
 
 
-def job_for(body: bytes, explain: bool, available: Heads, tokenizer: Tokenizer, limits: Limits) -> Job:
-    request = _parsed(body)
+class PredictRequest(ExplainRequest):
+    min_accuracy: float | None = Field(
+        None, gt=0, lt=1, description="The accuracy needed of the predictions that are not marked for review."
+    )
+
+
+def body_of(model: type[BaseModel]) -> dict[str, Any]:
+    """For the OpenAPI description of a route that reads its own body."""
+    return {"requestBody": {"required": True, "content": {"application/json": {"schema": model.model_json_schema()}}}}
+
+
+def job_for(
+    body: bytes, explain: bool, rights: Rights, available: Heads, tokenizer: Tokenizer, limits: Limits
+) -> tuple[Job, dict[str, str]]:
+    """With the notices of heads that cannot promise the accuracy."""
+    request = parsed(body, ExplainRequest if explain else PredictRequest, '{"texts": ["…"], "heads": ["…"]}')
     refuse_over(limits.texts, len(request.texts), "texts")
-    heads = _chosen(request.heads, available)
-    documents = _documents(request.texts, heads)
+    heads = _chosen(request.heads, rights, available)
+    min_accuracy = request.min_accuracy if isinstance(request, PredictRequest) else None
+    notices = _notices(heads, min_accuracy) if min_accuracy else {}
+    documents = documents_for(request.texts, heads.values())
     encoded = tokenizer.encode(documents) if documents else []
     tokens, labels = sum(map(len, encoded)), sum(len(head.description.task.labels) for head in heads.values())
     refuse_over(limits.text_tokens, max(map(len, encoded), default=0), "tokens in one text")
     refuse_over(limits.head_tokens, tokens * len(heads), "tokens × heads")
     if not explain:
         refuse_over(limits.scores, len(documents) * labels, "texts × labels")
-        return Job(heads, documents, encoded)
+        return Job(heads, documents, encoded, min_accuracy=min_accuracy), notices
     refuse_over(limits.scores, tokens * labels, "tokens × labels to explain")
-    return Job(heads, documents, encoded, [tokenizer.spans(document) for document in documents])
+    return Job(heads, documents, encoded, [tokenizer.spans(document) for document in documents]), notices
 
 
-def _parsed(body: bytes) -> PredictRequest:
+def parsed(body: bytes, model: type[_Body], form: str) -> _Body:
+    fix = f"send {form} as UTF-8 JSON"
     try:
         # Pydantic's own parser refuses half an emoji, which JavaScript leaves when it cuts a text short.
         value = json.loads(body)
     except (ValueError, RecursionError) as error:
-        raise HTTPException(422, f"the body is not JSON ({str(error)[:100]}): {_FORM}") from None
+        raise HTTPException(422, f"the body is not JSON ({str(error)[:100]}): {fix}") from None
     if not isinstance(value, dict):
-        raise HTTPException(422, f"the body is not a JSON object: {_FORM}")
+        raise HTTPException(422, f"the body is not a JSON object: {fix}")
     try:
-        return PredictRequest.model_validate(value)
+        return model.model_validate(value)
     except ValidationError as error:
-        raise HTTPException(422, f"{first_problem(error)[:200]}: {_FORM}") from None
+        raise HTTPException(422, f"{first_problem(error)[:200]}: {fix}") from None
 
 
-def _chosen(names: list[str] | None, available: Heads) -> dict[str, SavedHead]:
-    loaded, refused = available
+def default_for(rights: Rights, available: Heads) -> str | None:
+    """A user's first head, or else the service's default, or else the only head that they may use."""
+    loaded, _, default = available
+    if rights.user and rights.heads and rights.heads[0] in loaded:
+        return rights.heads[0]
+    if default and rights.may_use(default):
+        return default
+    usable = list(islice(filter(rights.may_use, loaded), 2))
+    return usable[0] if len(usable) == 1 else None
+
+
+def _chosen(names: list[str] | None, rights: Rights, available: Heads) -> dict[str, SavedHead]:
+    loaded, refused, _ = available
     if names is None:
-        if len(loaded) > 1:
-            raise HTTPException(422, f'{len(loaded):,} heads are loaded: name some from GET /heads in "heads"')
-        if not loaded:
+        if default := default_for(rights, available):
+            names = [default]
+        elif count := sum(map(rights.may_use, loaded)):
+            fix = 'name some from GET /heads in "heads", or serve with --default-head'
+            raise HTTPException(422, f"{count:,} heads are loaded: {fix}")
+        else:
             raise HTTPException(404, "no head is loaded: copy one into the model's heads/, and see GET /heads")
-        return dict(loaded)
     for name in names:
-        if name not in loaded:
-            raise HTTPException(404, f"no head {name[:300]!r} is loaded: {refused.get(name, 'see GET /heads')}")
+        if name not in loaded or not rights.may_use(name):
+            # Another user's head is answered like one that does not exist.
+            reason = refused.get(name) if rights.may_use(name) else None
+            raise HTTPException(404, f"no head {name[:300]!r} is loaded: {reason or 'see GET /heads'}")
     return {name: loaded[name] for name in names}
 
 
-def _documents(texts: list[Any], heads: dict[str, SavedHead]) -> list[Document]:
+def _notices(heads: Mapping[str, SavedHead], min_accuracy: float) -> dict[str, str]:
+    notices = {}
+    for name, head in heads.items():
+        try:
+            if notice := Reviewer(head, min_accuracy).notice:
+                notices[name] = notice
+        except BranchFitError as error:
+            raise HTTPException(422, f"min_accuracy does not suit the head {name!r}: {error}") from None
+    return notices
+
+
+def documents_for(texts: list[Any], heads: Iterable[SavedHead]) -> list[Document]:
     try:
         first, *others = (
             [as_document(text, fields, f"text {index}") for index, text in enumerate(texts)]
-            for fields in {head.description.text for head in heads.values()}
+            for fields in {head.description.text for head in heads}
         )
     except BranchFitError as error:
         raise HTTPException(422, str(error)) from None

@@ -1,6 +1,7 @@
 """The responses: their shapes, for the OpenAPI description, and their bytes."""
 
 import json
+from collections.abc import Mapping
 from typing import Any
 
 from fastapi.responses import HTMLResponse, Response
@@ -16,9 +17,11 @@ _SEVERAL = 'With several heads, each is {"heads": {NAME: …}}.'
 class Predictions(BaseModel):
     predictions: list[dict[str, Any]] = Field(
         description='One for each text, in order: {"label", "probabilities"}, {"labels", "probabilities"} for a '
-        f'multi-label head, or {{"value"}} for a regression. {_SEVERAL}',
+        f'multi-label head, or {{"value"}} for a regression. With min_accuracy, also "review" and "novelty". '
+        f"{_SEVERAL}",
         examples=[[{"label": "pos", "probabilities": {"neg": 0.03, "pos": 0.97}}]],
     )
+    notices: dict[str, str] = Field({}, description="Only for heads that cannot promise min_accuracy: why not.")
 
 
 class Explanations(BaseModel):
@@ -36,6 +39,28 @@ class HeadSummary(BaseModel):
 class HeadList(BaseModel):
     heads: dict[str, HeadSummary]
     refused: dict[str, str] = Field(description="Why a head's file was not loaded.")
+    default: str | None = Field(description="The head that answers a request that names none.")
+
+
+class Version(BaseModel):
+    version: int
+    time: str
+    corrections: int = Field(description="The texts that it learned.")
+    left_out: int = Field(description="Those with a label that its base lacked.")
+    file: str | None = Field(description="Within the learn folder.")
+
+
+class Learning(BaseModel):
+    head: str
+    base: str
+    version: int = Field(description="The one that answers. 0 is the base.")
+    pending: int = Field(description="Corrections that are stored, and not learned yet.")
+    error: str | None = Field(description="Why the last refit failed.")
+    versions: list[Version]
+
+
+class Deleted(BaseModel):
+    deleted: str
 
 
 class Health(BaseModel):
@@ -46,8 +71,13 @@ class Refusal(BaseModel):
     detail: str = Field(description="The cause and the fix.")
 
 
-def as_json(key: str, rows: Rows) -> Response:
-    return json_response({key: [{"heads": row} if len(row) > 1 else next(iter(row.values())) for row in rows]})
+def refusals(meanings: Mapping[int, str]) -> dict[int | str, dict[str, Any]]:
+    return {code: {"model": Refusal, "description": meaning} for code, meaning in meanings.items()}
+
+
+def as_json(key: str, rows: Rows, notices: Mapping[str, str] | None = None) -> Response:
+    results = [{"heads": row} if len(row) > 1 else next(iter(row.values())) for row in rows]
+    return json_response({key: results} | ({"notices": notices} if notices else {}))
 
 
 def as_html(rows: Rows) -> Response:

@@ -12,26 +12,13 @@ from fastapi import FastAPI
 
 from branchfit.console import log
 from branchfit.errors import BranchFitError
-from branchfit.inference.model import Model
-from branchfit.serving.http.app import create_app
-from branchfit.serving.http.limits import Limits
-from branchfit.serving.http.service import Service
-
-
-def serve(model: Model, host: str, port: int, token: str | None) -> None:
-    with Listener(host, port, token, "use these heads") as listener:
-        service = Service(model, Limits())
-        if not (count := len(service.folder.heads.loaded)):
-            log.warning(f"no head is loaded yet: copy one into {model.folder / 'heads'}")
-        greeting = f"Serving {count:,} {'head' if count == 1 else 'heads'} at {listener.url}"
-        listener.run(create_app(service, token, listener.loopback), greeting)
 
 
 class Listener:
     """It takes its port at once, so that one in use is named before any slow work."""
 
-    def __init__(self, host: str, port: int, token: str | None, offer: str) -> None:
-        """`offer` is what a visitor can do, for the warning about a server that is open to all."""
+    def __init__(self, host: str, port: int, token: str | None, offer: str | None) -> None:
+        """`offer` is what a visitor can do, for the warning about a server that is open to all. None if it is not."""
         if token is not None and not re.fullmatch(r"[!-~]+", token):
             raise BranchFitError(
                 "the token is empty, or has spaces or non-ASCII characters: give one that fits a header"
@@ -40,7 +27,7 @@ class Listener:
         address, port = self._socket.getsockname()[:2]
         self.loopback = ipaddress.ip_address(address).is_loopback
         self.url = f"http://{f'[{address}]' if ':' in address else address}:{port}"
-        if not self.loopback and not token:
+        if not self.loopback and not token and offer:
             log.warning(f"anyone who can reach {host} can {offer}: set BRANCHFIT_TOKEN to require a token")
 
     def __enter__(self) -> Self:

@@ -56,8 +56,8 @@ async function call(path, options) {
 }
 
 // The chosen head stays chosen when it goes, so that no other answers in its place.
-function showHeads(loaded, refused) {
-  draft.head ??= loaded.keys().next().value ?? null;
+function showHeads(loaded, refused, usual) {
+  draft.head ??= loaded.has(usual) ? usual : (loaded.keys().next().value ?? null);
   const names = [...new Set([...loaded.keys(), ...refused.keys(), draft.head])].filter((name) => name !== null);
   const titles = names.map((name) => (loaded.has(name) ? name : `${name} (${refused.has(name) ? "refused" : "removed"})`));
   if (listed !== (listed = JSON.stringify(titles))) {
@@ -92,7 +92,7 @@ function showFields(names) {
 async function explain(signal) {
   const listing = JSON.parse(await call("heads", { signal }));
   const [loaded, refused] = [listing.heads, listing.refused].map((byName) => new Map(Object.entries(byName)));
-  showHeads(loaded, refused);
+  showHeads(loaded, refused, listing.default);
   const names = loaded.get(draft.head)?.fields;
   showFields(names ?? (fields.children.length ? [...fields.children].map((label) => label.firstChild.data) : ["text"]));
   const entries = (names ?? []).map((name, index) => [name, draft.texts[index] ?? ""]);

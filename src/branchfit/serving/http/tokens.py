@@ -1,0 +1,108 @@
+"""Tokens that open only some heads, from a file that may change while the service runs."""
+
+import hashlib
+import re
+from pathlib import Path
+from typing import Annotated
+
+import yaml
+from pydantic import BeforeValidator, ValidationError, field_validator
+
+from branchfit.console import log
+from branchfit.errors import BranchFitError
+from branchfit.spec import Spec, listed
+
+_Names = Annotated[tuple[str, ...], BeforeValidator(listed)]
+_FORM = "write a line such as anna: {token: …, heads: [anna], shared: [label]} for each user"
+_SHORTEST_TOKEN = 16
+
+
+class Rights(Spec):
+    """A name that ends in * stands for all that begin so."""
+
+    user: str = ""
+    """Empty for a client that no token limits."""
+    heads: _Names = ()
+    """The user's own, to use, teach, restore, delete and watch."""
+    shared: _Names = ()
+    """To use, and to start an own head from."""
+
+    def owns(self, name: str) -> bool:
+        return _matches(name, self.heads)
+
+    def may_use(self, name: str) -> bool:
+        return self.owns(name) or _matches(name, self.shared)
+
+
+ALL_RIGHTS = Rights(heads=("*",))
+
+
+class _Entry(Rights):
+    token: str
+
+    @field_validator("token")
+    @classmethod
+    def _fits_a_header(cls, token: str) -> str:
+        if len(token) < _SHORTEST_TOKEN or not re.fullmatch(r"[!-~]+", token):
+            raise ValueError(f"must be {_SHORTEST_TOKEN} or more ASCII characters, with no spaces")
+        return token
+
+
+class TokenFile:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._stamp, self._rights = self._stamped(), _read(path)
+
+    def rights(self, token: str) -> Rights | None:
+        if self._stamp != (stamp := self._stamped()):
+            self._stamp = stamp
+            try:
+                self._rights = _read(self._path)
+            except BranchFitError as error:
+                log.warning(f"kept the tokens as they were: {error}")
+        return self._rights.get(_hashed(token))
+
+    def _stamped(self) -> tuple[int, ...]:
+        try:
+            status = self._path.stat()
+        except OSError:
+            return ()
+        return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def _read(path: Path) -> dict[bytes, Rights]:
+    """No message quotes a value from the file, since it could be a token."""
+    try:
+        # The base loader keeps `007` and `no` as they are written.
+        users = yaml.load(path.read_bytes(), getattr(yaml, "CBaseLoader", yaml.BaseLoader)) or {}
+    except OSError as error:
+        raise BranchFitError(f"cannot read {path} ({error.strerror}): check --tokens") from None
+    except yaml.YAMLError as error:
+        place = f" at line {mark.line + 1}" if (mark := getattr(error, "problem_mark", None)) else ""
+        raise BranchFitError(f"{path} is not valid YAML{place}: {_FORM}, and quote a name that starts with *") from None
+    if not isinstance(users, dict) or not all(user and isinstance(entry, dict) for user, entry in users.items()):
+        raise BranchFitError(f"{path} does not list users: {_FORM}")
+    found: dict[bytes, Rights] = {}
+    for user, written in users.items():
+        try:
+            entry = _Entry.model_validate(written | {"user": user})
+        except ValidationError as error:
+            problem = error.errors()[0]
+            unknown = problem["type"] == "extra_forbidden"
+            cause = "an unknown key" if unknown else f"a fault in {problem['loc'][0]} ({problem['msg']})"
+            raise BranchFitError(
+                f"{path}: the user {user!r} has {cause.replace('Value error, ', '')}: {_FORM}"
+            ) from None
+        rights = Rights(user=user, heads=entry.heads, shared=entry.shared)
+        if (first := found.setdefault(_hashed(entry.token), rights)) is not rights:
+            raise BranchFitError(f"{path}: {first.user!r} and {user!r} have the same token: give each their own")
+    return found
+
+
+def _hashed(token: str) -> bytes:
+    """The time that a look-up takes then says nothing about any token."""
+    return hashlib.sha256(token.encode()).digest()
+
+
+def _matches(name: str, patterns: tuple[str, ...]) -> bool:
+    return any(name.startswith(own[:-1]) if own.endswith("*") else name == own for own in patterns)

@@ -1,0 +1,1 @@
+"""Learning from feedback: its store, the heads made from it, and the thread that refits them."""
