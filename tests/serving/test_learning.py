@@ -179,6 +179,7 @@ REFUSED = [
     ({"labels": []}, 422, "1 texts and 0 labels"),
     ({"texts": [], "labels": []}, 422, "at least 1"),
     ({"texts": [None]}, 422, "text 0 is"),
+    ({"texts": ["a", " \n"], "labels": ["pos", "pos"]}, 422, "text 1 is blank"),
     ({"head": ""}, 422, "head:"),
     ({"head": "\ud83d"}, 422, "send"),
     ({"head": "a" * 300}, 422, "too long"),
@@ -336,13 +337,14 @@ def test_a_deleted_head_leaves_no_trace_in_the_folder(client, learn):
     assert client.get("/feedback?head=annabel").status_code == 404 and same(scores(client, "bob"), bob)
 
 
-def test_heads_follow_their_base_s_file_as_far_as_their_feedback_fits_it(single, learn):
+def test_heads_follow_their_base_s_file_as_far_as_their_feedback_fits_it(single, learn, caplog):
     with served(single, learn=learn) as client:
         learned(client, "anna", SOME, ["neg", "pos", "pos", "pos"])
         random_head(single, "plain", labels=("other", "pos"), seed=1)
         wait_until(lambda: state(client, "anna")["version"] == 2)
         assert [state(client, "anna")["versions"][-1][key] for key in ("corrections", "left_out")] == [3, 1]
         assert list(predicted(client, "anna")[0]["probabilities"]) == ["other", "pos"]
+        assert "lacks the class 'neg'" in caplog.text and "`branchfit update`" in caplog.text
         last, fitting = scores(client, "anna"), (single / "heads/plain.safetensors").read_bytes()
 
         path = random_head(single, "plain", labels=("value",), task="regression")
@@ -351,6 +353,7 @@ def test_heads_follow_their_base_s_file_as_far_as_their_feedback_fits_it(single,
         path.unlink()
         wait_until(lambda: "is not loaded" in teach(client, "anna", ["a"], ["pos"]).text)
         assert same(scores(client, "anna"), last)
+        assert client.post("/predict", json={"texts": ["a"]}).status_code == 422, "anna's head is no one's default"
         path.write_bytes(fitting)
     with served(single, learn=learn) as client:
         learned(client, "bob", ["a"], ["pos"])

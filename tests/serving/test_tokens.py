@@ -78,7 +78,9 @@ def test_the_file_is_read_again_and_a_faulty_one_changes_nothing(tokens, caplog)
     tokens.write_text("anna: {")
     assert users.rights(ANNA).user == "anna" and "kept the tokens" in caplog.text
     tokens.write_text("")
-    assert users.rights(ANNA) is None
+    assert users.rights(ANNA) is None and "lists no users" in caplog.text
+    tokens.write_text(f"anna:\n  token: {ANNA}\n  heads:\n")
+    assert users.rights(ANNA).heads == ()
 
 
 @pytest.mark.parametrize(
@@ -92,13 +94,17 @@ def test_the_file_is_read_again_and_a_faulty_one_changes_nothing(tokens, caplog)
         (f"anna: {{token: [{ANNA}]}}", "fault in token"),
         (f"anna: {{token: {BOB}, {ANNA}: x}}", "unknown key"),
         (USERS.replace(BOB, ANNA), "'anna' and 'bob' have the same token"),
+        (USERS.replace("bob:", "anna:"), "line 3 repeats a user"),
+        (f"anna:\n  token: {ANNA}\n  heads: anna, anna/*", "put a list in brackets"),
+        (f"anna:\n\ttoken: {ANNA}", "at line 2.*no tabs"),
+        (USERS.replace("bob", "jörg"), "save it as UTF-8"),
         (None, "cannot read"),
     ],
-    ids=range(9),
+    ids=range(13),
 )
 def test_a_faulty_file_is_told_its_cause_and_no_token(tmp_path, content, cause):
     if content:
-        (tmp_path / "tokens.yaml").write_text(content)
+        (tmp_path / "tokens.yaml").write_text(content, "latin-1")
     with pytest.raises(BranchFitError, match=cause) as refused:
         TokenFile(tmp_path / "tokens.yaml")
     assert "007" not in str(refused.value).replace(str(tmp_path), "")

@@ -30,4 +30,5 @@ def serve(
     from branchfit.serving import launch
 
     opened = options.open_model(model, device, precision, threads)
+    tokens, learn = (path and path.expanduser() for path in (tokens, learn))
     launch.serve(opened, host, port, options.token_of(token), tokens, default_head, learn)

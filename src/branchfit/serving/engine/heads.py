@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from branchfit.console import log
-from branchfit.errors import BranchFitError
+from branchfit.errors import BranchFitError, listing
 from branchfit.inference.model import Model
 from branchfit.store.head import SavedHead, head_files
 
@@ -85,6 +85,11 @@ class HeadFolder:
                 refused.pop(name, None)
                 if announce:
                     log.info(f"Loaded the head {name!r}")
+                if lost := _lost_classes(self.heads.loaded.get(name), loaded[name]):
+                    log.warning(
+                        f"the new file of {name!r} lacks the class {listing(lost)}, which the old one had: "
+                        "to teach a head and keep its classes, use `branchfit update`"
+                    )
         self._read = {file: stamp for file, stamp in self._read.items() if file in now} | due
         self.heads = Heads(dict(sorted(loaded.items())), refused, self._named_default or self._default(loaded))
 
@@ -111,6 +116,12 @@ class HeadFolder:
                         # `cp -p` and rsync keep the time of modification, but not that of change.
                         stamps[entry.name] = (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
         return stamps
+
+
+def _lost_classes(old: SavedHead | None, new: SavedHead) -> list[str]:
+    kept = {*new.description.task.labels}
+    had = old.description.task.labels if old and old.description.task.has_classes else ()
+    return [label for label in had if label not in kept]
 
 
 def reason_refused(error: Exception, path: Path) -> str:

@@ -74,6 +74,8 @@ def feedback_routes(service: Service, heads: LearnedHeads, rights_check: RightsC
                 documents = documents_for(feedback.texts, [start])
                 longest = max(sum(map(len, document)) for document in documents)
                 refuse_over(limits.feedback_text_characters, longest, "characters in one text of feedback")
+                if blank := [at for at, document in enumerate(documents) if not "".join(document).strip()]:
+                    raise HTTPException(422, f"text {blank[0]} is blank, and can teach nothing: leave it out")
                 tokens = await service.tokenising(service.tokenizer.encode, documents)
                 refuse_over(limits.feedback_text_tokens, max(map(len, tokens)), "tokens in one text of feedback")
                 corrections = list(map(Correction, documents, tokens, cells))

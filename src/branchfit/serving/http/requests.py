@@ -93,7 +93,8 @@ def default_for(rights: Rights, available: Heads) -> str | None:
         return rights.heads[0]
     if default and rights.may_use(default):
         return default
-    usable = list(islice(filter(rights.may_use, loaded), 2))
+    # Not for other clients: with the model's own file gone, the one head left may be a user's personal one.
+    usable = list(islice(filter(rights.may_use, loaded), 2)) if rights.user else []
     return usable[0] if len(usable) == 1 else None
 
 
@@ -104,7 +105,7 @@ def _chosen(names: list[str] | None, rights: Rights, available: Heads) -> dict[s
             names = [default]
         elif count := sum(map(rights.may_use, loaded)):
             fix = 'name some from GET /heads in "heads", or serve with --default-head'
-            raise HTTPException(422, f"{count:,} heads are loaded: {fix}")
+            raise HTTPException(422, f"{count:,} {'head is' if count == 1 else 'heads are'} loaded: {fix}")
         else:
             raise HTTPException(404, "no head is loaded: copy one into the model's heads/, and see GET /heads")
     for name in names:

@@ -12,7 +12,14 @@ from branchfit.console import log
 from branchfit.errors import BranchFitError
 from branchfit.spec import Spec, listed
 
-_Names = Annotated[tuple[str, ...], BeforeValidator(listed)]
+
+def _names(value: object) -> object:
+    if isinstance(value, str) and "," in value:
+        raise ValueError("put a list in brackets")
+    return listed(value) if value else ()
+
+
+_Names = Annotated[tuple[str, ...], BeforeValidator(_names)]
 _FORM = "write a line such as anna: {token: …, heads: [anna], shared: [label]} for each user"
 _SHORTEST_TOKEN = 16
 
@@ -48,6 +55,22 @@ class _Entry(Rights):
         return token
 
 
+class _RepeatError(Exception):
+    pass
+
+
+class _Loader(getattr(yaml, "CBaseLoader", yaml.BaseLoader)):  # type: ignore[misc]
+    """It keeps `007` and `no` as they are written. PyYAML would keep only the last of two users with one name."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> object:
+        seen = set()
+        for key in (key for key, _ in node.value if isinstance(key, yaml.ScalarNode)):
+            if key.value in seen:
+                raise _RepeatError(key.start_mark.line + 1)
+            seen.add(key.value)
+        return super().construct_mapping(node, deep)
+
+
 class TokenFile:
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -73,15 +96,23 @@ class TokenFile:
 def _read(path: Path) -> dict[bytes, Rights]:
     """No message quotes a value from the file, since it could be a token."""
     try:
-        # The base loader keeps `007` and `no` as they are written.
-        users = yaml.load(path.read_bytes(), getattr(yaml, "CBaseLoader", yaml.BaseLoader)) or {}
+        users = yaml.load(path.read_bytes(), _Loader) or {}
     except OSError as error:
         raise BranchFitError(f"cannot read {path} ({error.strerror}): check --tokens") from None
+    except yaml.reader.ReaderError:
+        raise BranchFitError(f"{path} is not plain UTF-8 text: save it as UTF-8") from None
+    except _RepeatError as error:
+        raise BranchFitError(f"{path}: line {error.args[0]} repeats a user or a key: write each once") from None
     except yaml.YAMLError as error:
         place = f" at line {mark.line + 1}" if (mark := getattr(error, "problem_mark", None)) else ""
-        raise BranchFitError(f"{path} is not valid YAML{place}: {_FORM}, and quote a name that starts with *") from None
+        raise BranchFitError(
+            f"{path} is not valid YAML{place}: {_FORM}, with plain spaces and no tabs, "
+            "and quote a name that starts with *"
+        ) from None
     if not isinstance(users, dict) or not all(user and isinstance(entry, dict) for user, entry in users.items()):
         raise BranchFitError(f"{path} does not list users: {_FORM}")
+    if not users:
+        log.warning(f"{path} lists no users, so no user's token opens anything: {_FORM}")
     found: dict[bytes, Rights] = {}
     for user, written in users.items():
         try:
