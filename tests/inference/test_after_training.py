@@ -13,6 +13,7 @@ from branchfit.fitting.summary import HeldOut, evidence
 from branchfit.inference.review import lowest_safe
 from branchfit.nn.readout import Outputs
 from branchfit.nn.summary import Clusters, PackedClusters
+from branchfit.reports.plots import Line, Plot
 from branchfit.store.tensors import read_tensors
 from branchfit.tasks.single_label import SingleLabel
 
@@ -141,7 +142,7 @@ def test_corrections_are_learned_and_the_rest_is_kept(run, update):
 def test_a_new_class_survives_a_second_update(run, update, tmp_path):
     fresh = rows(120, 2, [*KNOWN, "family"])
     new, said, _ = update(run, rows(10, 1, ["family"]))
-    assert new.labels == [*KNOWN, "family"] and "New classes: 'family'" in said and accuracy(new, fresh) > 0.9
+    assert new.labels == [*KNOWN, "family"] and "rows: 'family' (10)" in said and accuracy(new, fresh) > 0.9
     with pytest.warns(UserWarning, match="10 corrections since"):
         new.needs_review(["the soup"], 0.8)
     validation = write_csv(tmp_path / "validation.csv", fresh)
@@ -155,6 +156,30 @@ def test_a_class_can_be_given_another_meaning_and_that_is_said(run, update, tmp_
     new, _, errors = update(run, [(text, "war") for text in texts(rows(20, 1, ["food"]))], "--test", test)
     assert new.predict(texts(rows(30, 3, ["food"]))).count("war") > 24 and accuracy(new, rows(30, 3, ["music"])) > 0.9
     assert "worse than the old on test" in errors and "typical of 'food' now get 'war'" in errors
+
+
+def test_a_few_validation_rows_leave_novelty_as_it_was_and_are_called_too_few(run, update, tmp_path):
+    few, usual = write_csv(tmp_path / "few.csv", rows(3, 5)), texts(rows(30, 1))
+    new, _, errors = update(run, rows(1, 6), "--validation", few)
+    assert new.novelty(usual) == pytest.approx(branchfit.load(run).novelty(usual), abs=0.1)
+    assert "too few to promise 90%" in errors and "Learning 1 correction\n" in errors
+
+
+def test_a_text_s_later_label_counts_and_a_slip_of_the_keys_is_noticed(run, update, tmp_path, branchfit_cli):
+    text = "the song about a zebra"
+    new, said, errors = update(run, [(text, "music"), (text, "music"), (text, "war"), ("the tank", "wra")])
+    assert new.predict([text]) == ["war"] and "later row are left out: 2" in errors
+    assert "'wra' (1)" in said and "'wra' has under 5 rows" in errors
+    assert "shares were not compared" in branchfit_cli("drift", tmp_path / "new", tmp_path / "new.csv")[2]
+
+
+def test_the_report_gives_the_share_that_each_accuracy_keeps(tmp_path):
+    run = trained(tmp_path, rows(150, 0), "head=concat", "save.report=true")
+    evidence = branchfit.load(run)._head.summary.evidence
+    share, page = lowest_safe(evidence.cut_offs, 0.8).kept / evidence.rows, (run / "report.html").read_text("utf-8")
+    assert f">0.8</th><td>{share:.0%}</td>" in page and ">0.99</th><td>0%</td><td>100%</td>" in page
+    line = Line("", [0.5, 1], [1, 0.93])
+    assert [Plot("", "", "", [line], marks=marks, rates=True).floor for marks in ("line", "steps")] == [0.9, 0]
 
 
 def test_no_ngrams_keeps_no_word(update, tmp_path):
@@ -174,6 +199,9 @@ def test_other_tasks_are_updated(update, tmp_path, branchfit_cli):
     new, _, _ = update(run, [(text, value[own]) for text, own in rows(20, 1, ["family"])])
     family, war = np.reshape(new.predict(texts(rows(20, 2, ["family", "war"]))), (-1, 2)).mean(0)
     assert family < 0 and war > 2300
+    one_value = write_csv(tmp_path / "one_value.csv", [(text, 1000) for text in texts(rows(9, 3, ["food"]))])
+    moved = [(text, 3000) for text in texts(rows(20, 4, ["food"]))]
+    assert "worse than the old on test" in update(run, moved, "--test", one_value, out="moved")[2]
     assert "no accuracy" in branchfit_cli("predict", run, tmp_path / "new.csv", "--min-accuracy", 0.9)[2]
 
 

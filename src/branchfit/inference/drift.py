@@ -79,7 +79,7 @@ def _class_shift(labels: Sequence[str], *counts: Sequence[int]) -> dict[str, Any
     }
 
 
-def in_words(found: dict[str, Any]) -> str:
+def in_words(found: dict[str, Any], head: SavedHead) -> str:
     novel, classes = found["novel"], found["classes"]
     share, usual = novel["share"], novel["training_share"]
     said = f"{share:.0%} of the {found['rows']:,} texts are novel, against {usual:.0%} in training."
@@ -87,6 +87,8 @@ def in_words(found: dict[str, Any]) -> str:
         now, before = classes["shares"], classes["training_shares"]
         label = max(now, key=lambda label: abs(now[label] - before[label]))
         said += f" The classes' shares have moved: {label!r} most, from {before[label]:.0%} to {now[label]:.0%}."
+    if not classes and head.description.task.has_classes and summary_of(head).evidence.corrections:
+        said += " The classes' shares were not compared, as the head was updated without --validation."
     if found["drift"]:
         return f"This file differs from the training data. {said} Label some of its rows, for `branchfit update`."
     return f"No drift was found. {said}"

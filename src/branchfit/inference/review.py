@@ -51,8 +51,9 @@ class Reviewer:
             self.notice = f"every text is marked for review, as {_why_none(evidence.cut_offs, min_accuracy)}"
         elif evidence.corrections:
             self.notice = (
-                f"the accuracy is not promised, as the head has learned {evidence.corrections:,} corrections since it "
-                "was measured: give `branchfit update` fresh rows as --validation"
+                f"the accuracy is not promised, as the head has learned {evidence.corrections:,} "
+                f"correction{'s' * (evidence.corrections != 1)} since it was measured: "
+                "give `branchfit update` fresh rows as --validation"
             )
 
     def needs_review(self, outputs: Outputs) -> Tensor:

@@ -1,5 +1,6 @@
 """A head that has learned corrections, and how it compares with the one that it came from."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -16,13 +17,14 @@ from branchfit.fitting.corrections import Corrections, changed_readout, changed_
 from branchfit.fitting.summary import HeldOut, evidence
 from branchfit.inference.model import Model
 from branchfit.nn.readout import Outputs
+from branchfit.nn.summary import Evidence
 from branchfit.store.head import SavedHead
-from branchfit.tasks.base import Metrics
+from branchfit.tasks.base import Metrics, Task
 from branchfit.tasks.cell import Cell
 from branchfit.text.tokenizer import Document, Ids
 
 MOST_CORRECTIONS = 5000
-_FOLDS = 4
+_FOLDS, _ROWS_TO_SCALE_NOVELTY = 4, 100
 
 
 class Compared(NamedTuple):
@@ -58,14 +60,18 @@ def refuse_too_many(rows: int) -> None:
 
 class Update:
     def __init__(self, model: Model, old: SavedHead, rows: Labelled, ngrams: bool) -> None:
+        rows = _with_latest_labels(rows, old.description.task)
         refuse_too_many(len(rows.cells))
         self._model, self._rows, self._ngrams, self.old = model, rows, ngrams, old
         self._tokens, self._outputs = model.tokenizer.encode(rows.documents), self._read(old, rows.documents)
         self.new = updated_head(old, self._tokens, self._outputs, rows.cells, ngrams)
 
     @property
-    def added_classes(self) -> Sequence[str]:
-        return self.new.description.task.labels[self.old.readout.outputs :]
+    def added_classes(self) -> dict[str, int]:
+        """With the rows that each has."""
+        task = self.new.description.task
+        rows = Counter(label for cell in self._rows.cells for label in task.classes(cell))
+        return {label: rows[label] for label in task.labels[self.old.readout.outputs :]}
 
     def moved_classes(self) -> dict[str, str]:
         """Answers that typical training texts no longer get, and what they get now."""
@@ -107,7 +113,7 @@ class Update:
         old, new = (self._read(head, rows.documents) for head in (self.old, self.new))
         if renew_evidence and (summary := self.new.summary):
             task, distances = self.new.description.task, summary.clusters.nearest(new.means)[0]
-            renewed = evidence(task, distances, HeldOut(new.logits, distances, task.targets(rows.cells)))
+            renewed = _renewed(summary.evidence, task, HeldOut(new.logits, distances, task.targets(rows.cells)))
             self.new = replace(self.new, summary=replace(summary, evidence=renewed))
         return self._compared(title, rows.cells, old.logits, new.logits)
 
@@ -119,3 +125,21 @@ class Update:
     def _read(self, head: SavedHead, documents: Sequence[Document]) -> Outputs:
         parts = chunks(documents, lambda document: document)
         return Outputs.joined(self._model.outputs(part, {"": head})[""] for part in parts)
+
+
+def _with_latest_labels(rows: Labelled, task: Task) -> Labelled:
+    """As in the service. Both labels of a text that was corrected twice would cancel out."""
+    meant = [{*task.classes(cell)} if task.has_classes else cell for cell in rows.cells]
+    latest = dict(zip(rows.documents, meant, strict=True))
+    kept = [at for at, document in enumerate(rows.documents) if meant[at] == latest[document]]
+    if len(kept) < len(rows):
+        log.warning(f"corrections whose text has another label in a later row are left out: {len(rows) - len(kept):,}")
+    return Labelled([rows.documents[at] for at in kept], [rows.cells[at] for at in kept])
+
+
+def _renewed(old: Evidence, task: Task, held_out: HeldOut) -> Evidence:
+    if len(held_out.distances) >= min(old.rows, _ROWS_TO_SCALE_NOVELTY):
+        return evidence(task, held_out.distances, held_out)
+    # The centile of a few rows is far off, so novelty keeps its scale, and drift the rows that it compares with.
+    new = evidence(task, torch.tensor([old.novel_distance], dtype=torch.float64), held_out)
+    return new.model_copy(update={"rows": old.rows, "novel_rows": old.novel_rows})

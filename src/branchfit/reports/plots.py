@@ -42,7 +42,7 @@ class Plot:
     note: str = ""
     marks: Literal["line", "steps", "points", "boxes", "curve"] = "line"
     rates: bool = False
-    """Both axes run from 0 to 1."""
+    """Both axes run from 0 to 1, but a plain line's height starts under its lowest point."""
     logarithmic: bool = False
     diagonal: bool = False
 
@@ -53,6 +53,14 @@ class Plot:
             (line.name, colour, " ".join(str(2 * length) for length in dashes))
             for line, colour, dashes in zip(self.lines, LINES, _DASHES, strict=False)
         ]
+
+    @property
+    def floor(self) -> float:
+        """Of a rate's axis. From 0, the step from 95% to 99% could not be seen."""
+        if self.marks != "line" or self.diagonal:
+            return 0
+        lowest = min(float(np.min(line.y)) for line in self.lines)
+        return min(float(np.floor(20 * lowest)) / 20, 0.95)
 
     @property
     def data_uri(self) -> str:
@@ -85,7 +93,8 @@ class Plot:
                     marker = "o" if np.size(line.x) == 1 else ""
                     axes.plot(line.x, line.y, dashes=dashes, drawstyle=drawn, marker=marker, markersize=4, **look)
             if self.rates:
-                axes.set(xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
+                margin = 0.02 * (1 - self.floor)
+                axes.set(xlim=(-0.02, 1.02), ylim=(self.floor - margin, 1 + margin))
             if self.diagonal:
                 limits = (*axes.get_xlim(), *axes.get_ylim())
                 ends = min(limits), max(limits)

@@ -15,6 +15,7 @@ from branchfit.inference.explanation import MAX_CONTRIBUTIONS
 from branchfit.inference.model import Model
 from branchfit.inference.page import colours
 from branchfit.inference.page.widget import SCRIPT, STYLE, fragment
+from branchfit.inference.review import lowest_safe
 from branchfit.reports.advice import advice
 from branchfit.reports.curves import curves, learning_curve
 from branchfit.reports.diagnosis import MOST_CLASSES, Confusion, Diagnosis, Mistake, diagnose
@@ -30,6 +31,7 @@ from branchfit.tasks.base import Task
 # These bound the time and the size, however many heads and classes a run has.
 _HEADS_IN_DETAIL, _MISTAKES, _LONGEST_TOKENS = 4, 8, 3000
 _DOUBTFUL, _LEAST_DOUBT = 20, 0.6
+_ACCURACIES = (0.8, 0.9, 0.95, 0.99)
 
 
 class _Example(NamedTuple):
@@ -52,6 +54,7 @@ class _Detail(NamedTuple):
     scored: Scored
     diagnosis: Diagnosis
     examples: list[_Example]
+    kept: dict[float, float]
 
 
 def write_report(
@@ -70,8 +73,8 @@ def write_report(
         for scored in chosen:
             diagnosis = diagnose(scored)
             mistakes = diagnosis.mistakes[: _MISTAKES // len(chosen)]
-            examples = _examples(model, model.load_head(files[scored.head]), scored, mistakes)
-            details.append(_Detail(scored, diagnosis, list(examples)))
+            head = model.load_head(files[scored.head])
+            details.append(_Detail(scored, diagnosis, list(_examples(model, head, scored, mistakes)), _kept(head)))
     headline = ("perplexity",) if settings.trains_language_model else settings.task.headline
     page = render(
         "report.html",
@@ -93,6 +96,14 @@ def write_report(
         script=SCRIPT,
     )
     write_text(folder.report, page)
+
+
+def _kept(head: SavedHead) -> dict[float, float]:
+    """By `--min-accuracy`, the share of the held-out rows that would need no review."""
+    if not head.summary or not (evidence := head.summary.evidence).cut_offs:
+        return {}
+    found = {accuracy: lowest_safe(evidence.cut_offs, accuracy) for accuracy in _ACCURACIES}
+    return {accuracy: own.kept / evidence.rows if own else 0 for accuracy, own in found.items()}
 
 
 def _doubtful(outcome: Outcome) -> list[tuple[str, str, Predicted]]:

@@ -10,11 +10,11 @@ from rich.console import Console
 from rich.table import Table
 
 from branchfit.console import log, printable
-from branchfit.errors import listing
+from branchfit.inference.review import Reviewer
 from branchfit.inference.updating import Compared, Update
-from branchfit.reports.scores import metric_name
+from branchfit.reports.scores import better, metric_name
 
-_LIKE_A_MISSPELLING = 0.85
+_LIKE_A_MISSPELLING, _FEW_ROWS, _CLASSES_SHOWN, _USUAL_ACCURACY = 0.85, 5, 10, 0.9
 
 
 def print_update(update: Update, compared: Sequence[Compared], out: Path) -> None:
@@ -29,8 +29,9 @@ def print_update(update: Update, compared: Sequence[Compared], out: Path) -> Non
         table.add_row(f"{title} ({rows:,})", *scores)
     console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
     console.print(f"\nWrote the new model in {printable(str(out))}", style="bold")
-    if update.added_classes:
-        console.print(f"New classes: {printable(listing(update.added_classes))}")
+    if added := [f"{label[:40]!r} ({rows:,})" for label, rows in update.added_classes.items()]:
+        more = f", and {len(added) - _CLASSES_SHOWN:,} more" if added[_CLASSES_SHOWN:] else ""
+        console.print(f"New classes, with their rows: {printable(', '.join(added[:_CLASSES_SHOWN]))}{more}")
     console.print(table, soft_wrap=False)
     if all(own.title.startswith("corrections") for own in compared):
         console.print("These rows say little of other texts. To compare the two on those, add --test FILE.")
@@ -41,9 +42,11 @@ def print_update(update: Update, compared: Sequence[Compared], out: Path) -> Non
 
 def _warnings(update: Update, compared: Sequence[Compared]) -> Iterator[str]:
     task = update.old.description.task
-    name, form = task.headline[0], ".1%" if task.rates else ".4g"
+    form = ".1%" if task.rates else ".4g"
     for title, _, old, new in compared:
-        if new.get(name, 0) < old.get(name, 0):
+        # Rows that all have one value have no R².
+        name = next(name for name in task.headline if name in old and name in new)
+        if new[name] < old[name] if better(name) == "higher" else new[name] > old[name]:
             yield (
                 f"the new model is worse than the old on {title}: {metric_name(name)} {new[name]:{form}}, against "
                 f"{old[name]:{form}}. Check the corrections before you use it"
@@ -51,8 +54,13 @@ def _warnings(update: Update, compared: Sequence[Compared]) -> Iterator[str]:
     for old_label, new_label in update.moved_classes().items():
         yield f"texts typical of {old_label!r} now get {new_label!r}: if that is not meant, check the corrections"
     known = {label.casefold(): label for label in task.labels}
-    for label in update.added_classes:
+    for label, rows in update.added_classes.items():
         if like := get_close_matches(label.casefold(), known, 1, _LIKE_A_MISSPELLING):
             yield f"{label!r} is a new class: if you meant {known[like[0]]!r}, spell it so, and update again"
+        elif rows < _FEW_ROWS:
+            yield f"the new class {label!r} has under {_FEW_ROWS} rows: check its spelling, or give it about 10"
+    is_remeasured = task.has_classes and update.new.summary and any(own.title == "validation" for own in compared)
+    if is_remeasured and (notice := Reviewer(update.new, _USUAL_ACCURACY).notice):
+        yield f"with --min-accuracy {_USUAL_ACCURACY} and these --validation rows, {notice}"
     if update.old.summary is None:
         yield "the old head has no summary of its training rows, so its other answers are less well kept"

@@ -43,4 +43,4 @@ def drift(
     found = comparison.drift(loaded, chosen, rows, shown)
     sys.stdout.buffer.write(json_line(found))
     sys.stdout.buffer.flush()
-    log.info(comparison.in_words(found))
+    log.info(comparison.in_words(found, chosen))

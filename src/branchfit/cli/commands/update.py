@@ -53,7 +53,7 @@ def update(
 
     corrections = read(file)
     others = {title: read(path) for title, path in (("validation", validation), ("test", test)) if path}
-    log.info(f"Learning {len(corrections):,} corrections")
+    log.info(f"Learning {len(corrections):,} correction{'s' * (len(corrections) != 1)}")
     done = Update(loaded, chosen[name], corrections, ngrams)
     compared = list(done.on_corrections())
     compared += [
