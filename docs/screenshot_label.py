@@ -24,7 +24,7 @@ def main(folder: Path) -> None:
     ):
         try:
             browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-            page = browser.new_page(viewport={"width": 1080, "height": 500}, device_scale_factor=1.5)
+            page = browser.new_page(viewport={"width": 1080, "height": 505}, device_scale_factor=1.5)
             page.set_default_timeout(120_000)
             page.goto(next(found[0] for line in server.stderr or () if (found := re.search(r"http://\S+", line))))
             page.get_by_text("400 distinct texts.", exact=True).wait_for()
@@ -32,10 +32,11 @@ def main(folder: Path) -> None:
                 page.keyboard.press(keys[page.inner_text("#fields .text")])
                 page.wait_for_selector("body:not([aria-busy=true])")
                 page.wait_for_timeout(200)
-            while not page.text_content("#guess"):
+            while page.text_content("#guess") != f"Guess: {CLASSES[int(keys[page.inner_text('#fields .text')]) - 1]}":
                 page.keyboard.press(keys[page.inner_text("#fields .text")])
                 page.wait_for_selector("body:not([aria-busy=true])")
-            page.wait_for_timeout(5000)
+            page.wait_for_selector("#legend")
+            page.wait_for_function("() => project.score.curve.at(-1).labels === project.labelled")
             page.screenshot(path=Path(__file__).with_name("label.png"))
         finally:
             server.terminate()

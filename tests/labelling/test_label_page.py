@@ -50,6 +50,7 @@ def test_from_a_raw_file_to_a_saved_model_with_the_keyboard_alone(tmp_path, brow
         for name in CLASSES:
             page.keyboard.type(name)
             press(page, "Enter")
+        expect(page.locator("#start")).to_be_visible()
         assert not inaccessible(page)
         press(page, "Escape", "l")
         first = shown(page)
@@ -171,3 +172,34 @@ def test_a_port_in_use_is_named_before_anything_is_written(tmp_path, branchfit_c
         arguments = ["--port", taken.getsockname()[1], "--project", tmp_path / "project"]
         code, _, errors = branchfit_cli("label", unlabelled(tmp_path), *arguments)
     assert code == 1 and "change --host or --port" in errors and not (tmp_path / "project").exists()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "fix"), [(["data.text=body"], "use --text"), (["--label", "a", "--label", "b"], "give --label once")]
+)
+def test_options_that_would_not_be_heeded_are_refused(tmp_path, branchfit_cli, arguments, fix):
+    code, _, errors = branchfit_cli("label", unlabelled(tmp_path), "--project", tmp_path / "project", *arguments)
+    assert code == 1 and fix in errors and not (tmp_path / "project").exists()
+
+
+def test_the_keys_work_wherever_the_focus_is_and_whole_words_are_coloured(tmp_path, browser):
+    arguments = ["--task", "multi_label", "--classes", ",".join(f"{number} stars" for number in range(1, 13))]
+    with label_command(write_csv(tmp_path / "rows.csv", [("superb", "")]), *arguments) as client:
+        page = visit(browser, client)
+        parts = [["a", 1], [" ", 2], ["sur", 3], ["charge", 6], [".", -1]]
+        assert page.evaluate("parts => byWord(parts)", parts) == [["a", 1], [" ", 0], ["surcharge", 11], [".", -1]]
+        expect(page.locator("#more")).to_contain_text("a space before a number")
+        page.click("h1")
+        page.keyboard.type(" 12")
+        press(page, "Enter")
+        # Whether it was guessed, and so ticked already, depends on the encoder.
+        if "12 stars" not in page.text_content("#accept"):
+            page.keyboard.type(" 12")
+            press(page, "Enter")
+        expect(page.locator("#accept")).to_contain_text("12 stars")
+        client.post("/api/act", json={"kind": "rename", "name": "12 stars", "to": "best"}).raise_for_status()
+        expect(page.locator("#accept")).not_to_contain_text("12 stars")
+        press(page, "Enter")
+        assert shown(page) == "No text is left to label."
+        press(page, "1", "ArrowLeft")
+        assert shown(page) == "superb" and not page.errors

@@ -1,6 +1,7 @@
 """Which rows people get, what is scored, and what a project keeps."""
 
 import csv
+import errno
 import json
 import threading
 
@@ -12,15 +13,17 @@ from support.runs import write_csv
 from support.tickets import tickets
 from torch.nn import functional
 
+import branchfit
 from branchfit import BranchFitError
+from branchfit.labelling import finishing
 from branchfit.labelling import pool as pools
 from branchfit.labelling.choosing import Opinion, choose
 from branchfit.labelling.finishing import Finisher
 from branchfit.labelling.guesser import Learner
 from branchfit.labelling.labels import AddClass, RemoveClass, RenameClass, SetLabel, Skip
 from branchfit.labelling.page.views import Views
-from branchfit.labelling.pool import new_task, text_key
-from branchfit.labelling.project import StorageError
+from branchfit.labelling.pool import TextFile, new_task, text_key
+from branchfit.labelling.project import Project, StorageError
 from branchfit.labelling.score import Estimate, Score
 
 
@@ -247,3 +250,62 @@ def test_the_export_keeps_guesses_apart_and_texts_as_text(tmp_path, task):
     assert len(others) == 29 and all(row["guess_new"] and not row["label"] for row in others)
     [line] = (tmp_path / "project/labels.jsonl").read_text().splitlines()
     assert json.loads(line) == {"subject": "=1+0", "body": rows[0][2], "label": cell}
+
+
+def test_a_forgotten_label_option_cannot_undo_corrections(tmp_path):
+    rows = tickets(12)
+    path = write_csv(tmp_path / "tickets.csv", rows, ("text", "topic"))
+    with opened(path, encoded=False, label=("topic",)) as loop:
+        loop.act("ann", SetLabel(keys=[text_key(rows[0][:1])], cell="quality"))
+    with pytest.raises(BranchFitError, match="was labelled with --label topic"), opened(path):
+        pass
+    with opened(path, encoded=False, label=("topic",)) as loop:
+        assert cells(loop) == dict(rows) | {rows[0][0]: "quality"} != dict(rows)
+
+
+def test_the_files_classes_are_in_order_and_it_replaces_no_persons_label_in_silence(tmp_path, monkeypatch):
+    warnings = []
+    monkeypatch.setattr(pools.log, "warning", warnings.append)
+    rows = [(text, str(5 - at % 5)) for at, (text, _) in enumerate(tickets(10))]
+    with opened(path := write_csv(tmp_path / "tickets.csv", rows), {}, encoded=False) as loop:
+        assert list(loop.snapshot().classes) == list("12345")
+        loop.act("ann", SetLabel(keys=[text_key(row[:1]) for row in rows[:2]], cell="1"))
+    write_csv(path, [(rows[0][0], "2"), (rows[1][0], "1"), (rows[2][0], "2"), *rows[3:]])
+    with opened(path, {}, encoded=False):
+        assert warnings == [f"labels from the page that newer ones in {path} replace: 1"]
+
+
+def test_a_project_never_reads_what_it_writes(tmp_path):
+    with Project.open(tmp_path / "project") as project:
+        exported = write_csv(project.folder / "labelled.csv", tickets(10))
+        for location in (exported, tmp_path / "**/*.csv", tmp_path):
+            with pytest.raises(BranchFitError, match="includes files that the project"):
+                project.take_up(TextFile(str(location)), {})
+
+
+def test_an_export_to_a_full_disk_gets_the_cause_and_the_fix(tmp_path, monkeypatch):
+    def fail(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(finishing, "write_text", fail)
+    with opened(unlabelled(tmp_path, 10), encoded=False) as loop:
+        (finisher := Finisher(loop, loop.file)).start(train=False)
+        wait_until(lambda: not finisher.state.running)
+    assert finisher.state.error.endswith("(the disk is full): free some space") and not finisher.state.files
+
+
+def test_a_label_is_not_doubted_for_being_the_only_one_of_its_class(tmp_path):
+    rows = tickets(40)
+    with opened(write_csv(tmp_path / "tickets.csv", [*rows, ("the money was paid", "refund")])) as loop:
+        assert "refund" not in [row["cell"] for row in Views(loop, loop.file).doubts()["rows"]]
+
+
+def test_the_final_training_uses_the_loops_device_and_names_a_class_that_it_leaves_out(tmp_path):
+    path = write_csv(tmp_path / "tickets.csv", [*tickets(15), ("send it back", "refund")])
+    with opened(path, CLASSES | {"other": ""}) as loop:
+        (finisher := Finisher(loop, loop.file, ["trainer.max_steps=2"])).start(train=True)
+        wait_until(lambda: not finisher.state.running)
+        assert f"trainer.accelerator={loop.texts.embedder.model.compute.device.type}" in finisher._training.args
+    assert not finisher.state.error
+    assert sorted(branchfit.load(finisher.state.files["model"]).labels) == sorted([*CLASSES, "refund"])
+    assert any("'other'" in warning for warning in finisher.state.warnings)

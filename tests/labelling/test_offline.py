@@ -69,3 +69,14 @@ def test_a_run_saves_its_out_of_fold_predictions_and_reports_its_doubts(tmp_path
     assert all(row["doubt"] == pytest.approx(1 - row["probabilities"][row["label"]], abs=1e-5) for row in rows)
     listed = (run / "report.html").read_text().partition('id="doubtful"')[2]
     assert all(f"<tr><td>{at + 1}</td>" in listed for at in WRONG)
+
+
+def test_empty_texts_are_not_said_to_have_labels():
+    with pytest.raises(branchfit.BranchFitError, match="is empty"):
+        branchfit.suggest(["", " "], pretrained="bundled")
+
+
+def test_labels_that_differ_only_in_case_are_named(tmp_path, branchfit_cli):
+    path = write_csv(tmp_path / "rows.csv", [(ROWS[0][0], "Billing"), *ROWS[1:12]])
+    code, _, errors = branchfit_cli("audit", path, "--pretrained", "bundled")
+    assert code == 0 and "'Billing'" in errors and "differ only in case or spacing" in errors

@@ -21,6 +21,7 @@ from branchfit.files import atomic, write_text
 from branchfit.labelling.labels import classes_in
 from branchfit.labelling.loop import Loop, Snapshot
 from branchfit.labelling.pool import TextFile, text_key
+from branchfit.labelling.project import writing_to
 from branchfit.labelling.score import FEWEST_SCORED, Estimate
 from branchfit.run.predictions import FILE_NAME as PREDICTIONS
 from branchfit.tasks.cell import Cell
@@ -73,7 +74,8 @@ class Finisher:
 
     def _finish(self, snapshot: Snapshot, train: bool, state: Finished) -> None:
         try:
-            self._export(snapshot)
+            with writing_to(self._loop.project.folder):
+                self._export(snapshot)
             state.files = {"table": str(self._table), "labels": str(self._rows)}
             if train:
                 self._train(state)
@@ -138,9 +140,12 @@ class Finisher:
         state.step = "Preparing to train"
         options = {"out": self._run, "classes": self._classes, "label": self._column, "task": self._file.task}
         options["pretrained"] = self._loop.texts.embedder.name
+        device = self._loop.texts.embedder.model.compute.device
         words = [
             *(f"--{name}={value}" for name, value in options.items()),
             *(f"--text={own}" for own in self._file.text),
+            f"trainer.accelerator={device.type}",
+            *([] if device.index is None else [f"trainer.devices=[{device.index}]"]),
         ]
         self._training = subprocess.Popen(
             [

@@ -88,6 +88,9 @@ class Labels:
         for event in events:
             self.apply(event)
 
+    def cell(self, key: str) -> Cell | None:
+        return self.by_key[key].cell if key in self.by_key else None
+
     def counts(self) -> Counter[str]:
         return Counter(name for label in self.by_key.values() for name in classes_in(label.cell))
 
@@ -106,6 +109,10 @@ class Labels:
             case RemoveClass():
                 self._replace(event.name, None)
             case FileChanged():
+                # In the order of their names, or the key 1 might give the class "3".
+                for name in sorted({name for cell in event.cells.values() for name in classes_in(cell)}):
+                    if name not in self.former:
+                        self.classes.setdefault(name, "")
                 for key, cell in event.cells.items():
                     self._take_up(key, cell)
             case _:

@@ -24,6 +24,8 @@ def suggest_rows(
     """Places in the pool, best first."""
     if not 0 < count <= MOST_SUGGESTED:
         raise BranchFitError(f"from 1 to {MOST_SUGGESTED:,} rows can be suggested at once, not {count:,}")
+    if not pool.keys:
+        raise BranchFitError("every text is empty, so there is none to suggest: check the texts")
     if len(pool.given) == len(pool.keys):
         raise BranchFitError("every text has a label, so there is none to suggest: add texts, or audit the labels")
     labels = {pool.places[key]: cell for key, cell in pool.given.items()}

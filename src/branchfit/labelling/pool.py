@@ -4,10 +4,12 @@ import heapq
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import islice
 from typing import Self
 
 from branchfit.console import log
 from branchfit.data.labelled import Table, read_table
+from branchfit.data.odd_classes import odd_classes
 from branchfit.data.readers.records import ReadOptions, Record
 from branchfit.data.readers.rows import Rows, find_cell, repeat_key
 from branchfit.data.readers.sources import Files
@@ -19,6 +21,7 @@ from branchfit.tasks.single_label import SingleLabel
 from branchfit.text.tokenizer import Document
 
 MOST_TEXTS = 100_000
+_MOST_ODD_CLASSES = 5
 _NO_LABEL_YET = "with no label yet"
 _TASKS: dict[str, type[Classes]] = {"single_label": SingleLabel, "multi_label": MultiLabel}
 
@@ -44,6 +47,12 @@ class TextFile:
     label: tuple[str, ...] = ("label",)
     task: str = "single_label"
 
+    def __post_init__(self) -> None:
+        if self.task == "single_label" and self.label[1:]:
+            raise BranchFitError(
+                "one column is labelled at a time: give --label once, or --task multi_label if each holds 0 or 1"
+            )
+
     @property
     def reading_options(self) -> list[str]:
         """What another command needs to read it alike."""
@@ -67,8 +76,9 @@ class TextFile:
         )
 
     def labelled_rows(self) -> Table:
-        table, warnings = read_table(_PartlyLabelled(self), new_task(self.task), self.text, self.label, None)
-        for warning in warnings:
+        task = new_task(self.task)
+        table, warnings = read_table(_PartlyLabelled(self), task, self.text, self.label, None)
+        for warning in (*warnings, *islice(odd_classes(table, task), _MOST_ODD_CLASSES)):
             if _NO_LABEL_YET not in warning:
                 log.warning(warning)
         return table

@@ -41,7 +41,7 @@ class Project:
 
     def __init__(self, folder: Path, database: sqlite3.Connection) -> None:
         self.folder, self._database = folder, database
-        with _storage(folder):
+        with writing_to(folder):
             version = database.execute("PRAGMA user_version").fetchone()[0]
             if version > _FORMAT:
                 raise BranchFitError(f"{folder} is a project of a newer BranchFiT: upgrade BranchFiT")
@@ -59,7 +59,7 @@ class Project:
         ):
             raise BranchFitError(f"{folder} holds other files, and no project: name a new folder with --project")
         with ExitStack() as stack:
-            with _storage(folder):
+            with writing_to(folder):
                 folder.mkdir(parents=True, exist_ok=True)
                 try:
                     stack.enter_context(FileLock(folder / ".lock", timeout=2))
@@ -72,9 +72,11 @@ class Project:
 
     def take_up(self, file: TextFile, classes: Mapping[str, str]) -> Pool:
         """Read the file, and record what is new in it and in `classes`."""
-        reading = {"--text": list(file.text), "--task": [file.task]}
+        self._refuse_to_share_files(file)
+        reading = {"--text": list(file.text), "--task": [file.task], "--label": list(file.label)}
         for option, theirs in self._facts.get("reading", {}).items() if self.labels.by_key else ():
-            if theirs != reading[option]:
+            # Without their column the file's labels would seem emptied, and on its return they would undo corrections.
+            if theirs != reading[option] and (option != "--label" or self.labels.in_file):
                 words = " ".join(f"{option} {value}" for value in theirs)
                 raise BranchFitError(f"{self.folder} was labelled with {words}: give that, or another --project")
         labels, noted = self.labels, self._facts.get("texts", [])
@@ -93,13 +95,29 @@ class Project:
         self._note({"classes": named | dict(classes)})
         keys = [key for key in labels.in_file | pool.given if key in pool.places]
         if changed := {key: pool.given.get(key) for key in keys if pool.given.get(key) != labels.in_file.get(key)}:
+            before = {key: labels.by_key[key] for key in changed if key in labels.by_key}
             self.record(FileChanged(cells=changed))
+            if replaced := sum(
+                (old.origin != "file" or old.reviewed) and labels.cell(key) != old.cell for key, old in before.items()
+            ):
+                log.warning(f"labels from the page that newer ones in {file.location} replace: {replaced:,}")
         if gone := sum(key not in pool.places for key in labels.by_key):
             log.warning(f"{gone:,} labelled texts are no longer in the file. Their labels are kept, and not used")
         return pool
 
+    def _refuse_to_share_files(self, file: TextFile) -> None:
+        """Finishing would replace the user's file, or the next start would read the exports as more rows."""
+        source, place = file.source(), Path(file.location).expanduser().resolve()
+        if self.folder.resolve().is_relative_to(place) or any(
+            source.includes(own.stat()) for own in self.folder.iterdir() if own.is_file()
+        ):
+            raise BranchFitError(
+                f"{file.location} includes files that the project {self.folder} writes: "
+                "copy the texts elsewhere, or name a --project outside them"
+            )
+
     def record(self, event: Event, labeller: str = "") -> None:
-        with _storage(self.folder):
+        with writing_to(self.folder):
             self._database.execute(
                 "INSERT INTO events (labeller, event) VALUES (?, ?)", (labeller, event.model_dump_json())
             )
@@ -107,7 +125,7 @@ class Project:
 
     def undo(self, labeller: str) -> Action | None:
         """Take back that person's last event, and give it."""
-        with _storage(self.folder):
+        with writing_to(self.folder):
             query = "SELECT number, event FROM events WHERE labeller = ? AND NOT undone ORDER BY number DESC LIMIT 1"
             if not (last := self._database.execute(query, [labeller]).fetchone()):
                 return None
@@ -117,12 +135,12 @@ class Project:
         return None if isinstance(event, FileChanged) else event
 
     def _replay(self) -> Labels:
-        with _storage(self.folder):
+        with writing_to(self.folder):
             rows = self._database.execute("SELECT event FROM events WHERE NOT undone ORDER BY number").fetchall()
             return Labels(_EVENTS.validate_json(event) for (event,) in rows)
 
     def _note(self, facts: dict[str, Any]) -> None:
-        with _storage(self.folder):
+        with writing_to(self.folder):
             self._database.executemany(
                 "INSERT OR REPLACE INTO facts VALUES (?, ?)",
                 [(name, json.dumps(value)) for name, value in facts.items()],
@@ -131,14 +149,12 @@ class Project:
 
 
 @contextmanager
-def _storage(folder: Path) -> Iterator[None]:
+def writing_to(folder: Path) -> Iterator[None]:
     try:
         yield
     except (sqlite3.OperationalError, OSError) as error:
-        full = getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_FULL or getattr(error, "errno", None) in (
-            errno.ENOSPC,
-            errno.EDQUOT,
-        )
+        codes = getattr(error, "sqlite_errorcode", None), getattr(error, "errno", None)
+        full = codes[0] == sqlite3.SQLITE_FULL or codes[1] in (errno.ENOSPC, errno.EDQUOT)
         fix = "free some space" if full else "check its space and permissions, or name another with --project"
         raise StorageError(f"cannot write to {folder} ({'the disk is full' if full else error}): {fix}") from None
     except (sqlite3.DatabaseError, ValidationError):

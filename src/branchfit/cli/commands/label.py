@@ -9,6 +9,7 @@ from typer import Argument, Option, Typer
 
 from branchfit.cli import options
 from branchfit.cli.output import Destination
+from branchfit.errors import BranchFitError
 
 if TYPE_CHECKING:
     from branchfit.data.readers.rows import Row
@@ -18,6 +19,8 @@ commands = Typer()
 File = Annotated[str, Argument(metavar="FILE", help="A file, folder or glob of texts. It is never changed.")]
 Task = Annotated[Literal["single_label", "multi_label"], Option(help="Whether a text has one class or any number.")]
 Count = Annotated[int, Option("-n", min=1, help="How many rows.")]
+# The readers' messages name these settings, which here would reach only the final training.
+_OPTIONS = {"data.text": "--text", "data.label": "--label", "data.classes": "--classes", "task": "--task"}
 
 
 @commands.command("label")
@@ -46,6 +49,9 @@ def label_texts(
     from branchfit.labelling.page.server import label as serve_page
 
     source = _text_file(file, text, label, task, encoding, sheet, file_format, columns)
+    for setting in (override.partition("=")[0] for override in overrides or ()):
+        if setting in _OPTIONS:
+            raise BranchFitError(f"{setting} would apply only to the final training: use {_OPTIONS[setting]}")
     # Now, and not after ten minutes of labelling.
     source.source()
     if overrides:

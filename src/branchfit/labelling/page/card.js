@@ -37,6 +37,8 @@ function showTurn(next) {
 function showOptions() {
   const chances = new Map(turn.guess?.probabilities);
   const typed = find.value.trim();
+  // Someone else may have renamed one, which could then be neither saved nor unticked.
+  ticked = new Set([...ticked].filter((name) => project.classes.some((own) => own.name === name)));
   const folded = (text) => text.normalize("NFKD").replace(/\p{M}/gu, "").replaceAll("_", " ").toLowerCase();
   const words = folded(typed).split(" ");
   let names = project.classes.map(({ name }) => name).filter((name) => words.every((word) => folded(name).includes(word)));
@@ -45,7 +47,8 @@ function showOptions() {
   const first = (name) => (typed ? (folded(name) === folded(typed)) + (name === typed) : names.length > NUMBERED && ticked.has(name));
   names.sort((one, other) => first(other) - first(one));
   const shown = Math.max(NUMBERED, typed ? 0 : ticked.size);
-  say("more", names.length > shown ? `${names.length - shown} more: type to find them.` : "");
+  const digits = !typed && names.some((name) => /^[1-9]/.test(name)) ? " Type a space before a number." : "";
+  say("more", names.length > shown ? `${names.length - shown} more: type to find them.${digits}` : "");
   options = names.slice(0, shown).map((name) => ({ name }));
   if (typed && !names.some((name) => folded(name) === folded(typed))) options.push({ name: typed, isNew: true });
   if (current !== null) current = options.length ? Math.min(current, options.length - 1) : null;
@@ -67,6 +70,18 @@ function showOptions() {
   if (turn.guess) explain(current === null || options[current].isNew ? likeliest : options[current].name);
 }
 
+// A token is often a piece of a word, or only the space before one, and a person reads words.
+function byWord(parts) {
+  const whole = parts.map(([text]) => text).join("");
+  const shares = parts.flatMap(([text, amount]) => Array(text.length).fill(amount / text.length));
+  let carried = 0;
+  return [...new Intl.Segmenter(undefined, { granularity: "word" }).segment(whole)].map(({ segment, index }) => {
+    const amount = shares.slice(index, index + segment.length).reduce((sum, share) => sum + share, carried);
+    carried = segment.trim() ? 0 : amount;
+    return [segment, amount - carried];
+  });
+}
+
 // It follows the text, so that nobody waits for the encoder.
 async function explain(name) {
   if (explained === name) return;
@@ -74,10 +89,11 @@ async function explain(name) {
   const asked = turn;
   const { fields } = await call("GET", "explanation", { key: asked.key, name }).catch(() => ({}));
   if (!fields || turn !== asked || explained !== name) return;
-  const largest = Math.max(1e-9, ...fields.flat().map(([text, amount]) => (text ? Math.abs(amount) : 0)));
+  const words = fields.map(byWord);
+  const largest = Math.max(1e-9, ...words.flat().map(([, amount]) => Math.abs(amount)));
   byId("fields").querySelectorAll(".text").forEach((box, at) => {
-    const parts = fields[at].map(([text, amount]) => {
-      if (!amount || !text) return text;
+    const parts = words[at].map(([text, amount]) => {
+      if (!amount) return text;
       const part = element("span", { className: amount > 0 ? "for" : "against", title: amount.toFixed(3) }, text);
       part.style.setProperty("--strength", 0.7 * (Math.abs(amount) / largest) ** 1.5);
       return part;
@@ -130,7 +146,9 @@ find.addEventListener("input", () => {
   showOptions();
 });
 
-find.addEventListener("keydown", (event) => {
+find.addEventListener("keydown", answerKey);
+
+function answerKey(event) {
   if (event.isComposing || event.ctrlKey || event.metaKey || event.altKey) return;
   const move = (step) => () => {
     if (options.length) current = ((current ?? (step > 0 ? -1 : 0)) + step + options.length) % options.length;
@@ -143,7 +161,7 @@ find.addEventListener("keydown", (event) => {
   const untyped = { ArrowRight: press("skip"), ArrowLeft: press("undo"), Delete: press("unlabel") };
   if (/^[1-9]$/.test(event.key)) untyped[event.key] = () => event.repeat || pick(event.key - 1);
   const work = always[event.key] ?? (find.value ? null : untyped[event.key]);
-  if (!work) return;
+  if (!work || (!turn && event.key !== "ArrowLeft")) return;
   event.preventDefault();
   work();
-});
+}

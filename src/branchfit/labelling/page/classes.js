@@ -2,11 +2,13 @@
 async function showClasses() {
   await refresh();
   byId("class-list").replaceChildren(...project.classes.map(classRow));
+  byId("welcome").hidden = project.classes.length > 1 && project.labelled > 0;
+  byId("start").hidden = project.classes.length < 2 || project.labelled > 0;
 }
 
 function classRow({ name, description, count }) {
   const newName = element("input", { value: name, dir: "auto", className: "wide", required: true, ariaLabel: `The name of ${name}` });
-  const newText = element("input", { value: description, dir: "auto", className: "wide", ariaLabel: `What belongs in ${name}` });
+  const newText = element("input", { value: description, placeholder: "What belongs in it", dir: "auto", className: "wide", ariaLabel: `What belongs in ${name}` });
   const change = (work) =>
     attempt(async () => {
       await work();

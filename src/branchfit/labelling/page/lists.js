@@ -25,7 +25,7 @@ async function search() {
   byId("all").checked = false;
   byId("found-form").hidden = !rows.length;
   const unread = byId("how").value === "true" && project.encoded < project.pool ? " The model has not read every text yet." : "";
-  say("search-note", rows.length ? `Showing ${counted(rows.length, "row")}.${unread}` : "No row without a label has all those words.");
+  say("search-note", `${rows.length ? `Showing ${counted(rows.length, "row")}` : "No row without a label matches"}.${unread}`);
 }
 
 onSubmit("search-form", search);
@@ -56,7 +56,7 @@ async function showDoubts() {
   byId("doubts").replaceChildren();
   say("doubts-note", "Looking for them…");
   const { rows, note } = await call("GET", "doubts").catch((error) => ({ rows: [], note: error.message }));
-  const left = "Rows that were drawn for the score are left out.";
+  const left = "Rows that were drawn for the score are left out, and so are classes with under four labels.";
   say("doubts-note", note ?? (rows.length ? `The likeliest mistakes come first. ${left}` : `It doubts none. ${left}`));
   byId("doubts").replaceChildren(
     ...rows.map((row) => {

@@ -45,6 +45,12 @@ async function awaitGuess() {
   if (turn === asked && !busy && !find.value && !ticked.size && answer.turn?.key === asked.key && answer.turn.guess) showTurn(answer.turn);
 }
 
+const goTo = (name) =>
+  attempt(async () => {
+    await openView(name);
+    say("saved", "");
+  });
+
 const undo = () =>
   attempt(async () => {
     const { undone } = await call("POST", "undo");
@@ -54,7 +60,8 @@ const undo = () =>
   });
 
 byId("undo").onclick = undo;
-for (const tab of document.querySelectorAll("nav button")) tab.onclick = () => attempt(() => openView(tab.dataset.view));
+for (const tab of document.querySelectorAll("nav button")) tab.onclick = () => goTo(tab.dataset.view);
+byId("start").onclick = () => goTo("label");
 onSubmit("token-form", refresh);
 
 addEventListener("keydown", (event) => {
@@ -62,19 +69,21 @@ addEventListener("keydown", (event) => {
   const types = target.matches("select, input:not([type=checkbox])");
   if (event.isComposing || event.altKey) return;
   if (event.ctrlKey || event.metaKey) {
-    if (key !== "z" || (target.matches("input") && types && target.value)) return;
+    if (key.toLowerCase() !== "z" || (target.matches("input") && types && target.value)) return;
     undo();
   } else if (key === "Escape") document.querySelector("nav [aria-current=true]")?.focus();
-  else {
+  else if (view === "label" && (target === document.body || target.id === "fields")) {
+    // After a click elsewhere on the page, the keys still label.
+    if (key === "Tab" || key === "Shift") return;
+    find.focus();
+    return answerKey(event);
+  } else {
     const name = !types && Object.keys(VIEWS).find((own) => own[0] === key.toLowerCase());
     if (!name) return;
-    attempt(() => openView(name));
+    goTo(name);
   }
   event.preventDefault();
 });
-
-// After a click on the text, the keys still work.
-byId("card").addEventListener("click", () => getSelection().isCollapsed && find.focus());
 
 (async function keepUp() {
   await refresh();

@@ -7,7 +7,9 @@ function showProgress() {
   say("interval", last ? `95% interval: ${Math.round(100 * last.low)}–${percent(last.high)}` : "");
   const whole = project.multi ? " A row is right if all its classes are." : "";
   say("scored", last
-    ? `On ${counted(last.rows, "row")} drawn at random, each unseen by the model that guessed it.${whole}`
+    ? `On ${counted(last.rows, "row")} drawn at random, each held out from the model.${whole}`
+    : drawn >= fewest && classes.length > 1
+    ? "The score is being worked out."
     : `Every fifth row is drawn at random, to score the model. The score needs ${fewest} of them, and has ${drawn}.`);
   byId("curve").replaceChildren(...(last ? [curve(score.curve)] : []));
   say("advice", !last ? "" : score.levelled

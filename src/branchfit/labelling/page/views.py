@@ -1,6 +1,7 @@
 """What the page is told of a project, as JSON values."""
 
 import unicodedata
+from collections import Counter
 from collections.abc import Iterable
 from functools import cached_property
 from itertools import islice
@@ -26,6 +27,8 @@ from branchfit.store.head import HeadDescription, SavedHead
 Json = dict[str, Any]
 _CHARACTERS_SHOWN, _CHARACTERS_LISTED = 20_000, 400
 _LISTED, _FEWEST_TO_DOUBT, _LEAST_DOUBT = 50, 20, 0.6
+# With fewer, a model that leaves the row out has hardly seen its class, and doubts it whether it is right or not.
+_ROWS_TO_KNOW_A_CLASS = 4
 
 
 class Views:
@@ -149,11 +152,13 @@ class Views:
         scores, suggested = find_doubts(
             learner, [self._pool.documents[row] for row in rows], self._texts.texts(rows), cells
         )
+        counts = Counter(name for cell in cells for name in classes_in(cell))
         doubted = (
             self._listed(rows[at]) | {"cell": cells[at], "suggested": suggested[at], "score": float(scores[at])}
             for at in torch.argsort(scores, descending=True).tolist()
             if scores[at] > _LEAST_DOUBT and suggested[at] != cells[at]
             if labels[rows[at]].origin != "random" and not labels[rows[at]].reviewed
+            if all(counts[name] >= _ROWS_TO_KNOW_A_CLASS for name in classes_in(cells[at]))
         )
         return {"rows": list(islice(doubted, _LISTED))}
 
