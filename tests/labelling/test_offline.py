@@ -80,3 +80,8 @@ def test_labels_that_differ_only_in_case_are_named(tmp_path, branchfit_cli):
     path = write_csv(tmp_path / "rows.csv", [(ROWS[0][0], "Billing"), *ROWS[1:12]])
     code, _, errors = branchfit_cli("audit", path, "--pretrained", "bundled")
     assert code == 0 and "'Billing'" in errors and "differ only in case or spacing" in errors
+
+
+def test_audit_says_which_classes_are_too_small_to_judge(caplog):
+    branchfit.audit(*zip(*ROWS[:30], ("Please close my account.", "leaving"), strict=True), pretrained="bundled")
+    assert "rows of 'leaving' will be doubted even if they are right" in caplog.text

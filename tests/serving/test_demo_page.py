@@ -232,7 +232,9 @@ def test_the_page_works_under_a_proxy_s_prefix(browser, proxy, end):
 
 def test_the_openapi_docs_load_nothing_from_outside_and_their_example_runs_under_a_prefix(browser, proxy):
     with visited(browser, proxy, "/docs") as page:
-        expect(page.locator(".opblock-summary-path")).to_have_text(["/health", "/predict", "/explain", "/heads"])
+        expect(page.locator(".opblock-summary-path")).to_have_text(
+            ["/predict", "/explain", "/heads", "/metrics", "/health"]
+        )
         page.locator(".opblock-summary-path", has_text="/predict").click()
         page.get_by_role("button", name="Try it out").click()
         with page.expect_response(f"{proxy.base_url}/predict") as answer:

@@ -1,5 +1,6 @@
 """Labels that are probably wrong: those that a model which never saw them believes least."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -8,10 +9,12 @@ from torch import Tensor
 from branchfit.data.splits import folds
 from branchfit.labelling.embedding import Embedded
 from branchfit.labelling.guesser import Learner
+from branchfit.labelling.labels import classes_in
 from branchfit.tasks.cell import Cell
 from branchfit.text.tokenizer import Document
 
 _FOLDS, _MOST_SET_ASIDE = 5, 0.1
+_ROWS_TO_KNOW_A_CLASS = 4
 
 
 class Doubts(NamedTuple):
@@ -32,3 +35,9 @@ def find_doubts(learner: Learner, documents: Sequence[Document], texts: Embedded
     worst = first.scores.argsort(descending=True)[: round(_MOST_SET_ASIDE * len(cells))].tolist()
     aside = {row for row in worst if first.suggested[row] != cells[row]}
     return held_out([row for row in range(len(cells)) if row not in aside], seed=1)
+
+
+def small_classes(cells: Sequence[Cell]) -> set[str]:
+    """A model that leaves out one of their rows has hardly seen the class, and doubts the row even if it is right."""
+    counts = Counter(name for cell in cells for name in classes_in(cell))
+    return {name for name, count in counts.items() if count < _ROWS_TO_KNOW_A_CLASS}

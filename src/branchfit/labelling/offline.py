@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Sequence
 
 from branchfit.cache import using
-from branchfit.console import progress
-from branchfit.errors import BranchFitError
-from branchfit.labelling.doubts import Doubts, find_doubts
+from branchfit.console import log, progress
+from branchfit.errors import BranchFitError, listing
+from branchfit.labelling.doubts import Doubts, find_doubts, small_classes
 from branchfit.labelling.embedding import Embedder
 from branchfit.labelling.encoded import EncodedPool
 from branchfit.labelling.labels import classes_in
@@ -48,6 +48,8 @@ def audit_rows(
     distinct = dict(sorted(zip(keys, documents, strict=True)))
     if len(distinct) < _FEWEST_TO_AUDIT or len(set(map(str, cells))) < 2 or len(classes) < 2:
         raise BranchFitError(f"an audit needs {_FEWEST_TO_AUDIT} different texts, and two classes: label more")
+    if small := small_classes(cells):
+        log.warning(f"rows of {listing(sorted(small))} will be doubted even if they are right: label more of each")
     pool = Pool(list(distinct), list(distinct.values()), [], {}, len(distinct))
     texts = EncodedPool(pool, Embedder(pretrained, pool.documents, device), task)
     _encode(texts, len(pool.keys))

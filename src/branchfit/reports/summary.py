@@ -80,7 +80,7 @@ def _next_command(settings: Settings, folder: RunFolder, metrics: Metrics) -> st
     if "classes/lost" in metrics:
         return f"branchfit update {shlex.quote(str(settings.pretrained))} YOUR_LABELS.csv --out NEW_MODEL"
     if not settings.save.encoder:
-        return f"cp {run}/model/heads/* YOUR_MODEL/heads/"
+        return f"cp -i {run}/model/heads/* YOUR_MODEL/heads/  # to correct a head that is there, use branchfit update"
     return {
         "pretrain": f"branchfit train stage=finetune pretrained={run} data.train=YOUR_TEXTS.txt",
         "finetune": f"branchfit train stage=classifier pretrained={run} data.train=YOUR_LABELS.csv",

@@ -14,7 +14,7 @@ function showProgress() {
   byId("curve").replaceChildren(...(last ? [curve(score.curve)] : []));
   say("advice", !last ? "" : score.levelled
     ? "More labels seem to have stopped helping. Review the doubtful ones, and finish."
-    : "More labels should still help.");
+    : "More labels may still help.");
   say("count", `${labelled.toLocaleString("en")} labelled${skipped ? `, ${skipped} skipped` : ""}`);
   const most = Math.max(1, ...classes.map(({ count }) => count));
   byId("counts").replaceChildren(

@@ -1,7 +1,6 @@
 """What the page is told of a project, as JSON values."""
 
 import unicodedata
-from collections import Counter
 from collections.abc import Iterable
 from functools import cached_property
 from itertools import islice
@@ -12,7 +11,7 @@ import torch
 from branchfit.errors import BranchFitError
 from branchfit.inference.explanation import explain_states
 from branchfit.inference.page.overlay import Overlay, inert
-from branchfit.labelling.doubts import find_doubts
+from branchfit.labelling.doubts import find_doubts, small_classes
 from branchfit.labelling.embedding import opening
 from branchfit.labelling.guesser import Guesser
 from branchfit.labelling.labels import classes_in
@@ -27,8 +26,6 @@ from branchfit.store.head import HeadDescription, SavedHead
 Json = dict[str, Any]
 _CHARACTERS_SHOWN, _CHARACTERS_LISTED = 20_000, 400
 _LISTED, _FEWEST_TO_DOUBT, _LEAST_DOUBT = 50, 20, 0.6
-# With fewer, a model that leaves the row out has hardly seen its class, and doubts it whether it is right or not.
-_ROWS_TO_KNOW_A_CLASS = 4
 
 
 class Views:
@@ -152,13 +149,13 @@ class Views:
         scores, suggested = find_doubts(
             learner, [self._pool.documents[row] for row in rows], self._texts.texts(rows), cells
         )
-        counts = Counter(name for cell in cells for name in classes_in(cell))
+        small = small_classes(cells)
         doubted = (
             self._listed(rows[at]) | {"cell": cells[at], "suggested": suggested[at], "score": float(scores[at])}
             for at in torch.argsort(scores, descending=True).tolist()
             if scores[at] > _LEAST_DOUBT and suggested[at] != cells[at]
             if labels[rows[at]].origin != "random" and not labels[rows[at]].reviewed
-            if all(counts[name] >= _ROWS_TO_KNOW_A_CLASS for name in classes_in(cells[at]))
+            if small.isdisjoint(classes_in(cells[at]))
         )
         return {"rows": list(islice(doubted, _LISTED))}
 
