@@ -6,6 +6,7 @@ import wandb
 import wandb_workspaces.reports.v2 as panels
 from wandb_workspaces.workspaces import Section, Workspace
 
+from branchfit.fitting.hybrid.parts import PARTS
 from branchfit.tracking.wandb.charts import CONFUSION_MATRIX, PR_CURVES
 
 SCORES = ("accuracy", "macro_f1", "average_precision")
@@ -55,6 +56,7 @@ def dashboard(entity: str, project: str) -> Workspace:
     classifier = [
         *(curve(f"Validation {score}", f"validation/{score}") for score in SCORES),
         curves("Each layer's share of the mix", r"^mix/"),
+        panels.BarPlot(title="Weights of the hybrid head's parts", metrics=[f"parts/{part}" for part in PARTS]),
     ]
     sweeps = [
         panels.ParameterImportancePlot(with_respect_to=metric)
@@ -64,6 +66,7 @@ def dashboard(entity: str, project: str) -> Workspace:
         Section(name="Training", panels=training, is_open=True),
         Section(name="Language model", panels=language_model, is_open=True),
         Section(name="Classifier", panels=classifier, is_open=True),
+        Section(name="Adapter", panels=[curve("Loss", "adapter/loss"), curve("Rate", "lr/adapter")], is_open=True),
         results("validation"),
         results("test"),
         Section(name="Explained mistakes", panels=[panels.MediaBrowser(media_keys=["report"], num_columns=1)]),

@@ -91,7 +91,7 @@ def digest(*values: object) -> str:
 
 
 def shipped(name: str) -> Path:
-    """The top-level folder `conf` or `data`: inside the package in a wheel, beside `src` in a checkout."""
+    """A top-level folder, such as `conf`: inside the package in a wheel, beside `src` in a checkout."""
     package = Path(__file__).resolve().parent
     installed = package / "_shipped" / name
     return installed if installed.is_dir() else package.parents[1] / name

@@ -3,11 +3,13 @@
 import os
 import shlex
 import signal
+from pathlib import Path
 
 import pytest
 import yaml
 from filelock import FileLock
 from optuna.trial import TrialState
+from support.encoder_zoo import pretrained
 from support.runs import ROOT, SHORT_LM, TINY_ENCODER, metrics, overrides
 from support.wandb_stand_in import serving
 from wandb.sdk.launch.sweeps.utils import create_sweep_command_args
@@ -58,12 +60,14 @@ def as_an_agent_spells(parameters):
 
 
 @pytest.mark.parametrize("path", SHIPPED, ids=lambda path: path.stem)
-def test_every_value_of_a_shipped_sweep_composes_and_a_trial_runs(tmp_path, tiny_lm, path):
-    sweep = read_sweep(path)
-    assert (sweep.method, sweep.early_terminate.type) == ("bayes", "hyperband")
-    start = TINY_ENCODER if path.stem == "pretrain" else [f"pretrained={tiny_lm}"]
+def test_every_value_of_a_shipped_sweep_composes_and_a_trial_runs(
+    tmp_path, tmp_path_factory, monkeypatch, tiny_lm, path
+):
+    monkeypatch.chdir(tmp_path)
+    sweep, encoder = read_sweep(path), pretrained(tmp_path_factory, "masked") if path.stem == "adapter" else tiny_lm
+    start = TINY_ENCODER if path.stem == "pretrain" else [f"pretrained={encoder}"]
     data = ["data.sample=40", "data.folds=null"] if "stage=classifier" in sweep.overrides else SHORT_LM[:1]
-    search = Search(path, overrides(*start, *data, "trainer.max_steps=2", f"out={tmp_path}"))
+    search = Search(Path(path.stem), overrides(*start, *data, "trainer.max_steps=2", f"out={tmp_path}"))
     search.run(1)
     (trial,) = search.trials()
     assert trial.value == metrics(search.trial_folder(0))[sweep.metric.name]
@@ -232,7 +236,9 @@ def test_under_an_agent_a_trial_logs_to_wandb_and_its_pruning_is_no_failure(
     assert branchfit_cli("train", "schedule.lr=0.01")[0] == 0
     run = agent.runs["run1"]
     assert (run.variables["sweep"], run.config["schedule"]["lr"], run.endings) == ("sweep1", 0.01, [0])
-    assert run.values("_step") == [0, 1, 2, 3, 4, 5]
+    assert run.values("_step") == [1, 2, 3, 4, 5]
+    # Hyperband counts these, so the one before training is not among them.
+    assert len(run.values("validation/loss")) == 1
     assert (tmp_path / "out/trial-run1/checkpoints").is_dir()
 
 

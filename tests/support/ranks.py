@@ -6,6 +6,7 @@ from unittest.mock import patch
 
 import pytest
 import torch
+from torch.utils.checkpoint import checkpoint
 
 from branchfit.errors import BranchFitError
 from branchfit.run.stop import Stopped
@@ -23,6 +24,16 @@ GRADUAL = ["schedule=gradual", "schedule.epochs=1", "data.folds=null", *FEW_ROWS
 COMPARABLE = ["schedule.drop_mult=0", "schedule.lr=1e-10"]
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs fork, signals and a shell")
+
+
+def as_on_a_gpu(restores_generator=True):
+    """Torch recomputes with the first pass's dropout masks on a GPU only if it is given a tensor that lives there."""
+
+    def recomputed(function, *arguments, **options):
+        found = restores_generator and any(map(torch.is_tensor, arguments))
+        return checkpoint(function, *arguments, preserve_rng_state=found, **options)
+
+    return patch("branchfit.features.pooling.checkpoint", recomputed)
 
 
 def starting_from(model, arguments):

@@ -10,6 +10,7 @@ import sys
 
 import pytest
 import wandb
+from support.encoder_zoo import pretrained
 from support.runs import ROOT, SHORT_LM, TEST, TINY_ENCODER, metrics, sample_rows, train, write_csv
 from support.wandb_stand_in import serving
 
@@ -60,6 +61,14 @@ def chain(tmp_path_factory):
         domain = train(home / "domain", "stage=finetune", f"pretrained={lm}", *SHORT_LM, WANDB)
         moved = shutil.copytree(domain / "model", home / "moved")
         classifier = train(home / "triage", f"pretrained={moved}", "layers=mix", "save.report=true", WANDB)
+        adapter = ["head=hybrid", "schedule=adapter", "schedule.adapter.steps=2", *FEW_ROWS]
+        train(
+            home / "adapted",
+            f"pretrained={pretrained(tmp_path_factory, 'masked')}",
+            *adapter,
+            WANDB,
+            "logger.artifacts=false",
+        )
         patch.setattr(sys, "argv", ["dashboard.py", "team/branchfit"])
         runpy.run_path(str(ROOT / "sweeps/dashboard.py"), run_name="__main__")
     return server, {"pretrain": lm, "finetune": domain, "classifier": classifier}
@@ -121,7 +130,7 @@ def test_every_metric_that_a_shipped_sweep_names_is_logged_by_its_stage(chain):
     for path in files:
         sweep = read_sweep(path)
         folder = runs[dict(override.split("=") for override in sweep.overrides)["stage"]]
-        # Hyperband counts values: one before training, and one for each of the two validations.
+        # One before training, and one for each of the two validations.
         assert len(service.runs[run_id(folder)].values(sweep.metric.name)) == 3
         assert sweep.metric.name in metrics(folder)
 

@@ -7,6 +7,7 @@ import typer
 
 from branchfit.cli.commands import (
     cache,
+    cluster,
     compare,
     drift,
     explain,
@@ -79,6 +80,7 @@ app.add_typer(push.commands)
 app.add_typer(cache.commands)
 app.add_typer(compare.commands)
 app.add_typer(sweep.commands)
+app.add_typer(cluster.commands)
 app.add_typer(import_fastai.commands)
 
 

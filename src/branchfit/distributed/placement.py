@@ -95,6 +95,16 @@ def check_own_gpus(ranks: Ranks, device: torch.device) -> None:
             raise BranchFitError(f"{ranks.world_size} ranks share {len(gpus)} GPU(s): start one task for each GPU")
 
 
+def hidden_gpus(ranks: Ranks, device: torch.device) -> str | None:
+    """NCCL reaches a node's other GPUs directly, which Slurm's binding can forbid (NVIDIA/nccl#1066)."""
+    if device.type == "cuda" and ranks.per_node > 1 and torch.cuda.device_count() == 1:
+        return (
+            "each rank sees only one GPU, as under --gpus-per-task, and NCCL then often fails with "
+            '"invalid device ordinal": ask for --gres=gpu:N and --ntasks-per-node=N instead'
+        )
+    return None
+
+
 def warn_if_idle(settings: Settings, ranks: Ranks, device: torch.device) -> None:
     """Name the part of a Slurm job's allocation that the run does not use."""
     nodes, gpus = int(os.environ.get("SLURM_JOB_NUM_NODES", 1)), torch.cuda.device_count()

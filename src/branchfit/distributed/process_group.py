@@ -28,7 +28,7 @@ def process_group(ranks: Ranks, device: torch.device) -> Iterator[None]:
     if device.type == "cuda":
         torch.cuda.set_device(device)
     if ranks.world_size > 1 and not distributed.is_initialized():
-        _connect(ranks, device)
+        connect(ranks, device)
     try:
         yield
     except Stopped:
@@ -59,7 +59,7 @@ def backend_for(device: torch.device) -> str:
     return "cpu:gloo,cuda:nccl" if device.type == "cuda" and distributed.is_nccl_available() else "gloo"
 
 
-def _connect(ranks: Ranks, device: torch.device) -> None:
+def connect(ranks: Ranks, device: torch.device) -> None:
     if "SLURM_STEP_NODELIST" in os.environ:
         first_node = SLURMEnvironment.resolve_root_node_address(os.environ["SLURM_STEP_NODELIST"])
         os.environ.setdefault("MASTER_ADDR", first_node)

@@ -7,6 +7,7 @@ import yaml
 from pydantic import BaseModel, ValidationError
 
 from branchfit.errors import BranchFitError
+from branchfit.files import shipped
 from branchfit.spec import first_problem
 
 _LARGEST_FILE = 1_000_000
@@ -14,9 +15,10 @@ _LARGEST_FILE = 1_000_000
 Schema = TypeVar("Schema", bound=BaseModel)
 
 
-def read_yaml(path: Path, schema: type[Schema], kind: str, example: str) -> Schema:
+def read_yaml(path: Path, schema: type[Schema], kind: str, folder: str) -> Schema:
+    """If no file is at `path`, it may name one that is shipped in `folder`."""
     if not path.is_file():
-        raise BranchFitError(f"no {kind} file is at {str(path)!r}: give one such as {example}")
+        path = _shipped_file(path, kind, folder)
     if path.stat().st_size > _LARGEST_FILE:
         raise BranchFitError(f"{path} is over the limit of 1 MB for a {kind} file: check that it is the right file")
     try:
@@ -25,6 +27,15 @@ def read_yaml(path: Path, schema: type[Schema], kind: str, example: str) -> Sche
         raise BranchFitError(f"{path} is not valid YAML: {' '.join(str(error).split())[:200]}") from None
     except ValidationError as error:
         raise BranchFitError(f"{path}: {first_problem(error)}") from None
+
+
+def _shipped_file(path: Path, kind: str, folder: str) -> Path:
+    files = sorted(shipped(folder).glob("*.yaml"))
+    for file in files:
+        if path in (Path(file.stem), Path(file.name), Path(folder, file.name)):
+            return file
+    names = ", ".join(file.stem for file in files)
+    raise BranchFitError(f"no {kind} file is at {str(path)!r}: check the path, or name one of {names}")
 
 
 class _NoRepeats(yaml.SafeLoader):

@@ -1,12 +1,12 @@
 """The device and precision that suit the machine."""
 
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 
 from branchfit.errors import BranchFitError
-from branchfit.nn.encoders.base import Encoder
+from branchfit.nn.encoders.base import BaseEncoderSpec, Encoder
 from branchfit.nn.kernels.bf16 import has_bf16
 from branchfit.nn.kernels.int8.switch import try_int8, use_int8
 
@@ -18,13 +18,14 @@ DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16, 
 class Compute:
     device: torch.device
     precision: str
-    tries_int8: bool = False
+    automatic: bool = False
+    """Whether the precision may still change to suit the encoder."""
 
     @classmethod
     def choose(cls, device: str = "auto", precision: str = "auto") -> "Compute":
         chosen = _device(device)
         if precision == "auto":
-            return cls(chosen, _fastest_float(chosen), tries_int8=_has_int8(chosen))
+            return cls(chosen, _fastest_float(chosen), automatic=True)
         if precision not in DTYPES:
             raise BranchFitError(f"precision {precision!r} is unknown: use auto, {', '.join(DTYPES)}")
         if chosen.type == "cpu" and precision == "fp16":
@@ -33,13 +34,22 @@ class Compute:
             raise BranchFitError("int8 needs an x86 CPU with AVX2 as the device: use the precision auto")
         return cls(chosen, precision)
 
+    def suited_to(self, spec: BaseEncoderSpec) -> "Compute":
+        return replace(self, precision=_fastest_float(self.device, spec.overflows_fp16)) if self.automatic else self
+
     def prepare_frozen(self, encoder: Encoder, vocab_size: int) -> "Compute":
         """Ready an encoder that will not train. Gives the precision that it then runs in."""
         encoder.requires_grad_(False).eval().to(self.device)
         encoder.frozen = True
         if self.precision == "int8":
             use_int8(encoder)
-        return Compute(self.device, "int8") if self.tries_int8 and try_int8(encoder, vocab_size) else self
+        if self.tries_int8 and try_int8(encoder, vocab_size):
+            return Compute(self.device, "int8")
+        return self.suited_to(encoder.spec)
+
+    @property
+    def tries_int8(self) -> bool:
+        return self.automatic and _has_int8(self.device)
 
     @property
     def dtype(self) -> torch.dtype:
@@ -72,7 +82,10 @@ def _has_int8(device: torch.device) -> bool:
     return device.type == "cpu" and wide and torch.backends.mkldnn.is_available()
 
 
-def _fastest_float(device: torch.device) -> str:
+def _fastest_float(device: torch.device, overflows_fp16: bool = False) -> str:
+    if device.type == "cuda" and overflows_fp16:
+        # Before Ampere, bf16 is only emulated.
+        return "bf16" if torch.cuda.get_device_capability(device)[0] >= 8 else "fp32"
     if device.type == "cuda":
         # cuDNN's LSTM runs in fp16 on every GPU, and in bf16 only on some.
         return "fp16"

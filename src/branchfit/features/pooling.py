@@ -50,7 +50,7 @@ def pooled_vectors(
     Accumulating smaller batches would change batch norm, so `recompute` saves memory by running each micro-batch again.
     """
 
-    def pool(micro_batch: list[int]) -> list[Tensor]:
+    def pool(micro_batch: list[int], *_: Tensor) -> list[Tensor]:
         batch, vectors = states(micro_batch), []
         for readout in readouts:
             pooled = batch.pool(readout)
@@ -60,7 +60,9 @@ def pooled_vectors(
 
     grouped = states.micro_batches(documents)
     chosen = ([documents[at] for at in positions] for positions in grouped)
-    results = [checkpoint(pool, own, use_reentrant=False) if recompute else pool(own) for own in chosen]
+    # Torch restores a GPU's generator only if an argument lives there. Other dropout masks would give wrong gradients.
+    anchor = torch.empty(0, device=states.device)
+    results = [checkpoint(pool, own, anchor, use_reentrant=False) if recompute else pool(own) for own in chosen]
     return [in_input_order(own, grouped) for own in zip(*results, strict=True)]
 
 

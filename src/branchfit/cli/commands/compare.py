@@ -13,7 +13,7 @@ commands = Typer()
 
 @commands.command()
 def compare(
-    file: Annotated[Path, Argument(metavar="COMPARISON.yaml", help="Named configurations, label counts and seeds.")],
+    file: Annotated[Path, Argument(metavar="COMPARISON.yaml", help="A comparison's file, or a shipped one's name.")],
     overrides: Annotated[list[str] | None, Argument(metavar="[KEY=VALUE]...", help="Settings for every run.")] = None,
     seeds: Annotated[int | None, Option(min=1, max=1000, help="This many samples, in place of the file's.")] = None,
     metric: Annotated[str | None, Option(metavar="NAME", help="The score to compare, in place of the file's.")] = None,

@@ -11,7 +11,9 @@ commands = Typer()
 
 @commands.command()
 def sweep(
-    file: Annotated[Path, Argument(metavar="SWEEP.yaml", help="A sweep file, in W&B's format.")],
+    file: Annotated[
+        Path, Argument(metavar="SWEEP.yaml", help="A sweep file, in W&B's format, or a shipped one's name.")
+    ],
     overrides: Annotated[list[str] | None, Argument(metavar="[KEY=VALUE]...", help="Settings for every trial.")] = None,
     trials: Annotated[
         int | None, Option(min=0, help="Run at most this many now. With 0, only check the sweep and show its ranking.")

@@ -2,13 +2,11 @@
 
 import json
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from contextlib import ExitStack
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
 from typing import Any
-
-from filelock import FileLock, Timeout
 
 from branchfit.console import log
 from branchfit.distributed.placement import launched_ranks
@@ -18,6 +16,7 @@ from branchfit.errors import BranchFitError
 from branchfit.experiments.compare.file import OWN_KEYS, ComparisonFile, LabelCount, read_comparison
 from branchfit.experiments.compare.paired import Scores
 from branchfit.experiments.trial import key_of, last_wins, sharing_encoder
+from branchfit.locks import locked
 from branchfit.run.folder import RunFolder
 from branchfit.run.stop import Stop, Stopped
 from branchfit.settings.compose import compose_settings
@@ -133,7 +132,11 @@ class Comparison:
 
     def _train(self, cell: Cell, place: str, stop_signal: StopSignal) -> bool:
         folder = self.run_folder(cell)
-        with suppress(Timeout), FileLock(folder.path.with_name(f".{folder.name}.lock"), timeout=0):
+        with ExitStack() as stack:
+            try:
+                stack.enter_context(locked(folder.path.with_name(f".{folder.name}.lock"), timeout=0))
+            except TimeoutError:
+                return False
             if not folder.finished:
                 if reason := stop_signal.agree()[0]:
                     requeue_or_advise(self.folder, reason)

@@ -56,4 +56,4 @@ def _keys(*lists: Overrides) -> set[str]:
 
 
 def read_comparison(path: Path) -> ComparisonFile:
-    return read_yaml(path, ComparisonFile, "comparison", "sweeps/comparisons/branching_or_concat.yaml")
+    return read_yaml(path, ComparisonFile, "comparison", "sweeps/comparisons")

@@ -156,7 +156,7 @@ class SweepFile(Spec):
 
 
 def read_sweep(path: Path) -> SweepFile:
-    return read_yaml(path, SweepFile, "sweep", "sweeps/head.yaml")
+    return read_yaml(path, SweepFile, "sweep", "sweeps")
 
 
 def _dotted(parameters: dict[Any, Any], prefix: str = "") -> Iterator[tuple[str, Parameter]]:

@@ -9,7 +9,6 @@ from pathlib import Path
 
 import optuna
 import torch
-from filelock import FileLock, Timeout
 from optuna.samplers import RandomSampler, TPESampler
 from optuna.trial import FrozenTrial, TrialState
 
@@ -18,6 +17,7 @@ from branchfit.errors import BranchFitError
 from branchfit.experiments.sweep.file import read_sweep
 from branchfit.experiments.trial import as_trial, key_of, last_wins, run_trial
 from branchfit.files import digest
+from branchfit.locks import locked
 from branchfit.run.stop import Stop, Stopped
 from branchfit.settings.compose import compose_settings
 from branchfit.settings.run import Settings
@@ -110,13 +110,13 @@ class Search:
 
             def lock(trial: FrozenTrial) -> bool:
                 try:
-                    held.enter_context(FileLock(self.folder / f".{self._id}-{trial.number}.lock", timeout=0))
-                except Timeout:
+                    held.enter_context(locked(self.folder / f".{self._id}-{trial.number}.lock", timeout=0))
+                except TimeoutError:
                     return False
                 # Its owner may have finished it since it was listed.
                 return study.get_trials(deepcopy=False)[trial.number].state is TrialState.RUNNING
 
-            with FileLock(self.folder / f".{self._id}.lock"):
+            with locked(self.folder / f".{self._id}.lock"):
                 unfinished = study.get_trials(states=[TrialState.RUNNING])
                 trial = next((trial for trial in unfinished if "chosen" in trial.user_attrs and lock(trial)), None)
                 if trial is None and len(study.get_trials(deepcopy=False)) < cap and not self._reached_target(study):

@@ -55,6 +55,8 @@ class BaseEncoderSpec(Spec):
     fixed_tokenizer: ClassVar[bool] = False
     fixed_objective: ClassVar[bool] = False
     """Whether it is fine-tuned with its own loss alone."""
+    overflows_fp16: ClassVar[bool] = False
+    """Whether some models of this kind have states too large for it, as Gemma does."""
     kind: str
 
     @property

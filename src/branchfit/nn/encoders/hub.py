@@ -36,11 +36,12 @@ _UNSAFE_KEYS = ("implementation", "auto_map", "custom_pipelines", "quantization_
 
 class HubSpec(BaseEncoderSpec):
     has_cells = False
-    takes_adapter = fixed_tokenizer = fixed_objective = True
+    takes_adapter = fixed_tokenizer = fixed_objective = overflows_fp16 = True
     kind: Literal["hub"]
     config: dict[str, Any]
     """The library's description of the architecture."""
-    objective: Literal["masked", "causal"]
+    objective: Literal["masked", "causal", "none"]
+    """`none` is for a decoder's architecture that reads both ways, and so would see the token that it has to guess."""
     window: PositiveInt
     opening: tuple[int, ...]
     """The ids before every text, with its prefix."""

@@ -41,12 +41,13 @@ _PRIVATE: dict[str, Any] = {
 }
 
 
-def check_login(logger: LoggerSettings) -> None:
-    if logger.offline:
-        return
+def check_login(logger: LoggerSettings, verify: bool = False) -> bool:
+    """Gives whether one is needed. Only `verify` asks the service."""
     with _named_refusals():
-        if wandb.setup().settings.mode in ("offline", "dryrun", "disabled") or wandb.login(prompt=False, verify=False):
-            return
+        if logger.offline or wandb.setup().settings.mode in ("offline", "dryrun", "disabled"):
+            return False
+        if wandb.login(prompt=False, verify=verify):
+            return True
     raise BranchFitError("W&B has no login: run `wandb login`, set WANDB_API_KEY, or add logger.offline=true")
 
 
@@ -135,6 +136,9 @@ class WandbTracker(Tracker):
             self.log(row)
 
     def log(self, row: Metrics) -> None:
+        # W&B's hyperband counts values, so the validation before the first step would bring each rung forward.
+        if (trial := self._tracked.settings.trial) and trial.under_agent and not row["epoch"]:
+            return
         named = self._names.shared(row)
         if (step := int(named.pop("step"))) >= self._next_step:
             self._next_step = step + 1
