@@ -13,11 +13,11 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from filelock import FileLock, Timeout
 from platformdirs import user_cache_path
 
 from branchfit.errors import BranchFitError
 from branchfit.files import PARTIAL, REPLACED, atomic, file_digest, remove
+from branchfit.locks import locked
 
 DEFAULT_LIMIT_GB = 20
 _CHECKSUMS, _RUNS = "checksums.json", ".runs"
@@ -38,12 +38,12 @@ def size(entry: Path) -> int:
     return sum(file.stat().st_size for file in [entry, *entry.rglob("*")] if file.is_file())
 
 
-def cached_entry(folder: Path, build: Callable[[Path], None]) -> Path:
-    """Return `folder`, after `build` has filled it if it is missing or damaged."""
+def cached_entry(folder: Path, build: Callable[[Path], None], timeout: float = -1) -> Path:
+    """Return `folder`, after `build` has filled it if it is missing or damaged. `timeout` is as for `locked`."""
     note_use(folder)
     if not _is_whole(folder):
         make_writable_folder(folder.parent, "cache")
-        with FileLock(folder.with_suffix(".lock")):
+        with locked(folder.with_suffix(".lock"), timeout):
             if not _is_whole(folder):
                 with atomic(folder) as scratch:
                     scratch.mkdir()
@@ -78,7 +78,7 @@ def using(root: Path, limit_gb: float) -> Iterator[None]:
         with suppress(OSError, NotImplementedError):
             mark.mkdir(parents=True)
             stack.callback(_forget, mark)
-            stack.enter_context(FileLock(mark / "lock"))
+            stack.enter_context(locked(mark / "lock"))
             _trim(root, float("inf"))
             stack.callback(_trim, root, limit_gb * 1e9)
         yield
@@ -114,10 +114,11 @@ def _starts_of_live_runs(root: Path) -> Iterator[int]:
             started = mark.stat().st_mtime_ns
             try:
                 # One with no lock yet is just starting.
-                if (mark / "lock").exists():
-                    FileLock(mark / "lock", blocking=False).acquire().lock.release()
+                if any(mark.iterdir()):
+                    with locked(mark / "lock", timeout=0):
+                        pass
                     _forget(mark)
-            except Timeout:
+            except TimeoutError:
                 yield started
 
 

@@ -46,6 +46,10 @@ class Destination:
             raise BranchFitError(f"--excel writes CSV, not {kind}: name a .csv file")
         return cls(out, _EXCEL_SEPARATORS[excel] if excel else _SEPARATORS.get(kind), bool(excel))
 
+    @property
+    def is_file(self) -> bool:
+        return self.path is not None and not _is_stream(self.path)
+
     def write(self, predicted: Predicted, with_input: bool = False) -> None:
         """CSV always has the rows' own columns, and JSON lines have them `with_input`."""
         self._write(predicted, with_input, lambda prediction: dict(_flattened(prediction)))

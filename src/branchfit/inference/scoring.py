@@ -1,7 +1,7 @@
 """Predictions and scores for the rows of a file."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -20,6 +20,8 @@ from branchfit.store.head import SavedHead
 from branchfit.tasks.base import Metrics
 from branchfit.text.tokenizer import Document
 
+Prediction = dict[str, Any]
+
 
 def read_as_trained(files: Files, heads: Mapping[str, SavedHead]) -> Files:
     encodings = {head.description.encoding for head in heads.values()} - {"utf-8"}
@@ -32,25 +34,41 @@ def predict_rows(
     source: Source,
     text: Sequence[str] | None,
     min_accuracy: float | None = None,
-) -> Iterator[tuple[Row, dict[str, Any]]]:
+) -> Iterator[tuple[Row, Prediction]]:
     """Streamed in chunks, so that memory does not grow with the file."""
-    fields, has_text = text_columns(heads, text), False
+    fields, predict = text_columns(heads, text), predictor(model, heads, min_accuracy)
+    for rows in row_chunks(source, fields):
+        yield from zip(rows, predict(rows), strict=True)
+
+
+def row_chunks(source: Source, fields: Sequence[str]) -> Iterator[list[Row]]:
+    has_text = False
+    for rows in chunks(Rows(source, fields), lambda row: row.document):
+        has_text = has_text or any(field.strip() for row in rows for field in row.document)
+        yield rows
+    if not has_text:
+        log.warning(f"the column {listing(fields)} is empty in every row, so the predictions say nothing: check --text")
+
+
+def predictor(
+    model: Model, heads: Mapping[str, SavedHead], min_accuracy: float | None
+) -> Callable[[Sequence[Row]], list[Prediction]]:
     reviewers = {} if min_accuracy is None else {name: Reviewer(head, min_accuracy) for name, head in heads.items()}
     for name, reviewer in reviewers.items():
         if reviewer.notice:
             log.warning(f"for {name!r}, {reviewer.notice}" if len(heads) > 1 else reviewer.notice)
-    for rows in chunks(Rows(source, fields), lambda row: row.document):
-        has_text = has_text or any(field.strip() for row in rows for field in row.document)
+
+    def predict(rows: Sequence[Row]) -> list[Prediction]:
         documents = [row.document for row in rows]
         if reviewers:
             by_head = [reviewers[name].predictions(own) for name, own in model.outputs(documents, heads).items()]
         else:
             logits = model.logits(documents, heads)
             by_head = [head.description.task.predictions(logits[name]) for name, head in heads.items()]
-        for row, *predictions in zip(rows, *by_head, strict=True):
-            yield row, {"heads": dict(zip(heads, predictions, strict=True))} if len(heads) > 1 else predictions[0]
-    if not has_text:
-        log.warning(f"the column {listing(fields)} is empty in every row, so the predictions say nothing: check --text")
+        by_row = zip(*by_head, strict=True)
+        return [{"heads": dict(zip(heads, own, strict=True))} if len(heads) > 1 else own[0] for own in by_row]
+
+    return predict
 
 
 def evaluate_rows(

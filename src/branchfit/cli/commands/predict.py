@@ -1,12 +1,14 @@
 """`branchfit predict` and `branchfit evaluate`."""
 
 import sys
+from pathlib import Path
 from typing import Annotated
 
 from typer import Option, Typer
 
 from branchfit.cli import options
 from branchfit.cli.output import Destination, json_line
+from branchfit.errors import BranchFitError
 
 commands = Typer()
 
@@ -24,6 +26,12 @@ def predict(
         float | None,
         Option(metavar="0.95", help="Mark the rows that a person should review, for the others to be this accurate."),
     ] = None,
+    shards: Annotated[
+        Path | None,
+        Option(
+            metavar="DIR", help="Keep finished parts here, so that the command resumes, and several share its work."
+        ),
+    ] = None,
     text: options.TextColumns = None,
     encoding: options.TrainedEncoding = None,
     columns: options.Columns = None,
@@ -38,12 +46,36 @@ def predict(
     from branchfit.data.readers.sources import Files
     from branchfit.inference.scoring import predict_rows, read_as_trained
 
-    source = Files(file, ReadOptions(encoding or "utf-8", sheet, file_format, options.names(columns)))
+    reading = ReadOptions(encoding or "utf-8", sheet, file_format, options.names(columns))
+    source = Files(file, reading, steady=shards is not None)
     destination = Destination.chosen(out, to, excel, source.includes)
+    if shards:
+        if not destination.is_file:
+            raise BranchFitError("--shards ends by joining the parts in one file: name it with --out")
+        device, threads = _own_share(device, threads)
     loaded = options.open_model(model, device, precision, threads)
     chosen = loaded.load_heads(heads or ())
     source = source if encoding else read_as_trained(source, chosen)
-    destination.write(predict_rows(loaded, chosen, source, text, min_accuracy), with_input)
+    if shards and destination.path:
+        from branchfit.inference.shards import Shards
+
+        form = (destination.separator, destination.for_excel, with_input)
+        shared = Shards(shards.expanduser(), loaded, chosen, source, text, min_accuracy)
+        shared.complete(destination.path, form, lambda predicted: destination.write(predicted, with_input))
+    else:
+        destination.write(predict_rows(loaded, chosen, source, text, min_accuracy), with_input)
+
+
+def _own_share(device: str, threads: int | None) -> tuple[str, int | None]:
+    """Of the node's GPUs and cores, if `srun` or `torchrun` started this process."""
+    from branchfit.distributed.placement import launched_ranks, rank_compute, rank_threads
+    from branchfit.settings.trainer import TrainerSettings
+
+    if ranks := launched_ranks(anywhere := TrainerSettings()):
+        if device in ("auto", "cuda"):
+            device = str(rank_compute(anywhere.model_copy(update={"accelerator": device}), ranks).device)
+        threads = threads or rank_threads(anywhere, ranks)
+    return device, threads
 
 
 @commands.command()

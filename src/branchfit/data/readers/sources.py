@@ -27,7 +27,9 @@ class Files:
         self.name = location
         self._options = options or ReadOptions()
         self._members = _find(location)
-        self._stamps = {own.on_disk: _stamp(own.on_disk) for own in self._members} if steady else {}
+        self._stamps = (
+            {own.on_disk: _stamp(own.on_disk) for own in self._members} if steady and self.can_be_read_again else {}
+        )
 
     def split(self, name: str) -> Self | None:
         """The files in the folder of that split, if the source has one."""
@@ -65,6 +67,10 @@ class Files:
             self._check_steady(path)
         reading = {"encoding": options.encoding, "sheet": options.sheet, "format": options.format}
         return digest(contents, reading, *filter(None, further))
+
+    @property
+    def can_be_read_again(self) -> bool:
+        return all(own.on_disk != STANDARD_INPUT and own.on_disk.is_file() for own in self._members)
 
     def includes(self, status: os.stat_result) -> bool:
         """Whether that is one of its regular files, under any name or as standard input."""
