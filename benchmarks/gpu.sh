@@ -1,34 +1,43 @@
 #!/bin/bash
-# All that needs a GPU: the CUDA tests, the full-size model's throughput, the speed beside fastai,
-# and the bundled encoder's recipes.
-# usage: benchmarks/gpu.sh DATA RESULTS [tests] [throughput] [speed] [recipes] [KEY=VALUE]...
-# DATA holds wiki_en/train.parquet and imdb/{train,unsupervised,test}.parquet. With no part named, all run.
+# All that needs a GPU. By default it runs the doctor, the CUDA tests and the benchmarks, with no network and no data.
+# usage: benchmarks/gpu.sh RESULTS [--rehearse] [doctor] [tests] [benchmarks] [throughput] [speed] [recipes] [KEY=VALUE]...
+# --rehearse runs the first three on the CPU, where the CUDA tests skip. RESULTS gets a log for each part.
+# The last three need the variable DATA, a folder with wiki_en/train.parquet and imdb/{train,unsupervised,test}.parquet.
 # speed needs PEERS, the python of peers_env.sh. The settings go to the runs of throughput and recipes.
 # Where the hub is out of reach, recipes needs TEACHER=hf:FOLDER, a copy of intfloat/e5-small-v2.
-# RESULTS gets a log for each part, and the trained encoder.
 set -uo pipefail
-if (($# < 2)); then
+if (($# < 1)); then
   sed -n 's/^# usage/usage/p' "$0" >&2
   exit 2
 fi
-mkdir -p "$2" && data=$(realpath "$1") && results=$(realpath "$2") && cd "$(dirname "$0")/.." || exit
+mkdir -p "$1" && results=$(realpath "$1") && data=$(realpath "${DATA:-.}") && cd "$(dirname "$0")/.." || exit
 export PYTHONPATH=$PWD/src${PYTHONPATH:+:$PYTHONPATH} PYTHONUNBUFFERED=1
 python=${PYTHON:-python3}
 
-parts=() settings=(trainer.accelerator=gpu)
-for word in "${@:3}"; do
+parts=() settings=(trainer.accelerator=gpu) device=cuda size=()
+for word in "${@:2}"; do
   case $word in
-    tests | throughput | speed | recipes) parts+=("$word") ;;
+    doctor | tests | benchmarks) parts+=("$word") ;;
+    throughput | speed | recipes) : "${DATA:?$word needs it}" && parts+=("$word") ;;
+    --rehearse) device=cpu size=(--small) ;;
     *=*) settings+=("$word") ;;
-    *) echo "error: '$word' is not tests, throughput, speed, recipes or a KEY=VALUE" >&2 && exit 2 ;;
+    *) echo "error: '$word' is not a part, --rehearse or a KEY=VALUE: run this with no argument" >&2 && exit 2 ;;
   esac
 done
-((${#parts[@]})) || parts=(tests throughput speed recipes)
+((${#parts[@]})) || parts=(doctor tests benchmarks)
+
+doctor() {
+  HF_HUB_OFFLINE=1 "$python" -m branchfit doctor "trainer.accelerator=$device" "out=$results"
+}
+
+benchmarks() {
+  "$python" benchmarks/offline.py --device "$device" "${size[@]}"
+}
 
 tests() {
   # With no GPU the tests would all skip, and so pass.
-  "$python" -c 'import torch; print(torch.__version__, torch.cuda.get_device_name())' &&
-    "$python" -m pytest -q --tb=short tests/distributed/test_cuda.py
+  "$python" -c "import torch; print(torch.__version__, torch.ones(1, device='$device').device)" &&
+    "$python" -m pytest -q --tb=short --dist load tests/distributed/test_cuda.py
 }
 
 # A GPU's share of a step is 128 streams under experiment=wikipedia, and 64 under experiment=wikipedia_64.

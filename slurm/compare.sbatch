@@ -8,4 +8,7 @@
 # Three minutes before the time limit, the run saves and the task goes back into the queue.
 #SBATCH --signal=B:USR1@180
 
+# Left over if plain sbatch was called in a shell that srun opened.
+unset "${!SLURM_STEP@}"
+
 exec branchfit compare "$@"

@@ -9,6 +9,10 @@ if ! command -v branchfit > /dev/null; then
   exit 1
 fi
 
+# A job inherits the variables of a shell that srun opened, and would take itself for that step.
+unset "${!SLURM_STEP@}" "${!SLURM_PTY_@}" "${!SLURM_SRUN_@}" "${!SLURM_CPU_BIND@}" "${!SLURM_MEM_PER_@}"
+unset SLURM_NTASKS SLURM_NPROCS
+
 ranks=(--ntasks-per-node=1)
 if ((GPUS_PER_NODE > 0)); then
   ranks=(--ntasks-per-node="$GPUS_PER_NODE" --gres="gpu:$GPUS_PER_NODE")

@@ -1,7 +1,8 @@
 #!/bin/bash
 # One trial of a sweep for each array task, on all the ranks that the task is given.
 # usage: slurm/submit.sh --array=1-40%8 [--nodes=N] slurm/sweep.sbatch SWEEP [KEY=VALUE]...
-# SWEEP is a .yaml file, which runs through Optuna, or the ENTITY/PROJECT/ID that `wandb sweep` printed.
+# SWEEP is a .yaml file, yours or a shipped one such as head.yaml, which runs through Optuna.
+# It can also be the ENTITY/PROJECT/ID that `wandb sweep` printed.
 #SBATCH --job-name=branchfit-sweep
 #SBATCH --output=%x-%A_%a.out
 #SBATCH --open-mode=append
@@ -11,6 +12,9 @@
 set -eu
 sweep=${1:?give a sweep file, or the id of a W&B sweep}
 shift
+
+# Left over if plain sbatch was called in a shell that srun opened.
+unset "${!SLURM_STEP@}"
 
 # The trial is chosen once, here, and then starts its ranks. Under srun, each rank would get a trial of its own.
 export BRANCHFIT_LAUNCHER="srun --kill-on-bad-exit=1 --cpus-per-task=${SLURM_CPUS_PER_TASK:-1}"

@@ -2,6 +2,8 @@ import csv
 import gzip
 import io
 import json
+import re
+from unittest.mock import Mock
 
 import pyarrow
 import pytest
@@ -11,6 +13,7 @@ from pyarrow import parquet
 
 from branchfit.data.inputs import Inputs
 from branchfit.data.labelled import labelled, read_table
+from branchfit.data.readers.named import Split
 from branchfit.data.readers.records import ReadOptions
 from branchfit.data.readers.rows import MAX_TEXT_CHARACTERS, Rows
 from branchfit.data.readers.sources import Files
@@ -204,3 +207,14 @@ def test_a_named_set_loads_through_datasets(tmp_path, monkeypatch):
     assert list(inputs.documents("train", "unlabelled")) == [("train 0",), ("train 1",), ("unsupervised -1",)]
     assert [record.cells["label"] for record in inputs.sources["unlabelled"].records(["text"])] == [""]
     assert len(set(inputs.fingerprints.values())) == 3
+
+
+@pytest.mark.parametrize("name", ["imdb", "trec", "wikipedia", "wikitext103"])
+def test_a_named_set_is_read_at_one_commit_unless_the_user_names_another(monkeypatch, name):
+    asked = []
+    monkeypatch.setattr(
+        "datasets.load_dataset", lambda *_, split, revision: asked.append(revision) or Mock(_fingerprint="")
+    )
+    for words in ([], ["++data.source.revision=main"], ["data.source.path=ann/mirror"]):
+        assert Split(source := compose_settings([f"data={name}", *words]).data.source, "train").fingerprint
+    assert re.fullmatch("[0-9a-f]{40}", asked[0]) and asked[1:] == ["main", source.revision]

@@ -1,11 +1,14 @@
 """What only a GPU can show, each against the same run on the CPU."""
 
 import os
+import shutil
 from unittest.mock import patch
 
 import numpy as np
 import pytest
 import torch
+from safetensors.torch import load_file, save_file
+from support.encoder_zoo import hub_folder, pretrained
 from support.ranks import (
     COMPARABLE,
     FEW_ROWS,
@@ -16,7 +19,17 @@ from support.ranks import (
     train_as_rank,
     with_lively_states,
 )
-from support.runs import TEST, assert_equal_weights, exit_codes, final_weights, metrics, sample_rows, start_ranks, train
+from support.runs import (
+    TEST,
+    assert_equal_weights,
+    command,
+    exit_codes,
+    final_weights,
+    metrics,
+    sample_rows,
+    start_ranks,
+    train,
+)
 
 import branchfit
 from branchfit.run.stop import Stopped
@@ -60,6 +73,30 @@ def test_gradients_agree_with_the_cpu(tmp_path, model, stage, precision):
     errors = gradient_errors(*(torch.load(tmp_path / f"{name}-0.pt") for name in ("gpu", "cpu")))
     assert len(errors) >= 4
     assert np.median(errors) < TOLERANCES[precision]
+
+
+@pytest.mark.parametrize("encoder", ["forward", "masked"])
+def test_recomputing_draws_the_same_dropout_masks(tmp_path, tmp_path_factory, encoder):
+    arguments = [f"pretrained={pretrained(tmp_path_factory, encoder)}", *GRADUAL, ON_GPU, "schedule.lr=1e-10"]
+    for name, parts in (("kept", 1), ("recomputed", 2)):
+        record_steps(tmp_path / name, [*arguments, f"trainer.accumulate_grad_batches={parts}"])
+    errors = gradient_errors(*(torch.load(tmp_path / f"{name}-0.pt") for name in ("recomputed", "kept")))
+    assert len(errors) >= 4 and max(errors) < TOLERANCES["32-true"]
+
+
+def test_a_transformer_whose_states_pass_fp16_s_range_trains_an_adapter(tmp_path, tmp_path_factory):
+    folder = shutil.copytree(hub_folder(tmp_path_factory, "causal"), tmp_path / "large")
+    weights = load_file(folder / "model.safetensors")
+    weights["model.layers.0.mlp.down_proj.weight"] *= 1e6
+    save_file(weights, folder / "model.safetensors", {"format": "pt"})
+    adapter = ["experiment=auto", "schedule=adapter", "schedule.adapter.steps=4", "data.sample=40"]
+    run = train(tmp_path / "run", *adapter, f"pretrained=hf:{folder}", ON_GPU, "trainer.precision=auto")
+    assert np.isfinite(branchfit.load(run, device="cuda").predict_proba(["A fine film."])).all()
+
+
+def test_the_doctor_passes(tmp_path, monkeypatch):
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    assert "under CUDA" in command("doctor", f"out={tmp_path}", ON_GPU).stdout
 
 
 @pytest.mark.parametrize("loss", ["schedule.sampled_pieces=null", "schedule.sampled_pieces=100"])

@@ -7,6 +7,7 @@ from unittest.mock import patch
 
 import pytest
 import torch
+from support.encoder_zoo import pretrained
 from support.ranks import (
     COMPARABLE,
     FEW_ROWS,
@@ -86,6 +87,34 @@ def test_a_step_on_two_ranks_equals_the_step_on_one(tmp_path, tiny_lm, arguments
     # conftest.py cuts the intervals' resamples in this process alone.
     scores = {key: value for key, value in metrics(tmp_path / "one").items() if not key.endswith(("_low", "_high"))}
     assert {key: metrics(tmp_path / "two")[key] for key in scores} == pytest.approx(scores, rel=1e-4)
+
+
+def record_each(folder, stages):
+    for name, arguments in stages.items():
+        record_steps(folder / name, arguments)
+
+
+def test_a_step_on_eight_ranks_equals_the_step_on_one_in_each_stage(tmp_path, tmp_path_factory, tiny_lm):
+    model, common = with_lively_states(tiny_lm, tmp_path / "lm"), ["schedule.batch_size=23", "trainer.max_steps=4"]
+    transformer = [f"pretrained={pretrained(tmp_path_factory, 'masked')}", "data.folds=null", *FEW_ROWS]
+    adapter = [*transformer, "schedule=adapter", "schedule.adapter.steps=2", "schedule.adapter.lr=1e-10"]
+    stages = {"pretrain": PRETRAIN, "finetune": starting_from(model, FINETUNE), "adapter": adapter}
+    stages["classifier"] = starting_from(model, GRADUAL)
+    stages = {name: [*own, *COMPARABLE, *common, "baselines=[]"] for name, own in stages.items()}
+    for name in ("one", "eight"):
+        (tmp_path / name).mkdir()
+    record_each(tmp_path / "one", stages)
+    assert exit_codes(start_ranks(8, record_each, tmp_path / "eight", stages)) == [0] * 8
+    for name in stages:
+        alone, first, last = (
+            torch.load(tmp_path / own.format(name)) for own in ("one/{}-0.pt", "eight/{}-0.pt", "eight/{}-7.pt")
+        )
+        # Two adapters come before the head: the one that is saved, and the one that is validated.
+        assert len(alone) == (8 if name == "adapter" else 4)
+        for expected, mine, theirs in zip(alone, first, last, strict=True):
+            assert max(tensor.abs().max() for key, tensor in expected.items() if "buffer/" not in key) > 1e-3
+            torch.testing.assert_close(mine, expected, atol=1e-5, rtol=1e-4)
+            assert_equal_weights(mine, theirs)
 
 
 def signal_rank_1(out, arguments, number, step):

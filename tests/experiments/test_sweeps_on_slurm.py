@@ -2,6 +2,7 @@
 
 import json
 import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -56,7 +57,7 @@ def test_an_agents_trials_finish_fail_requeue_and_are_pruned(slurm, tmp_path, co
     assert {name: run.endings for name, run in runs.items()} == {"paired": [0], "resumed": ["preempting", 138, 0]}
     paired, folder = runs["paired"], tmp_path / "out/trial-paired"
     assert (paired.config["head"]["agg"], paired.config["head"]["att"], paired.config["ranks"]) == ([50, 1], [], 2)
-    assert len(paired.values("validation/macro_f1")) == 3
+    assert len(paired.values("validation/macro_f1")) == paired.config["trainer"]["validations"] == 2
     assert paired.summary["validation/macro_f1"] == pytest.approx(metrics(folder)["validation/macro_f1"])
     assert not (folder / "model/encoder").exists() and "test/accuracy" not in paired.summary
     steps = runs["resumed"].values("_step")
@@ -79,3 +80,22 @@ def test_an_array_shares_one_comparison(slurm, tmp_path, common):  # noqa: F811
     assert [ending(slurm, f"{job}_{task}") for task in (1, 2)] == [("COMPLETED", 0)] * 2, slurm.output()
     assert len(re.findall(r"Run \d of 4", slurm.output())) == 4
     assert '"samples": 2' in (tmp_path / "out/heads.json").read_text("utf-8")
+
+
+def test_a_sweep_submitted_from_srun_s_shell_starts_ranks_of_its_own(slurm, tmp_path, common):  # noqa: F811
+    words = [
+        SCRIPTS / "submit.sh",
+        "--parsable",
+        "--array=1",
+        "--nodes=2",
+        SCRIPTS / "sweep.sbatch",
+        "head.yaml",
+        *common,
+    ]
+    # It saves each node's weights.
+    probe = {"PYTHONPATH": ROOT / "tests/support/rank_probe", "HOLD_STAGES": ""}
+    (tmp_path / "shell.sh").write_text(shlex.join(map(str, words)) + " > job")
+    slurm.run("script", "--quiet", "--command", "srun --pty bash shell.sh", "/dev/null", env=probe)
+    job = (tmp_path / "job").read_text().strip() + "_1"
+    assert ending(slurm, job) == ("COMPLETED", 0), slurm.output()
+    assert sorted(path.name[:13] for path in tmp_path.glob("classifier-n*.pt")) == ["classifier-n1", "classifier-n2"]

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import huggingface_hub
@@ -15,7 +16,7 @@ import torch
 import transformers
 from hypothesis import given
 from hypothesis import strategies as st
-from support.encoder_zoo import DEPTH, WINDOW, hub_folder, pretrained, saved
+from support.encoder_zoo import DEPTH, WINDOW, byte_tokenizer, hub_folder, pretrained, saved
 from support.hub_stand_in import point_client_at
 from support.runs import SHORT_LM, TRAIN, assert_equal_weights, final_weights, metrics, train
 
@@ -181,9 +182,26 @@ def test_a_model_gets_the_prefix_that_it_asks_for(models, edited):
     for stored, typed in [
         (saved(f"hf:{stated}"), "b: film"),
         (saved(f"hf:{e5}"), "query: film"),
+        (
+            saved(f"hf:{edited('headless', folder='nomic-embed-text-v1.5', name_or_path='nomic')}"),
+            "classification: film",
+        ),
         (saved(f"hf:{e5}", "tokenizer.prefix=''"), "film"),
     ]:
         assert torch.equal(encoded(stored, "film"), encoded(models["headless"], typed))
+
+
+@pytest.mark.parametrize("both_ways", [False, True])
+def test_a_decoder_that_reads_both_ways_is_not_taken_for_causal(tmp_path, both_ways):
+    tokenizer, sizes = byte_tokenizer(), {"hidden_size": 16, "intermediate_size": 24, "num_hidden_layers": 2}
+    sizes |= {"num_attention_heads": 2, "num_key_value_heads": 1, "head_dim": 8, "max_position_embeddings": WINDOW}
+    config = transformers.Gemma3TextConfig(vocab_size=len(tokenizer), use_bidirectional_attention=both_ways, **sizes)
+    # As EmbeddingGemma is saved. Its LM head is its embedding, so none seems to be missing.
+    transformers.Gemma3TextModel(config).save_pretrained(folder := tmp_path / "gemma")
+    tokenizer.save_pretrained(folder)
+    assert saved(f"hf:{folder}").load().windowing.causal is not both_ways
+    with pytest.raises(BranchFitError, match="no LM head") if both_ways else nullcontext():
+        saved(f"hf:{folder}", "stage=finetune", *SHORT_LM)
 
 
 def test_markers_in_a_text_stay_text(models):

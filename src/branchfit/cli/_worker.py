@@ -10,9 +10,9 @@ from branchfit.cli.mistakes import one_line_errors
 from branchfit.console import log
 
 
-def _end_with_parent() -> None:
+def _end_with_parent(pipe: int) -> None:
     """The pipe closes when the parent is killed. An orphan would go on holding the run's folder."""
-    os.read(0, 1)
+    os.read(pipe, 1)
     os._exit(1)
 
 
@@ -20,7 +20,11 @@ def main() -> None:
     # Ctrl-C comes twice, from the terminal and from the parent, and a second KeyboardInterrupt prints a trace.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     brief = json.loads(sys.stdin.buffer.readline())
-    threading.Thread(target=_end_with_parent, daemon=True).start()
+    # On Windows, loading a library such as numpy's hangs while a thread waits on standard input (numpy/numpy#24290).
+    pipe = os.dup(0)
+    with open(os.devnull, "rb") as nothing:
+        os.dup2(nothing.fileno(), 0)
+    threading.Thread(target=_end_with_parent, args=[pipe], daemon=True).start()
     log.addFilter(lambda record: record.getMessage() not in brief["said"])
 
     from branchfit.run.stop import Stopped

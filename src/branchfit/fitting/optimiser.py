@@ -39,7 +39,7 @@ def set_rates(
 
 def clip_gradients(module: nn.Module, schedule: ScheduleSpec) -> None:
     if schedule.clip:
-        nn.utils.clip_grad_norm_(module.parameters(), schedule.clip, foreach=True)
+        nn.utils.clip_grad_norm_(module.parameters(), schedule.clip)
 
 
 def step_seed(seed: int, step: int, rank: int | None, micro_batch: int = 0) -> int:

@@ -3,15 +3,15 @@
 import json
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
 import yaml
-from filelock import FileLock, Timeout
 
 from branchfit.errors import BranchFitError
 from branchfit.files import PARTIAL, atomic, digest, file_digest, remove, write_json, write_text
+from branchfit.locks import locked
 from branchfit.run.identity import identity
 from branchfit.run.outcome import Outcome
 from branchfit.run.predictions import FILE_NAME as PREDICTIONS
@@ -88,14 +88,13 @@ class RunFolder:
     def claimed(self) -> Iterator[None]:
         """Lock the folder for this run, and clear another run out of it if that was allowed."""
         self.path.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(self.path / ".lock")
-        try:
-            lock.acquire(timeout=2)
-        except Timeout:
-            raise BranchFitError(
-                f"another process is training in {self.path}: wait for it, or choose another out"
-            ) from None
-        try:
+        with ExitStack() as stack:
+            try:
+                stack.enter_context(locked(self.path / ".lock", timeout=2))
+            except TimeoutError:
+                raise BranchFitError(
+                    f"another process is training in {self.path}: wait for it, or choose another out"
+                ) from None
             self.refuse_if_taken([])
             if not self._is_ours:
                 # The old model stays in use until the new one takes its place.
@@ -109,8 +108,6 @@ class RunFolder:
             config = self._settings.model_dump(mode="json", exclude={"trial"})
             write_text(self.path / "config.yaml", yaml.safe_dump(config, allow_unicode=True, sort_keys=False))
             yield
-        finally:
-            lock.release()
 
     def note_stop(self, reason: Stop | None) -> None:
         """Tell the process that started a trial's ranks why they stopped."""

@@ -14,6 +14,7 @@ from branchfit.distributed.local_ranks import messages_said, run_local_ranks
 from branchfit.distributed.placement import (
     check_batch,
     check_own_gpus,
+    hidden_gpus,
     launched_ranks,
     rank_compute,
     rank_threads,
@@ -85,6 +86,8 @@ def _train_as_rank(context: Context, stop_signal: StopSignal | None) -> RunFolde
         # Without this variable, Lightning's DDP gives every rank all the machine's cores.
         os.environ["OMP_NUM_THREADS"] = str(torch.get_num_threads())
     warn_if_idle(settings, ranks, device)
+    if trouble := hidden_gpus(ranks, device):
+        log.warning(trouble)
     stop_signal = stop_signal or StopSignal(ranks, settings.trainer.max_time, device)
     with stop_signal.listening(Stop.REQUEUE), process_group(ranks, device):
         check_own_gpus(ranks, device)
@@ -114,6 +117,8 @@ def requeue_or_advise(folder: Path, reason: Stop) -> None:
         job = f"{os.environ['SLURM_ARRAY_JOB_ID']}_{task}"
     # Said first, since Slurm ends this process as it requeues.
     log.info(f"Stopped and saved in {folder}. Requeueing job {job}")
-    answer = subprocess.run(["scontrol", "requeue", job], capture_output=True, text=True, check=False)
-    if answer.returncode:
-        log.warning(f"Slurm did not requeue job {job} ({answer.stderr.strip()}): submit it again to resume")
+    try:
+        subprocess.run(["scontrol", "requeue", job], capture_output=True, text=True, check=True)
+    except (OSError, subprocess.CalledProcessError) as error:
+        cause = "scontrol cannot be run here" if isinstance(error, OSError) else error.stderr.strip()
+        log.warning(f"Slurm did not requeue job {job} ({cause}): submit it again to resume")

@@ -1,6 +1,6 @@
 """From settings to what they name: the stage, its inputs and its pretrained model."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from branchfit.console import log
 from branchfit.data.inputs import DataSettings, Inputs
@@ -24,7 +24,7 @@ from branchfit.training.starting_point import find_pretrained
 @dataclass(frozen=True)
 class Setup:
     context: Context
-    """With the encoder that `pretrained=auto` chose."""
+    """With the encoder that `pretrained=auto` chose, and the precision that suits it."""
     kind: type[Stage]
     inputs: Inputs
     pretrained: SavedEncoder | None
@@ -41,13 +41,16 @@ def set_up(context: Context) -> Setup:
     inputs = Inputs(settings.data, [role for role in kind.roles if not (settings.trial and role == "test")])
     # Before any download, so that a mistake in the file is named at once.
     classes = _count_classes(settings, inputs) if issubclass(kind, ClassifierStage) else 2
-    if settings.pretrained != AUTO:
-        return Setup(context, kind, inputs, find_pretrained(settings), classes)
-    settings = settings.model_copy(update={"pretrained": suited_encoder(settings, inputs)})
+    if is_automatic := settings.pretrained == AUTO:
+        settings = settings.model_copy(update={"pretrained": suited_encoder(settings, inputs)})
     try:
-        return Setup(replace(context, settings=settings), kind, inputs, find_pretrained(settings), classes)
+        pretrained = find_pretrained(settings)
     except DownloadError as error:
-        raise BranchFitError(f"{error}. pretrained=bundled needs no download, and knows only English") from None
+        if is_automatic:
+            raise BranchFitError(f"{error}. pretrained=bundled needs no download, and knows only English") from None
+        raise
+    compute = context.compute.suited_to(pretrained.manifest.encoder) if pretrained else context.compute
+    return Setup(Context(settings, context.ranks, compute), kind, inputs, pretrained, classes)
 
 
 def _stage_of(settings: Settings) -> type[Stage]:

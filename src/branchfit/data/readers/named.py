@@ -10,6 +10,14 @@ from branchfit.files import digest
 from branchfit.spec import Spec
 from branchfit.tasks.cell import ClassNumber
 
+# A set's fingerprint follows its repository's commit, so an edit of its README would keep a run from resuming.
+_COMMITS: dict[tuple[str, str | None], str] = {
+    ("CogComp/trec", "refs/convert/parquet"): "65752bf53af25bc935a0dce92fb5b6c930728450",
+    ("Salesforce/wikitext", None): "b08601e04326c79dfdd32d625aee71d232d685c3",
+    ("stanfordnlp/imdb", None): "e6281661ce1c48d982bc483cf8a173c1bbeb5d31",
+    ("wikimedia/wikipedia", None): "b04c8d1ceb2f5cd4588862100d08de323dccfbaa",
+}
+
 
 class NamedSet(Spec):
     path: str
@@ -36,8 +44,9 @@ class Split:
         import datasets
 
         named = self._named
+        revision = _COMMITS.get((named.path, named.revision), named.revision)
         try:
-            return datasets.load_dataset(named.path, named.name, split=self._split, revision=named.revision)
+            return datasets.load_dataset(named.path, named.name, split=self._split, revision=revision)
         except (OSError, ValueError, RuntimeError, datasets.exceptions.DatasetsError) as error:
             cause = str(error).strip().partition("\n")[0][:200]
             raise BranchFitError(

@@ -28,7 +28,10 @@ from branchfit.text.hub import Frame, HubTokenizer
 # Attention's cost for each token grows with the window, and a classifier gains little from a longer one.
 _LONGEST_WINDOW = 1024
 # These models ask for a prefix on their cards, and in no file.
-_E5 = re.compile(r"(^|/)(multilingual-)?e5-(small|base|large)(-v2|-unsupervised)?(@|$)")
+_PREFIXES = {
+    r"(^|/)(multilingual-)?e5-(small|base|large)(-v2|-unsupervised)?(@|$)": "query: ",
+    r"(^|/)(nomic-embed-text-|nomic-ai/modernbert-embed-)": "classification: ",
+}
 
 
 def hub_encoder(location: str, prefix: str | None, cache: Path) -> SavedEncoder:
@@ -73,6 +76,8 @@ def _convert(checkpoint: Checkpoint, prefix: str | None, target: Path) -> None:
                 "a model: choose another"
             )
         probe = torch.from_numpy(tokenizer.encode([("A probe, 1 2 3",)])[0]).long()[None]
+        if objective == "causal" and _sees_ahead(model.base_model, probe):
+            objective = "none"
         spec = HubSpec(
             kind="hub",
             config=without_code(description),
@@ -86,7 +91,9 @@ def _convert(checkpoint: Checkpoint, prefix: str | None, target: Path) -> None:
         encoder = HubEncoder(spec, len(library))
         encoder.model.load_state_dict(model.base_model.state_dict(), assign=True)
         _check(encoder.eval(), model.base_model, probe, len(library))
-    has_head = not report["missing_keys"] and (objective == "causal" or spec.mask is not None)
+    has_head = not report["missing_keys"] and (
+        objective == "causal" or (objective == "masked" and spec.mask is not None)
+    )
     in_encoder = set(model.base_model.parameters())
     head = {name: weight for name, weight in model.named_parameters() if weight not in in_encoder}
     save_encoder(target, encoder, tokenizer, checkpoint.name, None, head if has_head else None)
@@ -132,13 +139,22 @@ def _objective(config: Any) -> Any:
     raise BranchFitError(f"{config.model_type} is neither a masked nor a causal text model: choose one that is")
 
 
+@torch.no_grad()
+def _sees_ahead(model: Any, probe: Tensor) -> bool:
+    """Each architecture has its own setting for this, so only a trial tells."""
+    ids = probe.repeat(2, 1)
+    ids[1, -3:] = probe[0, 1]
+    states = model(input_ids=ids, attention_mask=torch.ones_like(ids)).last_hidden_state[:, :-3]
+    return bool((states[0] - states[1]).norm() > 1e-4 * states[0].norm())
+
+
 def _own_prefix(checkpoint: Checkpoint) -> str:
     stated = _read_json(checkpoint, "config_sentence_transformers.json")
     prompts = stated.get("prompts") or {}
     for name in ("classification", "Classification", stated.get("default_prompt_name")):
         if prompts.get(name):
             return str(prompts[name])
-    return "query: " if _E5.search(checkpoint.name) else ""
+    return next((prefix for name, prefix in _PREFIXES.items() if re.search(name, checkpoint.name)), "")
 
 
 def _tokenizer(library: Any, prefix: str) -> HubTokenizer:
