@@ -1,10 +1,14 @@
 """A language model's throughput on different numbers of ranks, each with one thread.
 
-usage: python benchmarks/scaling.py DATA [--ranks 1,2] [--steps 30] [--repeats 1] [--streams-per-rank N] [KEY=VALUE]...
+usage: python benchmarks/scaling.py DATA [--ranks 1,2] [--steps 30] [--repeats 1] [--streams-per-rank N] [--profile]
+       [KEY=VALUE]...
 
 DATA is the folder that holds wiki_en/train.parquet, or any file of text. Every run has the same total
 batch, unless --streams-per-rank lets it grow with the ranks. The machine should be otherwise idle, with a
 core for each rank.
+
+--profile says where the time goes on the most ranks. It adds runs with one rank's share of the batch and no exchange
+of gradients: one alone, and then one for each rank at once.
 """
 
 import argparse
@@ -12,8 +16,11 @@ import csv
 import subprocess
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from statistics import harmonic_mean, median
+
+from branchfit.settings.compose import compose_settings
 
 WARM_UP_SHARE = 0.2
 
@@ -31,6 +38,15 @@ def tokens_per_second(ranks: int, steps: int, settings: list[str]) -> float:
     return harmonic_mean([float(row["value"]) for row in rows if int(row["step"]) > WARM_UP_SHARE * steps])
 
 
+def profile(ranks: int, steps: int, settings: list[str], streams: int) -> tuple[float, float]:
+    """The ranks' speed if each had the machine to itself, and if they shared it but exchanged nothing."""
+    share = [*settings, f"schedule.batch_size={streams}"]
+    alone = tokens_per_second(1, steps, share)
+    with ThreadPoolExecutor(ranks) as pool:
+        together = list(pool.map(lambda _: tokens_per_second(1, steps, share), range(ranks)))
+    return ranks * alone, ranks * min(together)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", type=Path)
@@ -39,6 +55,7 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=30)
     parser.add_argument("--repeats", type=int, default=1)
     parser.add_argument("--streams-per-rank", type=int)
+    parser.add_argument("--profile", action="store_true")
     options = parser.parse_intermixed_args()
     text = options.data / "wiki_en/train.parquet" if options.data.is_dir() else options.data
     settings = ["stage=pretrain", f"data.train={text}", "data.holdout=0", "tokenizer.sample_characters=2000000"]
@@ -56,6 +73,12 @@ def main() -> None:
     for ranks, measured in speeds.items():
         each = " ".join(f"{speed:,.0f}" for speed in measured)
         print(f"{ranks:5}  {median(measured):8,.0f}  {median(measured) / first:8.2f}  {each}")
+    if options.profile:
+        ranks = max(speeds)
+        streams = options.streams_per_rank or compose_settings(settings).schedule.batch_size // ranks
+        apart, unconnected = profile(ranks, options.steps, settings, streams)
+        print(f"with a machine each and no exchange: {apart:,.0f}, a speed-up of {apart / first:.2f}")
+        print(f"on this machine with no exchange: {unconnected:,.0f}, a speed-up of {unconnected / first:.2f}")
 
 
 if __name__ == "__main__":
