@@ -1,4 +1,6 @@
 import os
+import signal
+import threading
 import time
 from unittest.mock import patch
 
@@ -10,7 +12,7 @@ from support.runs import exit_codes, start_ranks
 from support.slurm_cluster import SCRIPTS, slurm  # noqa: F401
 from support.wandb_stand_in import serving
 
-from branchfit.doctor import arithmetic, examination
+from branchfit.doctor import arithmetic, examination, services
 from branchfit.settings.compose import compose_settings
 
 pytestmark = posix_only
@@ -65,6 +67,20 @@ def test_a_precision_that_overflows_is_named(doctor, monkeypatch):
     monkeypatch.setattr(arithmetic, "_step", overflowing)
     found = failures(doctor("trainer.precision=bf16")[1])
     assert found.keys() == {"precisions", "gradients"} and "trainer.precision=fp32" in found["precisions"]
+
+
+def test_slurms_warning_is_noticed_whichever_thread_takes_it(doctor, monkeypatch):
+    def slurm_answers(program, *_):
+        if program == "scancel":
+            time.sleep(0.2)
+            signal.pthread_kill(threading.get_ident(), signal.SIGUSR1)
+        return "Requeue=1"
+
+    monkeypatch.setattr(services, "_ask_slurm", slurm_answers)
+    monkeypatch.setattr(examination, "_CHECKS", [own for own in examination._CHECKS if own.name == "requeue"])
+    monkeypatch.setenv("SLURM_JOB_ID", "1")
+    monkeypatch.setenv("SLURM_STEP_ID", "0")
+    assert findings(doctor("--timeout", 10)[1])["requeue"][0] == "ok"
 
 
 def examine_as_rank(folder, fault):

@@ -58,7 +58,7 @@ def scored_at_random(classes, rows, unseen=0):
 def test_a_classifier_shows_its_scores_and_its_most_confident_mistakes(tmp_path, tiny_lm):
     run = train(tmp_path, f"pretrained={tiny_lm}", REPORT)
     html, plots = report(run)
-    assert plots == ["Loss", "Validation", "Learning rates", "Precision and recall", "Calibration"]
+    assert plots == ["Loss", "Validation", "Learning rates", "Precision and recall", "Calibration", "Asking a person"]
     accuracies = [row[0].strip("*") for row in scores(html, "label", "test").values()]
     assert accuracies == [f"{metrics(run)[f'{prefix}test/accuracy']:.3f}" for prefix in ("", "tfidf/", "majority/")]
 
@@ -98,7 +98,7 @@ def test_many_heads_are_all_listed_and_the_weakest_are_detailed(tmp_path, tiny_l
 
 @pytest.mark.parametrize(
     ("task", "cells", "drawn"),
-    [("multi_label", ["a", "a,b", "", "c"], "Calibration"), ("regression", [100, 130, 150, 180], "Predictions")],
+    [("multi_label", ["a", "a,b", "", "c"], "Asking a person"), ("regression", [100, 130, 150, 180], "Predictions")],
 )
 def test_cross_validated_mistakes_are_explained_by_the_heads_that_made_them(
     tmp_path, monkeypatch, tiny_lm, task, cells, drawn

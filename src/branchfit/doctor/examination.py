@@ -5,6 +5,7 @@ import os
 import signal
 import sys
 import threading
+import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -105,7 +106,10 @@ class _Examination:
 
         thread = threading.Thread(target=run, daemon=True)
         thread.start()
-        thread.join(seconds)
+        deadline = time.monotonic() + seconds
+        # Python runs a signal's handler on this thread alone, and does not wake it if another thread took the signal.
+        while thread.is_alive() and time.monotonic() < deadline:
+            thread.join(0.1)
         if not results:
             self._is_stuck = True
             raise TimeoutError(f"no answer within {seconds:g} s")
