@@ -23,19 +23,23 @@ class Sweep:
         """`inputs` gives a part's [1, tokens, width], and `order` holds the parts as they are read."""
         self._inputs, self._order, self._backward = inputs, order, backward
         self._turns = {part: turn for turn, part in enumerate(order)}
-        self._draws, self._before = stack.draw(1, Dropouts(), depth), [stack.initial_state(1)]
+        self._draws, self._reached = stack.draw(1, Dropouts(), depth), 0
+        # The state before each turn. A small tensor kept for each part would pin that part's freed memory in the heap.
+        self._before = [state.expand(len(order) + 1, *state.shape).clone() for state in stack.initial_state(1)]
 
     def read(self, part: int, cells: bool = False) -> list[Tensor]:
         """Each layer's states, in the text's order."""
-        while len(self._before) <= self._turns[part]:
-            self._run(len(self._before) - 1, cells=False)
+        while self._reached < self._turns[part]:
+            self._run(self._reached, cells=False)
         return self._run(self._turns[part], cells)
 
     def _run(self, turn: int, cells: bool) -> list[Tensor]:
         inputs = self._inputs(self._order[turn])
-        outputs, after = run_window(
-            inputs.flip(1) if self._backward else inputs, self._before[turn], self._draws, cells
-        )
-        if turn == len(self._before) - 1:
-            self._before.append([state.clone() for state in after])
+        before = [states[turn] for states in self._before]
+        outputs, after = run_window(inputs.flip(1) if self._backward else inputs, before, self._draws, cells)
+        if turn == self._reached:
+            self._reached += 1
+            # Layers above the highest that is read are not run.
+            for states, state in zip(self._before, after, strict=False):
+                states[self._reached] = state
         return [layer.flip(1) for layer in outputs] if self._backward else outputs
