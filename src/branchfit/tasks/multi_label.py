@@ -15,6 +15,7 @@ from branchfit.errors import BranchFitError
 from branchfit.tasks.base import CERTAIN, Affine, Classes, Metrics, check_labels, rounded
 from branchfit.tasks.calibration import best_threshold, most_likely
 from branchfit.tasks.cell import FLAGS, Cell, Value, labels_in, whole_characters
+from branchfit.tasks.ranking import average_precision
 
 
 class MultiLabel(Classes):
@@ -155,9 +156,6 @@ class MultiLabel(Classes):
         ]
 
     def metrics(self, logits: Tensor, targets: Tensor) -> Metrics:
-        # Imported here, since predicting needs none of it and should start fast.
-        from torchmetrics.functional import classification as measures
-
         decided = functional.pad(self.chosen(logits), (0, targets.shape[1] - len(self.labels)))
         hits, either = (decided & targets).sum(0), decided.sum(0) + targets.sum(0)
         probabilities = self.probabilities(logits.double())
@@ -167,7 +165,7 @@ class MultiLabel(Classes):
             "accuracy": (decided == targets).all(1).double().mean(),
         }
         precisions = [
-            measures.binary_average_precision(probabilities[:, index], targets[:, index].long(), validate_args=False)
+            average_precision(probabilities[:, index], targets[:, index])
             for index in range(len(self.labels))
             if targets[:, index].any()
         ]

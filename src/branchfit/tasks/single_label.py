@@ -12,6 +12,7 @@ from branchfit.errors import BranchFitError
 from branchfit.tasks.base import CERTAIN, Affine, Classes, Metrics, check_labels, rounded
 from branchfit.tasks.calibration import best_threshold, most_likely
 from branchfit.tasks.cell import Cell, Value, only_label
+from branchfit.tasks.ranking import average_precision
 
 # Between classes more even than this, a tuned threshold is only noise around one half.
 _EVEN_SHARE = 0.4
@@ -144,9 +145,7 @@ class SingleLabel(Classes):
         ranked = [self.labels.index(self.positive_label)] if self.positive_label else range(len(self.labels))
         present = set(targets.tolist())
         precisions = [
-            measures.binary_average_precision(probabilities[:, index], (targets == index).long(), validate_args=False)
-            for index in ranked
-            if index in present
+            average_precision(probabilities[:, index], targets == index) for index in ranked if index in present
         ]
         if precisions:
             scores["average_precision"] = torch.stack(precisions).mean()
