@@ -3,6 +3,7 @@
 import dataclasses
 import inspect
 import re
+import textwrap
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin, get_type_hints
@@ -59,6 +60,10 @@ def _call(name: str, function: Any) -> str:
     return name + str(inspect.Signature([own.replace(annotation=own.empty) for own in given]))
 
 
+def _block(call: str) -> str:
+    return f"```python\n{textwrap.fill(call, 110, subsequent_indent='    ')}\n```"
+
+
 def _fields(kind: type) -> Iterator[str]:
     source = inspect.getsource(kind)
     for field in dataclasses.fields(kind):
@@ -68,7 +73,7 @@ def _fields(kind: type) -> Iterator[str]:
 
 def _class(kind: type) -> Iterator[str]:
     if kind is branchfit.BranchFitClassifier:
-        yield f"```python\n{_call(kind.__name__, kind.__init__)}\n```"
+        yield _block(_call(kind.__name__, kind.__init__))
     if not kind.__doc__.startswith(f"{kind.__name__}("):
         yield inspect.getdoc(kind)
     lines = list(_fields(kind)) if dataclasses.is_dataclass(kind) else []
@@ -85,7 +90,7 @@ def python_page() -> str:
     public = [getattr(branchfit, name) for name in branchfit.__all__]
     for function in filter(inspect.isfunction, public):
         name = function.__name__
-        blocks += [f"## {name}", f"```python\n{_call(f'branchfit.{name}', function)}\n```", inspect.getdoc(function)]
+        blocks += [f"## {name}", _block(_call(f"branchfit.{name}", function)), inspect.getdoc(function)]
     for kind in filter(inspect.isclass, public):
         blocks += [f"## {kind.__name__}", *_class(kind)]
     blocks += ["## The tokens of an explanation", *_class(Token)]

@@ -5,6 +5,8 @@ import torch
 from scipy.stats import binomtest
 
 from branchfit.evaluation import intervals
+from branchfit.tasks import single_label
+from branchfit.tasks.ranking import average_precision
 from branchfit.tasks.single_label import SingleLabel
 
 
@@ -15,7 +17,8 @@ def scored(cells, noise=0.0):
     return intervals.with_intervals(task, logits + torch.eye(len(task.labels))[targets], targets)
 
 
-def test_a_score_that_is_perfect_but_for_rounding_has_an_interval_like_its_neighbours():
+def test_a_score_that_is_perfect_but_for_rounding_has_an_interval_like_its_neighbours(monkeypatch):
+    monkeypatch.setattr(single_label, "average_precision", lambda *own: average_precision(*own) - 2e-7)
     runs = [scored(["a"] * rare + ["b"] * (34 - rare)) for rare in range(5, 18)]
     assert any(0.999999 < scores["average_precision"] < 1 for scores in runs)
     for scores in runs:

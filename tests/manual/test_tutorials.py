@@ -16,7 +16,7 @@ import pytest
 from support.runs import ROOT, TRAIN, sample_rows
 from support.slurm_cluster import running_cluster, wait_until
 
-NUMBER = r"\d+(?:[.,]\d+)*(?:e-?\d+)?"
+NUMBER = r"[+-]?\d+(?:[.,]\d+)*(?:e-?\d+)?"
 
 
 def steps(page):
