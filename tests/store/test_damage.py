@@ -76,13 +76,15 @@ def test_every_byte_of_a_heads_description_is_checked(tmp_path, tiny_classifier)
     model = shutil.copytree(tiny_classifier / "model", tmp_path / "model")
     path, expected = model / "heads/label.safetensors", probabilities(model)
     whole, loaded = path.read_bytes(), branchfit.load(model)._model
+    description = loaded.load_heads()["label"].description
     for at in range(8 + int.from_bytes(whole[:8], "little")):
         path.write_bytes(whole[:at] + bytes([whole[at] ^ 1 << at % 8]) + whole[at + 1 :])
         try:
-            loaded.load_heads()
+            heads = loaded.load_heads()
         except BranchFitError as error:
             assert path.name in str(error)
         else:
+            assert heads["label"].description == description
             np.testing.assert_array_equal(probabilities(model), expected)
 
 
@@ -104,9 +106,12 @@ def test_a_cached_tokenizer_and_corpus(tmp_path, harm):
     expected = metrics(train(tmp_path / "whole", *arguments))["validation/perplexity"]
     files = [path for path in files_in(cache) if path.name != "checksums.json"]
     assert {path.parts[-3] for path in files} == {"tokenizers", "tokens"}
-    for path in files:
-        path.write_bytes(harmed(path.read_bytes(), harm, draw))
-    assert metrics(train(tmp_path / "again", *arguments))["validation/perplexity"] == expected
+    # One at a time, since noticing any file of an entry rebuilds the others too.
+    for turn, path in enumerate(files):
+        whole = path.read_bytes()
+        path.write_bytes(harmed(whole, harm, draw))
+        assert metrics(train(tmp_path / f"run-{turn}", *arguments))["validation/perplexity"] == expected
+        assert path.read_bytes() == whole
 
 
 @pytest.mark.parametrize("harm", HARMS)
