@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Build an environment with the real fastai, sentence-transformers and SetFit, for the parity tests and the benchmarks:
+# Build an environment with the real fastai, sentence-transformers, SetFit and OpenVINO, for the parity tests and benchmarks:
 #
 #   benchmarks/peers_env.sh DIR
 #   BRANCHFIT_FASTAI_PYTHON=DIR/bin/python pytest tests/store/test_fastai_parity.py
@@ -31,6 +31,8 @@ install --no-deps fastai==2.8.12
 # All that it requires comes with BranchFiT.
 install --no-deps sentence-transformers
 install accelerate evaluate
+# Without its telemetry package, it reports nothing.
+install --no-deps openvino
 install --no-deps setfit
 # Version 1 has the same name, so it stays off the path until a test asks for it.
 install --no-deps --target "$folder/fastai1" fastai==1.0.61

@@ -5,7 +5,8 @@
     python benchmarks/serving.py feedback MODEL DATA   32 clients for 60 s while feedback arrives, against none
     python benchmarks/serving.py queue MODEL DATA      a short request beside two of 32 long texts
 
-MODEL has one single-label head, of which the others are perturbed copies. DATA is a folder with a test.parquet.
+MODEL has one single-label head, of which the others are perturbed copies, adapter and all.
+DATA is a folder with a test.parquet.
 """
 
 import argparse
@@ -21,6 +22,7 @@ import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from itertools import count
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -33,7 +35,7 @@ from pyarrow import parquet
 
 from branchfit.features.compute import Compute
 from branchfit.inference.model import Model
-from branchfit.store.head import SavedHead, head_path, save_head
+from branchfit.store.head import head_path, save_head
 
 
 class Reply(NamedTuple):
@@ -56,9 +58,10 @@ def with_heads(source: Path, folder: Path, heads: int) -> Path:
     torch.manual_seed(0)
     for index in range(heads):
         readout = copy.deepcopy(head.readout)
-        for weight in readout.parameters():
+        adapter = readout.selection.adapter
+        for weight in (*readout.parameters(), *(adapter.parameters() if adapter else ())):
             weight *= 1 + 0.3 * torch.randn_like(weight)
-        save_head(head_path(folder, f"user{index}"), SavedHead(head.description, readout))
+        save_head(head_path(folder, f"user{index}"), replace(head, readout=readout))
     return folder
 
 
@@ -188,8 +191,8 @@ def heads(options: argparse.Namespace, texts: list[str], scratch: Path) -> dict[
         "heads asked for": min(options.heads, options.rounds * len(texts)),
         "errors": errors,
         **{f"{size} loaded, texts/s": options.rounds * len(texts) / taken for size, taken in seconds.items()},
-        "share of one head's throughput (target 0.8)": seconds[1] / seconds[options.heads],
-        "MB a head, once loaded (target 0.25)": loaded,
+        "share of one head's throughput (target 0.8, or 0.7 with adapters)": seconds[1] / seconds[options.heads],
+        "MB a head, once loaded (target 0.25, or 0.5 with adapters)": loaded,
         "MB a head, after the requests": used,
     }
 

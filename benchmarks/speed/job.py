@@ -12,7 +12,8 @@ import torch
 VOCABULARY, STREAMS, WINDOW = 30_000, 64, 70
 LM_STEPS = {"cpu": 4, "cuda": 100}
 HEAD_EPOCHS, LAST_PHASE_EPOCHS = 20, 10
-HUB_MODEL = "intfloat/e5-small-v2"
+HUB_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
+ONE_AT_A_TIME = 300
 
 
 @dataclass
@@ -28,6 +29,8 @@ class Job:
     """fastai's, for predicting."""
     whole: bool
     """Run every epoch, rather than time one and multiply."""
+    texts: str = ""
+    """Which a transformer reads: short or cut."""
 
     def rows(self, name: str = "reviews") -> tuple[list[str], list[str]]:
         """Texts and labels."""
@@ -40,6 +43,8 @@ class Timing:
     seconds: float
     tokens: int = 0
     """Read in one pass over the texts, by this side's tokenizer."""
+    one_text: float = 0
+    """Seconds for a call with one text."""
 
 
 def now() -> float:

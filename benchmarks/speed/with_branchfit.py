@@ -1,7 +1,6 @@
 """BranchFiT's side, with its defaults. Imports are not timed."""
 
 import csv
-import json
 import tempfile
 from pathlib import Path
 from statistics import median
@@ -9,9 +8,9 @@ from statistics import median
 import torch
 from job import (
     HEAD_EPOCHS,
-    HUB_MODEL,
     LAST_PHASE_EPOCHS,
     LM_STEPS,
+    ONE_AT_A_TIME,
     STREAMS,
     VOCABULARY,
     WINDOW,
@@ -65,16 +64,6 @@ def prepare(job: Job) -> Timing:
     return Timing(0)
 
 
-def prepare_hub(job: Job) -> Timing:
-    folder = Path(job.folder)
-    train(job, folder / "hub", FEW_ROWS, f"pretrained=hf:{HUB_MODEL}", "trainer.max_steps=2")
-    # sentence-transformers drops what is past 512 tokens, so both sides get texts that end sooner.
-    tokenizer, (texts, labels) = find_encoder(folder / "hub").tokenizer, job.rows()
-    ends = [[span.end for span in tokenizer.spans((text,))[:500] if span.end][-1] for text in texts]
-    (folder / "cut.json").write_text(json.dumps([[text[:end] for text, end in zip(texts, ends, strict=True)], labels]))
-    return Timing(0)
-
-
 def tokens(model: Path, texts: list[str]) -> int:
     return sum(map(len, find_encoder(model).tokenizer.encode([(text,) for text in texts])))
 
@@ -87,6 +76,19 @@ def predicting(job: Job, name: str, calls: list[list[str]]) -> Timing:
         assert len(model.predict(texts)) == len(texts)
     seconds = now() - began
     return Timing(seconds / len(calls), sum(tokens(Path(job.folder) / name, texts) for texts in calls) // len(calls))
+
+
+def transformer(job: Job) -> Timing:
+    folder, texts = Path(job.folder) / "transformer", job.rows(job.texts)[0]
+    model = branchfit.load(folder, device=job.device)
+    model.predict(texts[:8])
+    began = now()
+    assert len(model.predict(texts)) == len(texts)
+    middle = now()
+    for text in (alone := texts[:ONE_AT_A_TIME] if job.texts == "short" else []):
+        model.predict([text])
+    one_text = (now() - middle) / max(1, len(alone))
+    return Timing(middle - began, tokens(folder, texts), one_text)
 
 
 def recipe(job: Job, *overrides: str) -> Timing:
@@ -122,10 +124,9 @@ if __name__ == "__main__":
     answer(
         {
             "prepare": prepare,
-            "prepare_hub": prepare_hub,
             "predict_many": lambda job: predicting(job, "full", [job.rows()[0]]),
             "predict_one": lambda job: predicting(job, "full", [[text] for text in job.rows()[0]]),
-            "hub": lambda job: predicting(job, "hub", [job.rows("cut")[0]]),
+            "transformer": transformer,
             "head_only": lambda job: recipe(job, f"schedule.epochs={HEAD_EPOCHS}"),
             "language_model": language_model,
             "gradual": gradual,

@@ -21,12 +21,17 @@ from branchfit.locks import locked
 
 DEFAULT_LIMIT_GB = 20
 _CHECKSUMS, _RUNS = "checksums.json", ".runs"
-_PARTS = ("tokenizers", "tokens", "states", "lessons", "encoders")
+_PARTS = ("tokenizers", "tokens", "states", "lessons", "encoders", "graphs")
 _ENTRY = re.compile(r"[0-9a-f]{32}(\.lock|\.[0-9a-f]{12}\.replaced)?|\.[0-9a-f]{12}\.partial")
 
 
 def cache_folder(setting: str | None) -> Path:
     return Path(setting).expanduser() if setting else user_cache_path("branchfit", appauthor=False)
+
+
+def usual_cache_folder() -> Path:
+    """For work that has no settings."""
+    return cache_folder(os.environ.get("BRANCHFIT_CACHE"))
 
 
 def entries(root: Path) -> dict[str, list[Path]]:

@@ -165,7 +165,7 @@ def test_a_runs_scores_are_those_of_predict_by_default(tmp_path, run, branchfit_
 def test_int8_is_refused_where_it_cannot_serve(tmp_path, tmp_path_factory):
     for arguments, message in (
         (["schedule=gradual"], "no gradients"),
-        ([f"pretrained={pretrained(tmp_path_factory, 'masked')}"], "is for LSTMs"),
+        ([f"pretrained={pretrained(tmp_path_factory, 'causal')}"], "is for LSTMs"),
     ):
         with pytest.raises(branchfit.BranchFitError, match=message):
             train(tmp_path, "trainer.precision=int8", *arguments)

@@ -6,18 +6,19 @@ import torch
 from support.deployed import PATIENCE, TEXTS, open_model, random_encoder, random_head
 from support.encoder_zoo import hub_folder, saved
 
+from branchfit.nn.encoders.compiled import CompiledEncoder
 from branchfit.serving.engine import batcher, readers
 from branchfit.serving.engine.jobs import Job
 from branchfit.store.encoder import save_encoder
 
 
-@pytest.fixture(scope="module", params=["lstm", "transformer"])
+@pytest.fixture(scope="module", params=["lstm", "masked", "causal"])
 def model(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("queue")
     if request.param == "lstm":
         random_encoder(folder)
     else:
-        found = saved(f"hf:{hub_folder(tmp_path_factory, 'masked')}")
+        found = saved(f"hf:{hub_folder(tmp_path_factory, request.param)}")
         save_encoder(folder / "encoder", found.load(), found.tokenizer, "random", None)
     random_head(folder, "plain")
     random_head(folder, "mixed", layers={"kind": "mix"})
@@ -62,7 +63,14 @@ def test_a_short_request_waits_for_a_tenth_of_the_long_ones_at_most(monkeypatch,
         return inputs
 
     monkeypatch.setattr(readers, "run_window", lambda inputs, *rest: lstm(reading(inputs), *rest))
-    if not model.encoder.one_way_stacks():
+    if isinstance(model.encoder, CompiledEncoder):
+
+        def read(documents, layers):
+            reading(np.concatenate([own.ids for own in documents])[None])
+            return CompiledEncoder.read(model.encoder, documents, layers)
+
+        monkeypatch.setattr(model.encoder, "read", read)
+    elif not model.encoder.one_way_stacks():
         words = model.encoder.model.get_input_embeddings()
         monkeypatch.setattr(words, "forward", lambda ids: embed(words, reading(ids)))
     for job in long:

@@ -9,6 +9,7 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
 from omegaconf import DictConfig
 
+from branchfit.cli.imports import quick_imports
 from branchfit.cli.mistakes import one_line_errors
 from branchfit.files import shipped
 from branchfit.settings.compose import named_mistakes, validated
@@ -42,9 +43,10 @@ def _train(config: DictConfig) -> None:
 
 
 def train_and_summarise(settings: Settings) -> None:
-    from branchfit.reports.summary import print_summary
-    from branchfit.run.stop import Stop, Stopped
-    from branchfit.training.launch import train
+    with quick_imports():
+        from branchfit.reports.summary import print_summary
+        from branchfit.run.stop import Stop, Stopped
+        from branchfit.training.launch import train
 
     try:
         if folder := train(settings):

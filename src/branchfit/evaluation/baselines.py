@@ -199,7 +199,9 @@ def _single_label(features: Any, targets: Any, task: Any, strength: float) -> Pr
     if _many(task):
         scores = _least_squares(features, (targets[:, None] == present).astype(np.float32), weights, strength)
     elif len(present) > 2:
-        scores = LogisticRegression(C=strength).fit(features, targets, weights).decision_function
+        # On n-grams, Newton's method reaches the same optimum in a fifth of the time.
+        solver = "newton-cg" if issparse(features) else "lbfgs"
+        scores = LogisticRegression(C=strength, solver=solver).fit(features, targets, weights).decision_function
     else:
         last = _binary(features, targets == present[-1], weights, strength)
 

@@ -2,6 +2,7 @@
 
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import torch
 
@@ -9,9 +10,13 @@ from branchfit.errors import BranchFitError
 from branchfit.nn.encoders.base import BaseEncoderSpec, Encoder
 from branchfit.nn.kernels.bf16 import has_bf16
 from branchfit.nn.kernels.int8.switch import try_int8, use_int8
+from branchfit.store.compiled import bert_config, compiled
+from branchfit.store.encoder import SavedEncoder
 
 # What a token's state is kept in.
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16, "int8": torch.float16}
+# Of a transformer's states on random tokens, as a share of their spread.
+_MOST_INT8_ERROR = 0.15
 
 
 @dataclass(frozen=True)
@@ -37,8 +42,29 @@ class Compute:
     def suited_to(self, spec: BaseEncoderSpec) -> "Compute":
         return replace(self, precision=_fastest_float(self.device, spec.overflows_fp16)) if self.automatic else self
 
+    def open_frozen(self, saved: SavedEncoder, cache: Path, heads_suit_int8: bool) -> tuple[Encoder, "Compute"]:
+        """An encoder that will not train, in its fastest form, and the precision that it then runs in.
+
+        int8 changes a label or two in a hundred on a transformer, so `auto` takes it only for heads that learn from it.
+        """
+        if found := self.compiled(saved, cache, heads_suit_int8):
+            return found
+        return (encoder := saved.load()), self.prepare_frozen(encoder, saved.manifest.vocab_size)
+
+    def compiled(self, saved: SavedEncoder, cache: Path, heads_suit_int8: bool) -> tuple[Encoder, "Compute"] | None:
+        """As `open_frozen`, if a compiled graph is the fastest form."""
+        if not (_has_int8(self.device) and (config := bert_config(saved))):
+            return None
+        if self.precision == "int8" or (self.automatic and heads_suit_int8):
+            encoder, error = compiled(saved, config, True, cache)
+            if error <= _MOST_INT8_ERROR or not self.automatic:
+                return encoder, Compute(self.device, "int8")
+        if self.precision != "fp32":
+            return None
+        return compiled(saved, config, False, cache).encoder, Compute(self.device, "fp32")
+
     def prepare_frozen(self, encoder: Encoder, vocab_size: int) -> "Compute":
-        """Ready an encoder that will not train. Gives the precision that it then runs in."""
+        """As `open_frozen`, for one that is loaded already. Gradients can still pass through a transformer."""
         encoder.requires_grad_(False).eval().to(self.device)
         encoder.frozen = True
         if self.precision == "int8":
@@ -46,6 +72,11 @@ class Compute:
         if self.tries_int8 and try_int8(encoder, vocab_size):
             return Compute(self.device, "int8")
         return self.suited_to(encoder.spec)
+
+    @property
+    def in_floats(self) -> "Compute":
+        """For work that int8 cannot do."""
+        return Compute.choose(str(self.device)) if self.precision == "int8" else self
 
     @property
     def tries_int8(self) -> bool:

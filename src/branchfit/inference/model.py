@@ -2,12 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from branchfit.cache import usual_cache_folder
+from branchfit.console import log
 from branchfit.data.batches import MOST_PADDING, TOKEN_BUDGET
 from branchfit.errors import BranchFitError
 from branchfit.features.compute import Compute
@@ -15,19 +18,31 @@ from branchfit.features.long_text import long_text_outputs
 from branchfit.features.pooling import read_logits, read_outputs
 from branchfit.features.states import LiveStates
 from branchfit.inference.explanation import Explanation, explain_states, refuse_if_too_long
+from branchfit.nn.encoders.base import Encoder
+from branchfit.nn.encoders.compiled import CompiledEncoder
+from branchfit.nn.kernels.session import cores_lent_to_engine
 from branchfit.nn.readout import Outputs, Readout
 from branchfit.store.encoder import find_encoder
-from branchfit.store.head import SavedHead, head_files, load_head
+from branchfit.store.head import SavedHead, head_files, learned_in_int8, load_head
 from branchfit.tasks.base import finite
 from branchfit.text.tokenizer import Document, Ids
 
+# Tokens times heads, up to which one core is enough for the heads.
+_SMALL_TOKENS = 2048
+
 
 class Model:
-    def __init__(self, location: str | Path, compute: Compute) -> None:
+    def __init__(self, location: str | Path, compute: Compute, cache: Path | None = None) -> None:
         self.saved = find_encoder(location)
         self.folder = self.saved.folder.parent
-        self.tokenizer, self.encoder = self.saved.tokenizer, self.saved.load()
-        self.compute = compute.prepare_frozen(self.encoder, self.saved.manifest.vocab_size)
+        self.tokenizer, self._asked_precision = self.saved.tokenizer, not compute.automatic
+        suit_int8 = all(map(learned_in_int8, head_files(self.folder).values()))
+        self.encoder, self.compute = compute.open_frozen(self.saved, cache or usual_cache_folder(), suit_int8)
+        self._runs_on_engine = isinstance(self.encoder, CompiledEncoder) or self.compute.precision == "int8"
+
+    def torch_encoder(self) -> Encoder:
+        """For tracing or gradients, which a compiled one cannot give."""
+        return self.saved.load().requires_grad_(False) if isinstance(self.encoder, CompiledEncoder) else self.encoder
 
     def load_head(self, path: Path) -> SavedHead:
         head = load_head(path, self.saved.fingerprint, self.encoder.widths)
@@ -36,6 +51,12 @@ class Model:
             if not adapter.layout.targets.items() <= targets.items():
                 raise BranchFitError(f"the adapter in {path} does not fit this version of transformers: train it again")
             adapter.to(self.compute.device)
+        in_int8 = self.compute.precision == "int8" and isinstance(self.encoder, CompiledEncoder)
+        if in_int8 and not (head.description.int8 or self._asked_precision):
+            log.warning(
+                f"{path.name} did not learn in int8, which this encoder now runs in, so a few of its labels may "
+                "differ: start again, and the encoder will run in floats"
+            )
         head.readout.to(self.compute.device)
         return head
 
@@ -74,7 +95,9 @@ class Model:
         for own, states in self._passes(documents, heads):
             readouts, is_long = [head.readout for head in own.values()], states.lengths > TOKEN_BUDGET
             short, long = np.flatnonzero(~is_long).tolist(), np.flatnonzero(is_long).tolist()
-            parts = [read(states, short, readouts)]
+            is_small = self._runs_on_engine and states.lengths.sum() * len(readouts) <= _SMALL_TOKENS
+            with torch.inference_mode(), cores_lent_to_engine() if is_small else nullcontext():
+                parts = [read(states, short, readouts)]
             parts += [long_text_outputs(self.encoder, self.compute, states.tokens[at], readouts) for at in long]
             order = torch.tensor(short + long, dtype=torch.long).argsort()
             for name, (first, *others) in zip(own, zip(*parts, strict=True), strict=True):

@@ -1,6 +1,5 @@
 """What the loop's model reads of a text: its tokens, and their mean state in a frozen encoder."""
 
-import os
 import threading
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -8,7 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from branchfit.cache import cache_folder, make_writable_folder
+from branchfit.cache import make_writable_folder, usual_cache_folder
 from branchfit.data.class_names import name_documents
 from branchfit.errors import BranchFitError
 from branchfit.features.compute import Compute
@@ -44,7 +43,7 @@ class Embedder:
 
     def __init__(self, pretrained: str, documents: Sequence[Document], device: str = "auto") -> None:
         """`documents` decide what `auto` is."""
-        self.cache = cache_folder(os.environ.get("BRANCHFIT_CACHE"))
+        self.cache = usual_cache_folder()
         self.name = encoder_for(documents) if pretrained == AUTO else pretrained
         try:
             self.model = Model(find_named(self.name, self.cache).folder, Compute.choose(device))

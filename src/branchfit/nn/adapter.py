@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from branchfit.spec import Spec
 
-_GAIN = 2
+GAIN = 2
 
 
 class AdapterLayout(Spec):
@@ -37,7 +37,12 @@ class Adapter(nn.Module):
         """The outputs of the linear layer `name`, updated."""
         if (place := self._places.get(name)) is None:
             return outputs
-        return outputs.add(inputs @ self.down[place] @ self.up[place], alpha=_GAIN)
+        return outputs.add(inputs @ self.down[place] @ self.up[place], alpha=GAIN)
+
+    def stacked(self) -> tuple[Tensor, Tensor]:
+        """`down` and `up`, each [targets, inputs, outputs], for targets of one shape."""
+        with torch.no_grad():
+            return torch.stack([*self.down.parameters()]), torch.stack([*self.up.parameters()])
 
     def digest(self) -> str:
         weights = torch.cat([weight.detach().flatten() for weight in self.parameters()])

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from markupsafe import Markup
 
+from branchfit.cache import cache_folder
 from branchfit.features.compute import Compute
 from branchfit.files import write_text
 from branchfit.inference.explanation import MAX_CONTRIBUTIONS
@@ -69,7 +70,7 @@ def write_report(
     chosen = weakest[:_HEADS_IN_DETAIL]
     details = []
     if chosen:
-        model, files = Model(encoder, compute), head_files(folder.model)
+        model, files = Model(encoder, compute, cache_folder(settings.cache)), head_files(folder.model)
         for scored in chosen:
             diagnosis = diagnose(scored)
             mistakes = diagnosis.mistakes[: _MISTAKES // len(chosen)]

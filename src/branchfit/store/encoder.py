@@ -2,7 +2,7 @@
 
 import json
 import shutil
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 
@@ -20,6 +20,7 @@ from branchfit.store.tensors import (
     DamagedFileError,
     halve_matrices,
     load_weights,
+    opened,
     read_tensors,
     with_format,
     without_format,
@@ -80,8 +81,13 @@ class SavedEncoder:
 
     def load(self) -> Encoder:
         encoder = build_encoder(self.manifest.encoder, self.manifest.vocab_size)
-        load_weights(encoder, read_tensors(self.folder / _WEIGHTS)[0], self.folder / _WEIGHTS)
+        load_weights(encoder, self.weights(), self.folder / _WEIGHTS)
         return encoder.eval()
+
+    def weights(self, names: Sequence[str] | None = None) -> dict[str, Tensor]:
+        """Those named, or all."""
+        with opened(self.folder / _WEIGHTS) as file:
+            return {name: file.get_tensor(name) for name in names or file.keys()}
 
     @property
     def has_decoder(self) -> bool:

@@ -19,7 +19,15 @@ from branchfit.nn.layers import LayersSpec
 from branchfit.nn.readout import Readout
 from branchfit.nn.summary import Evidence, Summary
 from branchfit.spec import Spec, first_problem
-from branchfit.store.tensors import DamagedFileError, halve_matrices, load_weights, read_tensors, write_tensors
+from branchfit.store.tensors import (
+    DamagedFileError,
+    halve_matrices,
+    load_weights,
+    opened,
+    read_tensors,
+    write_tensors,
+    written_description,
+)
 from branchfit.tasks import TaskSpec
 from branchfit.tasks.cell import whole_characters
 
@@ -41,6 +49,8 @@ class HeadDescription(Spec):
     adapter: AdapterLayout | None = None
     encoding: str = "utf-8"
     """That of the files that it was trained on."""
+    int8: bool = False
+    """Whether it learned from states in int8."""
 
 
 @dataclass(frozen=True)
@@ -60,6 +70,7 @@ class SavedHead:
         label: tuple[str, ...],
         group: tuple[str, str] | None = None,
         summary: Summary | None = None,
+        int8: bool = False,
     ) -> Self:
         description = HeadDescription(
             encoder=encoder,
@@ -71,6 +82,7 @@ class SavedHead:
             head=readout.head_spec,
             adapter=readout.selection.adapter.layout if readout.selection.adapter else None,
             encoding=data.encoding,
+            int8=int8,
         )
         return cls(description, readout, summary)
 
@@ -121,6 +133,15 @@ def head_labels(path: Path) -> list[str]:
         return list(read_tensors(path)[1]["task"]["labels"])
     except (KeyError, OSError, BranchFitError):
         return []
+
+
+def learned_in_int8(path: Path) -> bool:
+    """A file that cannot be read is left for `load_head` to refuse."""
+    try:
+        with opened(path) as file:
+            return bool(written_description(file).get("int8"))
+    except (AttributeError, OSError, BranchFitError):
+        return True
 
 
 def load_head(path: Path, fingerprint: str, encoder_widths: list[int]) -> SavedHead:

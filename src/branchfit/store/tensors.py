@@ -2,7 +2,8 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -39,17 +40,28 @@ def write_tensors(
         scratch.chmod(mode)
 
 
-def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
+@contextmanager
+def opened(path: Path) -> Iterator[Any]:
+    """For reading a part, which the checksum then cannot vouch for."""
     try:
         # With a memory map, overwriting the file in mid-read would end the process with SIGBUS.
         with safe_open(path, "pt", backend="pread") as file:
-            description = json.loads((file.metadata() or {})["branchfit"])
-            # Copied into torch's own memory, which is aligned for its kernels.
-            tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+            yield file
     except (SafetensorError, ValueError, RuntimeError):
         raise DamagedFileError(path) from None
     except KeyError:
         raise DamagedFileError(path, "was not written by BranchFiT") from None
+
+
+def written_description(file: Any) -> Any:
+    return json.loads((file.metadata() or {})["branchfit"])
+
+
+def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    with opened(path) as file:
+        description = written_description(file)
+        # Copied into torch's own memory, which is aligned for its kernels.
+        tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
     return tensors, without_format(description, path, tensors)
 
 

@@ -92,7 +92,7 @@ class Run:
             if ranks.is_global_zero:
                 if settings.save.report:
                     encoder = folder.model if settings.save.encoder or not self._pretrained else self._pretrained.folder
-                    write_report(folder, settings, history, outcome, encoder, self._context.compute)
+                    write_report(folder, settings, history, outcome, encoder, stage.context.compute)
                 tracker.finish(outcome)
                 folder.finish(outcome)
                 keep_newest(folder.checkpoints, 1)

@@ -16,7 +16,6 @@ from branchfit.distributed.ranks import Ranks
 from branchfit.distributed.stop_signal import StopSignal
 from branchfit.errors import BranchFitError
 from branchfit.features.cached import CachedStates
-from branchfit.features.compute import Compute
 from branchfit.features.pooling import read_logits
 from branchfit.features.states import LiveStates, States
 from branchfit.files import digest
@@ -92,14 +91,14 @@ def teacher_states(
     documents: Sequence[Document],
     context: Context,
     stop_signal: StopSignal,
+    learned_in_int8: bool = False,
 ) -> CachedStates:
     """Through the cache, so that a stopped run or another student does not pay again."""
     with context.ranks.global_zero_first():
         corpus = tokenise(lambda: documents, digest(documents), saved.tokenizer, context.cache)
-    encoder, own = saved.load(), context.compute
-    # A student may insist on int8, which a transformer cannot run in.
-    compute = Compute.choose(str(own.device)) if own.precision == "int8" else own
-    context = replace(context, compute=compute.prepare_frozen(encoder, saved.manifest.vocab_size))
+    # A student may insist on int8, which not every teacher can run in.
+    encoder, compute = context.compute.in_floats.open_frozen(saved, context.cache, learned_in_int8)
+    context = replace(context, compute=compute)
     live = live_states(corpus, encoder, selection, context)
     return cached_states(live, saved.fingerprint, selection, context, stop_signal)
 

@@ -6,6 +6,7 @@ from typing import Annotated
 from typer import Option, Typer
 
 from branchfit.cli import options
+from branchfit.cli.imports import quick_imports
 from branchfit.cli.output import json_line
 from branchfit.console import log
 
@@ -28,12 +29,13 @@ def drift(
     threads: options.Threads = None,
 ) -> None:
     """Compare FILE's texts with the model's training data, and print the result as JSON."""
-    from branchfit.data.readers.records import ReadOptions
-    from branchfit.data.readers.rows import Rows
-    from branchfit.data.readers.sources import Files
-    from branchfit.inference import drift as comparison
-    from branchfit.inference.model import only_head
-    from branchfit.inference.scoring import read_as_trained, text_columns
+    with quick_imports():
+        from branchfit.data.readers.records import ReadOptions
+        from branchfit.data.readers.rows import Rows
+        from branchfit.data.readers.sources import Files
+        from branchfit.inference import drift as comparison
+        from branchfit.inference.model import only_head
+        from branchfit.inference.scoring import read_as_trained, text_columns
 
     source = Files(file, ReadOptions(encoding or "utf-8", sheet, file_format, options.names(columns)))
     loaded = options.open_model(model, device, precision, threads)

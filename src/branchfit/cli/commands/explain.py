@@ -8,6 +8,7 @@ from typing import Annotated
 from typer import Argument, Option, Typer
 
 from branchfit.cli import options
+from branchfit.cli.imports import quick_imports
 from branchfit.cli.output import json_line, opened, refuse_to_overwrite
 from branchfit.errors import BranchFitError
 
@@ -36,9 +37,10 @@ def explain(
 
     from rich.console import Console
 
-    from branchfit.data.readers.rows import checked_text
-    from branchfit.inference.model import only_head
-    from branchfit.inference.page.terminal import print_explanation
+    with quick_imports():
+        from branchfit.data.readers.rows import checked_text
+        from branchfit.inference.model import only_head
+        from branchfit.inference.page.terminal import print_explanation
 
     loaded = options.open_model(model, device, precision, threads)
     heads = loaded.load_heads([] if head is None else [head])

@@ -22,8 +22,7 @@ def export(
     """Write a classifier as one ONNX file, which branchfit-runtime runs without PyTorch."""
     if out.suffix.lower() != ".onnx" or out.is_dir():
         raise BranchFitError(f"{out} is not the name of an ONNX file: give one such as model.onnx")
-    for library in ("onnx", "onnxscript"):
-        require(library, "export")
+    require("onnxscript", "export")
     from branchfit.inference.export.file import export_onnx
 
     loaded = options.open_model(model, "cpu", "fp32", None)

@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 from typer import Argument, Option, Typer
 
 from branchfit.cli import options
+from branchfit.cli.imports import quick_imports
 
 commands = Typer()
 
@@ -30,8 +31,9 @@ def fit(
     file_format: options.Format = None,
 ) -> None:
     """Train the best classifier that FILE's labels allow, with nothing to set."""
-    from branchfit.cli.train import train_and_summarise
-    from branchfit.settings.values import settings_from
+    with quick_imports():
+        from branchfit.cli.train import train_and_summarise
+        from branchfit.settings.values import settings_from
 
     values = {
         "experiment": "auto",

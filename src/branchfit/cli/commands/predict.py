@@ -7,6 +7,7 @@ from typing import Annotated
 from typer import Option, Typer
 
 from branchfit.cli import options
+from branchfit.cli.imports import quick_imports
 from branchfit.cli.output import Destination, json_line
 from branchfit.errors import BranchFitError
 
@@ -42,9 +43,10 @@ def predict(
     threads: options.Threads = None,
 ) -> None:
     """Predict each row of FILE, in order: a JSON line each, or CSV beside the file's own columns."""
-    from branchfit.data.readers.records import ReadOptions
-    from branchfit.data.readers.sources import Files
-    from branchfit.inference.scoring import predict_rows, read_as_trained
+    with quick_imports():
+        from branchfit.data.readers.records import ReadOptions
+        from branchfit.data.readers.sources import Files
+        from branchfit.inference.scoring import predict_rows, read_as_trained
 
     reading = ReadOptions(encoding or "utf-8", sheet, file_format, options.names(columns))
     source = Files(file, reading, steady=shards is not None)
@@ -94,9 +96,10 @@ def evaluate(
     threads: options.Threads = None,
 ) -> None:
     """Print the model's scores on the labelled rows of FILE, as JSON."""
-    from branchfit.data.readers.records import ReadOptions
-    from branchfit.data.readers.sources import Files
-    from branchfit.inference.scoring import evaluate_rows, read_as_trained
+    with quick_imports():
+        from branchfit.data.readers.records import ReadOptions
+        from branchfit.data.readers.sources import Files
+        from branchfit.inference.scoring import evaluate_rows, read_as_trained
 
     source = Files(file, ReadOptions(encoding or "utf-8", sheet, file_format, options.names(columns)))
     loaded = options.open_model(model, device, precision, threads)

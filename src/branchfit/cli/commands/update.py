@@ -6,6 +6,7 @@ from typing import Annotated
 from typer import Argument, Option, Typer
 
 from branchfit.cli import options
+from branchfit.cli.imports import quick_imports
 from branchfit.console import log
 
 commands = Typer()
@@ -33,14 +34,15 @@ def update(
     threads: options.Threads = None,
 ) -> None:
     """Write a new model that has learned FILE's corrections and new classes, and keeps the rest."""
-    from branchfit.data.labelled import Labelled
-    from branchfit.data.readers.records import ReadOptions
-    from branchfit.data.readers.sources import Files
-    from branchfit.inference.classifier import Classifier, refuse_if_filled
-    from branchfit.inference.model import only_head
-    from branchfit.inference.scoring import labelled_rows, read_as_trained
-    from branchfit.inference.updating import Update
-    from branchfit.reports.update import print_update
+    with quick_imports():
+        from branchfit.data.labelled import Labelled
+        from branchfit.data.readers.records import ReadOptions
+        from branchfit.data.readers.sources import Files
+        from branchfit.inference.classifier import Classifier, refuse_if_filled
+        from branchfit.inference.model import only_head
+        from branchfit.inference.scoring import labelled_rows, read_as_trained
+        from branchfit.inference.updating import Update
+        from branchfit.reports.update import print_update
 
     refuse_if_filled(out := out.expanduser(), "choose a new folder for --out")
     loaded = options.open_model(model, device, precision, threads)

@@ -9,7 +9,7 @@ from branchfit.data.batches import padded
 from branchfit.errors import BranchFitError
 from branchfit.inference.export.graphs import STATES
 from branchfit.inference.model import Model
-from branchfit.nn.kernels.int8.operator import runtime
+from branchfit.nn.kernels.session import runtime
 from branchfit.store.head import SavedHead
 
 _TOLERANCE = 1e-4

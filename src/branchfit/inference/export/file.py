@@ -18,6 +18,7 @@ from branchfit.inference.export.encoders import ONNX_ENCODERS
 from branchfit.inference.export.graphs import OnnxClassifier, OnnxReader
 from branchfit.inference.export.tracing import classifier_graph, head_graph
 from branchfit.inference.model import Model, only_head
+from branchfit.nn.encoders.base import Encoder
 from branchfit.store.head import SavedHead
 
 _FORMAT = 1
@@ -29,8 +30,9 @@ def export_onnx(model: Model, head_name: str | None, out: Path) -> float:
     """Writes the file only if ONNX Runtime agrees with the model. Gives their largest difference."""
     heads = model.load_heads([] if head_name is None else [head_name])
     head = heads[only_head(heads, "--head NAME")]
-    _refuse_if_too_large(model, head)
-    encoder = ONNX_ENCODERS[model.encoder.spec.kind](model.encoder, head.readout.selection)
+    traced = model.torch_encoder()
+    _refuse_if_too_large(traced, head)
+    encoder = ONNX_ENCODERS[traced.spec.kind](traced, head.readout.selection)
     graph, reader = classifier_graph(OnnxClassifier(encoder, head)), head_graph(OnnxReader(head)).SerializeToString()
     onnx.helper.set_model_props(graph, _metadata(model, head, reader, encoder.window))
     content = graph.SerializeToString()
@@ -41,8 +43,8 @@ def export_onnx(model: Model, head_name: str | None, out: Path) -> float:
     return difference
 
 
-def _refuse_if_too_large(model: Model, head: SavedHead) -> None:
-    size = sum(weight.nbytes for group in model.encoder.groups_run(head.readout.selection) for weight in group)
+def _refuse_if_too_large(encoder: Encoder, head: SavedHead) -> None:
+    size = sum(weight.nbytes for group in encoder.groups_run(head.readout.selection) for weight in group)
     if size > _MOST_BYTES:
         raise BranchFitError(
             f"this encoder's weights take {decimal(size)}, and one ONNX file holds {decimal(_MOST_BYTES)}: "

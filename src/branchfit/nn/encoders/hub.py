@@ -52,8 +52,15 @@ class HubSpec(BaseEncoderSpec):
 
     @property
     def work_a_token(self) -> int:
+        # Only the library knows each architecture's own names for these.
+        if {"num_hidden_layers", "hidden_size"} <= self.config.keys():
+            return int(self.config["num_hidden_layers"] * self.config["hidden_size"] ** 2)
         config = safe_config(self.config)
         return int(config.num_hidden_layers * config.hidden_size**2)
+
+    @property
+    def windowing(self) -> Windowing:
+        return Windowing(self.window, len(self.opening), len(self.closing), self.objective == "causal")
 
     @model_validator(mode="after")
     def _leave_room(self) -> Self:
@@ -72,7 +79,7 @@ class HubEncoder(Encoder):
         super().__init__()
         self.spec, self.vocab_size = spec, vocab_size
         self.model = empty_language_model(spec).base_model
-        self.windowing = Windowing(spec.window, len(spec.opening), len(spec.closing), spec.objective == "causal")
+        self.windowing = spec.windowing
         self._blocks = list(find_blocks(self.model))
         for layer, block in enumerate(self._blocks):
             block.register_forward_hook(partial(_take_states, layer))

@@ -22,6 +22,7 @@ from branchfit.inference.model import Model
 from branchfit.nn.directions import backward_positions
 from branchfit.nn.dropout import Dropouts
 from branchfit.nn.encoders.base import LayerKey, LayerSelection, OneWay
+from branchfit.nn.encoders.compiled import CompiledEncoder, Reading
 from branchfit.nn.lstm import State, run_window
 from branchfit.serving.engine.jobs import Text
 from branchfit.text.tokenizer import Ids
@@ -71,6 +72,9 @@ class WholeReader(Reader):
             parts = self._parts.setdefault(first, self._in_parts(first.ids, first.job.keys, first.states))
             with self._model.compute.autocast():
                 return [first] if next(parts) else []
+        if isinstance(encoder := self._model.encoder, CompiledEncoder):
+            fitting = [text for text in texts if len(text) <= self.step_tokens]
+            return self._read_packed(encoder, leading(fitting, self.step_tokens))
         # A text goes only through the adapters that its own job asked for.
         alike = [text for text in texts if text.job.adapters == first.job.adapters]
         group = leading(sorted(alike, key=lambda text: abs(len(text) - len(first))), self.step_tokens)
@@ -80,6 +84,16 @@ class WholeReader(Reader):
             for position, layers in zip(positions, batch.unpadded(), strict=True):
                 group[position].states = layers
         return group
+
+    def _read_packed(self, encoder: CompiledEncoder, texts: list[Text]) -> list[Text]:
+        """Any texts can go together, whatever their lengths and adapters."""
+        wanted = [(text, adapter) for text in texts for adapter in text.job.adapters]
+        layers = sorted({key.layer for text in texts for key in text.job.keys})
+        found = encoder.read([Reading(text.ids, adapter) for text, adapter in wanted], layers)
+        for (text, adapter), own in zip(wanted, found, strict=True):
+            keys = (key for key in text.job.keys if key.adapter is adapter)
+            text.states |= {key: own[layers.index(key.layer)].to(self._model.compute.dtype) for key in keys}
+        return texts
 
     def _in_parts(self, ids: Ids, keys: set[LayerKey], states: dict[LayerKey, Tensor]) -> Iterator[bool]:
         """Fills in `states`, and says after each part whether they are whole."""

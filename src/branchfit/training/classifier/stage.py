@@ -27,6 +27,7 @@ from branchfit.fitting.schedule import AdapterSpec
 from branchfit.fitting.start import new_readout
 from branchfit.nn.adapter import Adapter
 from branchfit.nn.encoders.base import Encoder
+from branchfit.nn.encoders.compiled import CompiledEncoder
 from branchfit.nn.readout import Readout
 from branchfit.run.outcome import History, Outcome, Scored
 from branchfit.store.encoder import SavedEncoder
@@ -56,10 +57,13 @@ class ClassifierStage(Stage):
         train = plans.training_documents
         self._start = StartingPoint(context, pretrained, lambda: train, digest(train))
         torch.manual_seed(settings.seed)
-        self._encoder = self._start.encoder()
+        self._frozen = pretrained if settings.freezes_encoder else None
+        if self._frozen and settings.caches_states:
+            self._encoder = self._open_frozen(self._frozen, heads_suit_int8=True)
+        else:
+            self._encoder = self._start.encoder()
         self._encoder.set_dropouts(settings.schedule.dropout.scaled(settings.schedule.drop_mult))
         self._selection = settings.layers.selection(len(self._encoder.widths))
-        self._frozen = pretrained if settings.freezes_encoder else None
         if settings.schedule.adapter and not self._encoder.adapter_targets(self._selection):
             raise BranchFitError(
                 "this architecture's attention has no matrix that an adapter knows: use schedule=head_only"
@@ -100,10 +104,10 @@ class ClassifierStage(Stage):
         states: States
         adapted: dict[Adapter | None, States] = {}
         if self._frozen and self.settings.caches_states:
-            live, fingerprint = self._frozen_states(self._frozen, self._encoder), self._frozen.fingerprint
+            live, fingerprint = self._frozen_states(self._encoder), self._frozen.fingerprint
             states = cached_states(live, fingerprint, self._selection, self.context, stop_signal, self._read_frozen())
             if spec := self.settings.schedule.adapter:
-                yield self._adapter_module(spec, readouts, states)
+                yield self._adapter_module(spec, readouts, states, self._frozen)
                 adapted = dict(self._adapted_states(spec, readouts, fingerprint, stop_signal, scratch))
         else:
             if self.context.compute.device.type == "cpu":
@@ -121,7 +125,9 @@ class ClassifierStage(Stage):
             return range(len(self._plans.documents))
         return [document for plan in self._plans.heads for document in (*plan.documents["train"], *plan.names)]
 
-    def _adapter_module(self, spec: AdapterSpec, readouts: dict[str, list[Readout]], frozen: States) -> AdapterModule:
+    def _adapter_module(
+        self, spec: AdapterSpec, readouts: dict[str, list[Readout]], frozen: States, saved: SavedEncoder
+    ) -> AdapterModule:
         """Each fold gets an adapter of its own: one that had learned the rows left out would flatter every score."""
         seed, targets, jobs = self.settings.seed, self._encoder.adapter_targets(self._selection), []
         steps = self.settings.trainer.max_steps or spec.steps
@@ -130,7 +136,10 @@ class ClassifierStage(Stage):
                 readout.read_through(adapter := new_adapter(spec, targets, seed))
                 train = Examples([plan.documents["train"][row] for row in rows], plan.targets["train"][rows])
                 jobs.append(AdapterJob(adapter, plan.task, train, plan.names, steps, seed))
-        return AdapterModule(self.context, spec, jobs, self._encoder, self._selection, frozen)
+        encoder, compute = self._encoder, self.context.compute.in_floats
+        if isinstance(encoder, CompiledEncoder):
+            compute = compute.prepare_frozen(encoder := saved.load(), saved.manifest.vocab_size)
+        return AdapterModule(replace(self.context, compute=compute), spec, jobs, encoder, self._selection, frozen)
 
     def _adapted_states(
         self,
@@ -160,11 +169,14 @@ class ClassifierStage(Stage):
     ) -> ClassifierModule:
         return ClassifierModule(self.context, states, self._plans.heads, readouts, adapted)
 
-    def _frozen_states(self, saved: SavedEncoder, encoder: Encoder) -> LiveStates:
+    def _open_frozen(self, saved: SavedEncoder, heads_suit_int8: bool) -> Encoder:
         """From here on the run reads as `predict` will."""
-        compute = self.context.compute.prepare_frozen(encoder, saved.manifest.vocab_size)
-        log.info(f"The frozen encoder runs on {compute.device} in {compute.precision}")
+        encoder, compute = self.context.compute.open_frozen(saved, self.context.cache, heads_suit_int8)
         self.context = replace(self.context, compute=compute)
+        return encoder
+
+    def _frozen_states(self, encoder: Encoder) -> LiveStates:
+        log.info(f"The frozen encoder runs on {self.context.compute.device} in {self.context.compute.precision}")
         return live_states(self._corpus, encoder, self._selection, self.context)
 
     def calibrate(self) -> None:
@@ -189,17 +201,18 @@ class ClassifierStage(Stage):
         if self._frozen and self.settings.save.encoder:
             self._frozen.copy_to(folder / "encoder")
         paths, settings = head_paths(folder, self._module.readouts), self.settings
+        int8 = self.context.compute.precision == "int8"
         for plan in self._plans.heads:
             readout, summary = self._module.readouts[plan.name][0], self._module.summary(plan)
             head = SavedHead.of(
-                readout, plan.task, encoder.fingerprint, settings.data, plan.columns, plan.group, summary
+                readout, plan.task, encoder.fingerprint, settings.data, plan.columns, plan.group, summary, int8
             )
             save_head(paths[plan.name], head)
 
     def score(self, folder: Path, history: History) -> Outcome:
         encoder = self._frozen or SavedEncoder(folder / "encoder")
         if not self.settings.caches_states:
-            self._module.states = self._frozen_states(encoder, encoder.load())
+            self._module.states = self._frozen_states(self._open_frozen(encoder, heads_suit_int8=False))
         for name, path in head_paths(folder, self._module.readouts).items():
             saved = load_head(path, encoder.fingerprint, self._encoder.widths)
             self._module.readouts[name][0].load_state_dict(saved.readout.state_dict())

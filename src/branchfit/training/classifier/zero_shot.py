@@ -74,10 +74,9 @@ class ZeroShotStage(Stage):
 
     def modules(self, stop_signal: StopSignal, scratch: Path) -> Iterator[StageModule]:
         """None, since nothing takes a gradient step."""
-        encoder, classes = self._saved.load(), range(len(self._task.labels))
-        context = replace(
-            self.context, compute=self.context.compute.prepare_frozen(encoder, self._saved.manifest.vocab_size)
-        )
+        encoder, compute = self.context.compute.open_frozen(self._saved, self.context.cache, heads_suit_int8=True)
+        self.context = context = replace(self.context, compute=compute)
+        classes = range(len(self._task.labels))
         readout = new_readout(self.settings.recipe, encoder.widths, self._task, torch.tensor(classes))
         self._readout = readout.to(context.compute.device).eval().requires_grad_(False)
         live = live_states(self._corpus, encoder, readout.selection, context)
@@ -90,7 +89,8 @@ class ZeroShotStage(Stage):
         data, readout = self.settings.data, self._readout
         if self.settings.save.encoder:
             self._saved.copy_to(folder / "encoder")
-        head = SavedHead.of(readout, self._task, self._saved.fingerprint, data, data.label)
+        int8 = self.context.compute.precision == "int8"
+        head = SavedHead.of(readout, self._task, self._saved.fingerprint, data, data.label, int8=int8)
         save_head(head_path(folder, data.label[0]), head)
 
     def score(self, folder: Path, history: History) -> Outcome:

@@ -4,30 +4,15 @@ The model of one node is written here in protobuf's wire format, because importi
 would take half of a cold prediction's time. The field numbers are those of `onnx.proto`.
 """
 
-import os
 from collections.abc import Mapping, Sequence
-from typing import Any
-from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor
 
+from branchfit.nn.kernels.session import Session
+
 _DOMAIN = "com.microsoft"
 _ELEMENTS = {torch.float32: 1, torch.int8: 3}
-
-# Apart from their operators, so that a model can be copied and pickled. A forked child has none of a
-# session's threads, and would hang as it freed it, so all are closed first and opened again when needed.
-_SESSIONS: "WeakKeyDictionary[Operator, Any]" = WeakKeyDictionary()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_SESSIONS.clear)
-
-
-def runtime() -> Any:
-    """ONNX Runtime, which would otherwise report its use to Microsoft."""
-    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-    import onnxruntime
-
-    return onnxruntime
 
 
 class Operator:
@@ -49,20 +34,12 @@ class Operator:
             *((11, _message((1, key), (2, floats))) for key in self._given),
             *((12, _message((1, key), (2, floats))) for key in outputs),
         )
-        self._model = _message((1, 9), (7, graph), (8, _message((2, 18))), (8, _message((1, _DOMAIN), (2, 1))))
-
-    def _new_session(self) -> Any:
-        options = runtime().SessionOptions()
-        options.intra_op_num_threads = torch.get_num_threads()
-        # Each operator has its own threads and its own arena: idle, they must hold neither cores nor memory.
-        options.add_session_config_entry("session.force_spinning_stop", "1")
-        options.enable_cpu_mem_arena = False
-        return runtime().InferenceSession(self._model, options, providers=["CPUExecutionProvider"])
+        versions = (8, _message((2, 18))), (8, _message((1, _DOMAIN), (2, 1)))
+        self._session = Session(_message((1, 9), (7, graph), *versions))
 
     def __call__(self, *values: Tensor) -> list[Tensor]:
         feed = {key: value.numpy() for key, value in zip(self._given, values, strict=True)}
-        session = _SESSIONS.get(self) or _SESSIONS.setdefault(self, self._new_session())
-        return list(map(torch.from_numpy, session.run(None, feed)))
+        return list(map(torch.from_numpy, self._session.run(None, feed)))
 
 
 def _named(key: str) -> str:

@@ -46,5 +46,6 @@ class Teacher:
     ) -> Tensor:
         if adapter := head.readout.selection.adapter:
             adapter.to(context.compute.device)
-        states = teacher_states(self.encoder, head.readout.selection, documents, context, stop_signal)
+        selection = head.readout.selection
+        states = teacher_states(self.encoder, selection, documents, context, stop_signal, head.description.int8)
         return shared_logits(states, range(len(documents)), [head.readout.to(context.compute.device)], context.ranks)[0]

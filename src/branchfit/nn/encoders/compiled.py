@@ -1,0 +1,177 @@
+"""A frozen hub transformer of the BERT family, run on a CPU by a compiled graph. It needs no `transformers`."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from itertools import groupby
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from branchfit.nn.adapter import GAIN, Adapter
+from branchfit.nn.encoders.base import PART_TOKENS, Encoder, LayerSelection
+from branchfit.nn.encoders.hub import HubSpec
+from branchfit.nn.encoders.windows import Window
+from branchfit.nn.kernels.bert.graph import BertConfig
+from branchfit.nn.kernels.session import Session, engine_threads
+
+TABLES = tuple(f"model.embeddings.{kind}_embeddings.weight" for kind in ("word", "position", "token_type"))
+"""The weights that stay outside the graph."""
+# Tokens in one call. More gain nothing, and share out less evenly among the cores.
+_BUDGET = 256
+
+Ids = NDArray[np.integer[Any]]
+Values = NDArray[np.float32]
+
+
+class Reading(NamedTuple):
+    """A document or one of its windows, and the adapter to read it through."""
+
+    ids: Ids
+    adapter: Adapter | None
+
+    @property
+    def rank(self) -> int:
+        return self.adapter.layout.rank if self.adapter else 0
+
+
+class CompiledEncoder(Encoder):
+    spec: HubSpec
+    frozen = True
+
+    def __init__(self, spec: HubSpec, config: BertConfig, tables: Mapping[str, Tensor], model: bytes) -> None:
+        """`model` is from `onnx_model`."""
+        super().__init__()
+        self.spec, self.windowing, self._config = spec, spec.windowing, config
+        self._words, positions, types = (tables[name].float().numpy() for name in TABLES)
+        self._positions = positions[config.first_position :] + types[0]
+        self._on_all_cores, self._on_one_core = (Session(model, True, threads) for threads in (None, 1))
+        self._places = {
+            f"{layer}.attention.self.{name}": 2 * layer + place
+            for layer in range(config.num_hidden_layers)
+            for place, name in enumerate(("query", "value"))
+        }
+
+    @property
+    def widths(self) -> list[int]:
+        return [self._config.hidden_size] * self._config.num_hidden_layers
+
+    def layer_groups(self) -> list[list[nn.Parameter]]:
+        return []
+
+    def adapter_targets(self, selection: LayerSelection) -> dict[str, tuple[int, int]]:
+        width = self._config.hidden_size
+        return dict.fromkeys(list(self._places)[: 2 * (max(selection.layers) + 1)], (width, width))
+
+    def forward(
+        self, ids: Tensor, mask: Tensor, selection: LayerSelection, grad_tokens: int | None = None
+    ) -> list[Tensor]:
+        rows = zip(ids.numpy(), mask.numpy().sum(1).tolist(), strict=True)
+        documents = [Reading(row[:length], selection.adapter) for row, length in rows]
+        states = np.zeros((len(selection.layers), *ids.shape, self._config.hidden_size), np.float32)
+        self._fill([states[:, row] for row in range(len(ids))], documents, selection.layers)
+        return [torch.from_numpy(layer) for layer in states]
+
+    def read(self, documents: Sequence[Reading], layers: Sequence[int]) -> list[Tensor]:
+        """Each one's states [layers, tokens, width]. Documents with different adapters share the work."""
+        states = [np.empty((len(layers), len(own.ids), self._config.hidden_size), np.float32) for own in documents]
+        self._fill(states, documents, layers)
+        return list(map(torch.from_numpy, states))
+
+    def _fill(self, states: Sequence[Values], documents: Sequence[Reading], layers: Sequence[int]) -> None:
+        windows = [window for row, own in enumerate(documents) for window in self.windowing.cut(row, len(own.ids))]
+
+        def keep(window: Window, kept: list[Values]) -> None:
+            for whole, own in zip(states[window.row], kept, strict=True):
+                whole[window.keep_from : window.keep_to] = own
+
+        windows.sort(key=lambda window: (documents[window.row].rank, -window.size))
+        self._read_windows(windows, documents, layers, keep)
+
+    def parts(self, ids: Tensor, selection: LayerSelection) -> Iterator[list[Tensor]]:
+        windows, document = self.windowing.cut(0, len(ids)), Reading(ids.numpy(), selection.adapter)
+        step = max(1, PART_TOKENS // self.windowing.length)
+        for first in range(0, len(windows), step):
+            found: dict[Window, list[Values]] = {}
+            self._read_windows(own := windows[first : first + step], [document], selection.layers, found.__setitem__)
+            yield [torch.from_numpy(np.concatenate(layer))[None] for layer in zip(*map(found.get, own), strict=True)]
+
+    def _read_windows(
+        self,
+        windows: Sequence[Window],
+        documents: Sequence[Reading],
+        layers: Sequence[int],
+        keep: Callable[[Window, list[Values]], None],
+    ) -> None:
+        """`keep` gets each window, in any order, with the states of the tokens that take theirs from it."""
+        opening, closing = self.windowing.opening, self.windowing.closing
+        # Padded to another's rank, an adapter's products would be summed in another order.
+        by_rank = groupby(windows, lambda window: documents[window.row].rank)
+        batches = [batch for _, own in by_rank for batch in _batches(own, opening + closing)]
+        threads = engine_threads()
+        # Cores that each have a batch never wait for one another, which is worth a fifth.
+        apart = threads > 1 and len(batches) >= 2 * threads
+        session = self._on_one_core if apart else self._on_all_cores
+
+        def read(batch: list[Window]) -> None:
+            readings = []
+            for row, length, start, size, _, _ in batch:
+                ids, adapter = documents[row]
+                parts = ids[:opening], ids[start : start + size], ids[length - closing :]
+                readings.append(Reading(np.concatenate(parts), adapter))
+            outputs = session.run([f"states{layer}" for layer in layers], self._feed(readings, max(layers) + 1))
+            reached = 0
+            for window, reading in zip(batch, readings, strict=True):
+                shift = reached + opening - window.start
+                keep(window, [own[shift + window.keep_from : shift + window.keep_to] for own in outputs])
+                reached += len(reading.ids)
+
+        if apart:
+            session.opened()
+            with ThreadPoolExecutor(threads) as pool:
+                list(pool.map(read, batches))
+        else:
+            list(map(read, batches))
+
+    def probe(self, windows: Sequence[Reading], outputs: Sequence[str]) -> list[Values]:
+        """Any of the graph's outputs, each [all the windows' tokens, width]."""
+        return self._on_all_cores.run(outputs, self._feed(windows, self._config.num_hidden_layers))
+
+    def _feed(self, windows: Sequence[Reading], depth: int) -> dict[str, NDArray[Any]]:
+        adapters = list(dict.fromkeys(window.adapter for window in windows if window.adapter))
+        places = {adapter: number * len(self._places) for number, adapter in enumerate(adapters)}
+        embedded, runs, start = self._words[np.concatenate([window.ids for window in windows])], [], 0
+        for (length, adapter), alike in groupby(windows, lambda window: (len(window.ids), window.adapter)):
+            end = start + length * (texts := len(list(alike)))
+            embedded[start:end].reshape(texts, length, -1)[:] += self._positions[:length]
+            runs.append((start, end, texts, length, -1, places[adapter] if adapter else -1))
+            start = end
+        feed = {"embedded": embedded, "runs": np.array(runs, np.int64), "depth": np.array(depth, np.int64)}
+        return feed | self._stacked(adapters)
+
+    def _stacked(self, adapters: Sequence[Adapter]) -> dict[str, Values]:
+        """They have one rank. Zeros fill the layers that one lacks."""
+        own, width = adapters[0].layout.rank if adapters else 0, self._config.hidden_size
+        # With one column, the engine takes a kernel whose sums depend on a row's place.
+        rank = max(own, 2)
+        downs = np.zeros((len(adapters), len(self._places), width, rank), np.float32)
+        ups = np.zeros((len(adapters), len(self._places), rank, width), np.float32)
+        for number, adapter in enumerate(adapters):
+            places = [self._places[name] for name in adapter.layout.targets]
+            downs[number, places, :, :own], ups[number, places, :own] = adapter.stacked()
+        return {"downs": downs.reshape(-1, width, rank), "ups": GAIN * ups.reshape(-1, rank, width)}
+
+
+def _batches(windows: Iterable[Window], markers: int) -> Iterator[list[Window]]:
+    batch: list[Window] = []
+    tokens = 0
+    for window in windows:
+        batch.append(window)
+        tokens += window.size + markers
+        if tokens >= _BUDGET:
+            yield batch
+            batch, tokens = [], 0
+    if batch:
+        yield batch
