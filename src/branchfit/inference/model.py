@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -27,7 +27,7 @@ from branchfit.store.head import SavedHead, head_files, learned_in_int8, load_he
 from branchfit.tasks.base import finite
 from branchfit.text.tokenizer import Document, Ids
 
-# Tokens times heads, up to which one core is enough for the heads.
+# Up to here, one core is enough for the heads.
 _SMALL_TOKENS = 2048
 
 
@@ -77,6 +77,10 @@ class Model:
         selections = {head.readout.selection for head in heads}
         return LiveStates(tokens, self.encoder, selections, self.compute, most_padding=most_padding)
 
+    def sharing_cores(self, tokens: int) -> AbstractContextManager[None]:
+        """Around work in which heads read this many tokens in all."""
+        return cores_lent_to_engine() if self._runs_on_engine and tokens <= _SMALL_TOKENS else nullcontext()
+
     def logits(self, documents: Sequence[Document], heads: Mapping[str, SavedHead]) -> dict[str, Tensor]:
         """Each head's logits [documents, outputs], in input order."""
         return {name: own.logits for name, own in self._read(documents, heads, _logits_alone).items()}
@@ -95,8 +99,7 @@ class Model:
         for own, states in self._passes(documents, heads):
             readouts, is_long = [head.readout for head in own.values()], states.lengths > TOKEN_BUDGET
             short, long = np.flatnonzero(~is_long).tolist(), np.flatnonzero(is_long).tolist()
-            is_small = self._runs_on_engine and states.lengths.sum() * len(readouts) <= _SMALL_TOKENS
-            with torch.inference_mode(), cores_lent_to_engine() if is_small else nullcontext():
+            with torch.inference_mode(), self.sharing_cores(states.lengths.sum() * len(readouts)):
                 parts = [read(states, short, readouts)]
             parts += [long_text_outputs(self.encoder, self.compute, states.tokens[at], readouts) for at in long]
             order = torch.tensor(short + long, dtype=torch.long).argsort()

@@ -98,7 +98,8 @@ class Batcher:
                 for text in self._reader.advance(unread):
                     text.whole = True
             whole = leading([text for text in batch if text.whole], _POOLED_STEPS * self._reader.step_tokens)
-            respond(whole, self._reader.widths)
+            with self._reader.sharing_cores(sum(len(text) * len(text.job.heads) for text in whole)):
+                respond(whole, self._reader.widths)
         except Exception as error:  # Such as running out of memory, which must not end the service.
             for text in batch:
                 text.job.fail(error)

@@ -37,7 +37,7 @@ _CPU_STEP, _GPU_STEP = 2048, 32768
 
 class Reader(ABC):
     def __init__(self, model: Model) -> None:
-        self._model, self.widths = model, model.encoder.widths
+        self._model, self.widths, self.sharing_cores = model, model.encoder.widths, model.sharing_cores
         self.step_tokens = _CPU_STEP if model.compute.device.type == "cpu" else _GPU_STEP
 
     @abstractmethod
