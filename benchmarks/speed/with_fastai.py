@@ -41,7 +41,7 @@ def loaders(job: Job, texts: list[str], labels: list[str] | None, batch: int, wi
 
 
 @contextmanager
-def running(job: Job, learner: fastai.HeadJob):
+def running(job: Job, learner: fastai.Learner):
     if job.precision == "fp16":
         learner.to_fp16()
     # Its own to_bf16 acts only on a GPU. One autocast around all steps must not keep the first step's weights.
@@ -50,7 +50,7 @@ def running(job: Job, learner: fastai.HeadJob):
         yield
 
 
-def classifier(job: Job, texts: list[str], labels: list[str]) -> fastai.HeadJob:
+def classifier(job: Job, texts: list[str], labels: list[str]) -> fastai.Learner:
     data = loaders(job, texts, labels, 24, 72)
     return fastai.text_classifier_learner(data, fastai.AWD_LSTM, pretrained=False, drop_mult=1.25, wd=0.1)
 

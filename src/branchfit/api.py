@@ -52,7 +52,7 @@ def fit(
     files = TemporaryFolder()
     scores = train_on_rows(fields, rows, values | dict(settings or {}), device, files.path / "model")
     write_json(files.path / "metrics.json", scores)
-    return load_temporary(files, device)
+    return load_temporary(files, device, "auto", settings)
 
 
 def suggest(

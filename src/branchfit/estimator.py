@@ -65,7 +65,7 @@ class BranchFitClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         folder = TemporaryFolder()
         rows = zip(documents, cells, strict=True)
         self.scores_ = train_on_rows(fields, rows, self._overrides(), self.device, folder.path)
-        self.model_ = load_temporary(folder, self.device, self.precision)
+        self.model_ = load_temporary(folder, self.device, self.precision, self.settings)
         if classes is not None:
             self.classes_ = classes
         return self
@@ -171,7 +171,7 @@ class BranchFitClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             for name, content in files.items():
                 (folder.path / name).parent.mkdir(parents=True, exist_ok=True)
                 (folder.path / name).write_bytes(content)
-            self.model_ = load_temporary(folder, self.device, self.precision)
+            self.model_ = load_temporary(folder, self.device, self.precision, self.settings)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

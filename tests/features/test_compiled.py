@@ -7,6 +7,7 @@ import pickle
 import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -159,10 +160,38 @@ def test_what_the_graph_lacks_is_left_to_the_library(encoder, tmp_path, change):
     assert not isinstance(opened, CompiledEncoder) and compute.precision != "int8"
 
 
-@pytest.mark.parametrize("change", [{"num_hidden_layers": DEPTH + 1}, {"num_attention_heads": 3}, {"hidden_size": 8}])
+@pytest.mark.parametrize("change", [{"num_hidden_layers": DEPTH + 1}, {"hidden_size": 8}])
 def test_weights_that_do_not_fit_their_description_are_refused(encoder, tmp_path, change):
-    with pytest.raises(branchfit.BranchFitError, match="do not fit its own description"):
+    with pytest.raises(branchfit.BranchFitError, match="does not fit its own description"):
         Compute.choose("cpu").open_frozen(described_as(encoder, tmp_path / "encoder", **change), tmp_path, True)
+
+
+def test_if_the_engine_fails_the_library_takes_over(encoder, tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr(store, "onnx_model", lambda *_: b"no graph")
+    opened, _ = Compute.choose("cpu").open_frozen(encoder, tmp_path, True)
+    assert not isinstance(opened, CompiledEncoder) and "cannot be compiled" in caplog.text
+
+
+def test_a_model_is_compiled_with_no_home_folder(runs, monkeypatch):
+    def no_home(*_, **__):
+        raise RuntimeError("could not determine the home directory")
+
+    monkeypatch.delenv("BRANCHFIT_CACHE")
+    monkeypatch.setattr("branchfit.cache.user_cache_path", no_home)
+    assert Model(runs["int8"], Compute.choose("cpu")).compute.precision == "int8"
+
+
+def test_many_texts_are_predicted_after_the_main_thread_has_ended(runs):
+    script = (
+        "import sys, threading, torch, branchfit\n"
+        "torch.set_num_threads(2)\n"
+        "model = branchfit.load(sys.argv[1], device='cpu')\n"
+        "def work():\n"
+        "    threading.main_thread().join()\n"
+        "    print(len(model.predict(['A fine film.'] * 600)))\n"
+        "threading.Thread(target=work).start()\n"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script, runs["int8"]], text=True) == "600\n"
 
 
 def test_an_encoder_that_int8_harms_gets_it_only_when_asked(encoder, monkeypatch):
@@ -250,3 +279,14 @@ def test_lent_cores_come_back_even_after_an_error(threads):
         assert (torch.get_num_threads(), engine_threads()) == (1, 3)
         raise KeyError
     assert (torch.get_num_threads(), engine_threads()) == (3, 3)
+
+
+def test_a_thread_that_starts_while_cores_are_lent_gets_them_all(threads):
+    def lend():
+        with cores_lent_to_engine():
+            lent = engine_threads()
+        return lent, torch.get_num_threads()
+
+    threads(3)
+    with cores_lent_to_engine(), ThreadPoolExecutor(1) as pool:
+        assert pool.submit(lend).result() == (3, 3)

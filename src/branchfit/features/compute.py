@@ -42,7 +42,7 @@ class Compute:
     def suited_to(self, spec: BaseEncoderSpec) -> "Compute":
         return replace(self, precision=_fastest_float(self.device, spec.overflows_fp16)) if self.automatic else self
 
-    def open_frozen(self, saved: SavedEncoder, cache: Path, heads_suit_int8: bool) -> tuple[Encoder, "Compute"]:
+    def open_frozen(self, saved: SavedEncoder, cache: Path | None, heads_suit_int8: bool) -> tuple[Encoder, "Compute"]:
         """An encoder that will not train, in its fastest form, and the precision that it then runs in.
 
         int8 changes a label or two in a hundred on a transformer, so `auto` takes it only for heads that learn from it.
@@ -51,17 +51,20 @@ class Compute:
             return found
         return (encoder := saved.load()), self.prepare_frozen(encoder, saved.manifest.vocab_size)
 
-    def compiled(self, saved: SavedEncoder, cache: Path, heads_suit_int8: bool) -> tuple[Encoder, "Compute"] | None:
+    def compiled(
+        self, saved: SavedEncoder, cache: Path | None, heads_suit_int8: bool
+    ) -> tuple[Encoder, "Compute"] | None:
         """As `open_frozen`, if a compiled graph is the fastest form."""
         if not (_has_int8(self.device) and (config := bert_config(saved))):
             return None
         if self.precision == "int8" or (self.automatic and heads_suit_int8):
-            encoder, error = compiled(saved, config, True, cache)
-            if error <= _MOST_INT8_ERROR or not self.automatic:
-                return encoder, Compute(self.device, "int8")
-        if self.precision != "fp32":
-            return None
-        return compiled(saved, config, False, cache).encoder, Compute(self.device, "fp32")
+            if not (found := compiled(saved, config, True, cache)):
+                return None
+            if found.error <= _MOST_INT8_ERROR or not self.automatic:
+                return found.encoder, Compute(self.device, "int8")
+        if self.precision == "fp32" and (found := compiled(saved, config, False, cache)):
+            return found.encoder, Compute(self.device, "fp32")
+        return None
 
     def prepare_frozen(self, encoder: Encoder, vocab_size: int) -> "Compute":
         """As `open_frozen`, for one that is loaded already. Gradients can still pass through a transformer."""

@@ -2,7 +2,7 @@
 
 import json
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -136,7 +136,12 @@ def load(
     return Classifier(model, model.load_heads([head] if isinstance(head, str) else list(head or ())))
 
 
-def load_temporary(folder: TemporaryFolder, device: str, precision: str = "auto") -> Classifier:
-    classifier = load(folder.path, device=device, precision=precision)
+def load_temporary(
+    folder: TemporaryFolder, device: str, precision: str, settings: Mapping[str, Any] | None
+) -> Classifier:
+    """`settings` are those that it was fitted with."""
+    cache = (settings or {}).get("cache")
+    model = Model(folder.path, Compute.choose(device, precision), Path(cache).expanduser() if cache else None)
+    classifier = Classifier(model, model.load_heads())
     classifier._temporary = folder
     return classifier

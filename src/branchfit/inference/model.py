@@ -9,7 +9,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from branchfit.cache import usual_cache_folder
 from branchfit.console import log
 from branchfit.data.batches import MOST_PADDING, TOKEN_BUDGET
 from branchfit.errors import BranchFitError
@@ -37,7 +36,7 @@ class Model:
         self.folder = self.saved.folder.parent
         self.tokenizer, self._asked_precision = self.saved.tokenizer, not compute.automatic
         suit_int8 = all(map(learned_in_int8, head_files(self.folder).values()))
-        self.encoder, self.compute = compute.open_frozen(self.saved, cache or usual_cache_folder(), suit_int8)
+        self.encoder, self.compute = compute.open_frozen(self.saved, cache, suit_int8)
         self._runs_on_engine = isinstance(self.encoder, CompiledEncoder) or self.compute.precision == "int8"
 
     def torch_encoder(self) -> Encoder:
@@ -55,7 +54,7 @@ class Model:
         if in_int8 and not (head.description.int8 or self._asked_precision):
             log.warning(
                 f"{path.name} did not learn in int8, which this encoder now runs in, so a few of its labels may "
-                "differ: start again, and the encoder will run in floats"
+                "differ: give the precision fp32 to keep them"
             )
         head.readout.to(self.compute.device)
         return head

@@ -9,7 +9,8 @@ import torch
 from pydantic import ValidationError
 from torch import Tensor
 
-from branchfit.cache import cached_entry
+from branchfit.cache import cached_entry, usual_cache_folder
+from branchfit.console import log
 from branchfit.errors import BranchFitError
 from branchfit.files import digest
 from branchfit.nn.encoders.compiled import TABLES, CompiledEncoder, Reading
@@ -17,11 +18,10 @@ from branchfit.nn.encoders.hub import HubSpec
 from branchfit.nn.kernels.bert.constants import VERSION, onnx_model
 from branchfit.nn.kernels.bert.graph import BertConfig, graph_text
 from branchfit.store.encoder import SavedEncoder
-from branchfit.store.tensors import DamagedFileError
 
 _MODEL, _ERROR = "model.onnx", "error.json"
-# An ONNX model holds 2 GB at most.
-_MOST_WEIGHTS = 450_000_000
+# In the blocks, of which BERT-base has 85 million. The graph and its two sessions each hold a copy.
+_MOST_WEIGHTS = 100_000_000
 # Random tokens find the large features as well as real text does, in any language.
 _PROBE_TEXTS, _PROBE_TOKENS = 16, 32
 
@@ -44,8 +44,9 @@ def bert_config(saved: SavedEncoder) -> BertConfig | None:
     return config if weights <= _MOST_WEIGHTS else None
 
 
-def compiled(saved: SavedEncoder, config: BertConfig, int8: bool, cache: Path) -> Compiled:
-    spec, tables = saved.manifest.encoder, saved.weights(TABLES)
+def compiled(saved: SavedEncoder, config: BertConfig, int8: bool, cache: Path | None) -> Compiled | None:
+    """None if the engine fails. The library then runs the encoder, or says what is wrong with it."""
+    spec = saved.manifest.encoder
     assert isinstance(spec, HubSpec)
 
     def build(folder: Path) -> None:
@@ -53,31 +54,27 @@ def compiled(saved: SavedEncoder, config: BertConfig, int8: bool, cache: Path) -
         (folder / _MODEL).write_bytes(model)
         (folder / _ERROR).write_text(json.dumps(error))
 
+    key = digest(saved.fingerprint, graph_text(config, int8), VERSION)[:32]
     try:
-        folder = cached_entry(
-            cache / "graphs" / digest(saved.fingerprint, graph_text(config, int8), VERSION)[:32], build
-        )
-        model, error = (folder / _MODEL).read_bytes(), json.loads((folder / _ERROR).read_bytes())
-    except (OSError, BranchFitError):
-        # Predicting must work with no disk to write on.
-        model, error = _compile(saved, spec, config, int8)
-    return Compiled(CompiledEncoder(spec, config, tables, model), error)
+        try:
+            folder = cached_entry((cache or usual_cache_folder()) / "graphs" / key, build)
+            model, error = (folder / _MODEL).read_bytes(), json.loads((folder / _ERROR).read_bytes())
+        except (OSError, RuntimeError, BranchFitError):
+            # Predicting must work with no disk to write on, and with no home folder.
+            model, error = _compile(saved, spec, config, int8)
+    except Exception as failure:  # The engine's errors have no other class in common.
+        log.warning(f"this encoder cannot be compiled, so it runs more slowly: {str(failure)[:200]}")
+        return None
+    return Compiled(CompiledEncoder(spec, config, saved.weights(TABLES), model), error)
 
 
 def _compile(saved: SavedEncoder, spec: HubSpec, config: BertConfig, int8: bool) -> tuple[bytes, float]:
     weights, depth = saved.weights(), config.num_hidden_layers
-    misfit = DamagedFileError(saved.folder, "holds weights that do not fit its own description")
-    try:
-        model = onnx_model(config, weights)
-        probe = _probe(spec, len(weights[TABLES[0]]))
-        names = [f"{kind}{layer}" for layer in range(depth) for kind in ("states", "middle")]
-        outputs = CompiledEncoder(spec, config, weights, model).probe(probe, ["entered", *names])
-    except MemoryError:
-        raise
-    except Exception:  # The engine's errors have no other class in common.
-        raise misfit from None
+    model, probe = onnx_model(config, weights), _probe(spec, len(weights[TABLES[0]]))
+    names = [f"{kind}{layer}" for layer in range(depth) for kind in ("states", "middle")]
+    outputs = CompiledEncoder(spec, config, weights, model).probe(probe, ["entered", *names])
     if outputs[0].shape[1] != config.hidden_size:
-        raise misfit
+        raise ValueError("its weights do not fit its own description")
     if not int8:
         return model, 0
     exact = dict(zip(["states-1", *names], map(torch.from_numpy, outputs), strict=True))

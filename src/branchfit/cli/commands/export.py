@@ -27,4 +27,4 @@ def export(
 
     loaded = options.open_model(model, "cpu", "fp32", None)
     difference = export_onnx(loaded, head, out.expanduser())
-    log.info(f"Wrote {out}. ONNX Runtime's logits were within {difference:.0e} of the model's.")
+    log.info(f"Wrote {out}. ONNX Runtime's logits were within {difference:.0e} of the model's in fp32.")

@@ -1,5 +1,6 @@
 """A frozen hub transformer of the BERT family, run on a CPU by a compiled graph. It needs no `transformers`."""
 
+import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import groupby
@@ -111,9 +112,10 @@ class CompiledEncoder(Encoder):
         by_rank = groupby(windows, lambda window: documents[window.row].rank)
         batches = [batch for _, own in by_rank for batch in _batches(own, opening + closing)]
         threads = engine_threads()
-        # Cores that each have a batch never wait for one another, which is worth a fifth.
-        apart = threads > 1 and len(batches) >= 2 * threads
-        session = self._on_one_core if apart else self._on_all_cores
+        # Cores that each have a batch never wait for one another, which is worth a fifth. Python starts no
+        # pool once its main thread has ended.
+        apart = threads > 1 and len(batches) >= 2 * threads and threading.main_thread().is_alive()
+        session = self._on_one_core if apart or threads == 1 else self._on_all_cores
 
         def read(batch: list[Window]) -> None:
             readings = []

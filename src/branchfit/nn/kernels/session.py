@@ -1,6 +1,7 @@
 """ONNX Runtime's sessions, in a form that can be copied, pickled and forked, and how they share cores with PyTorch."""
 
 import os
+import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -16,6 +17,7 @@ _OPEN: "WeakKeyDictionary[Session, Any]" = WeakKeyDictionary()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=_OPEN.clear)
 _LENT: ContextVar[int | None] = ContextVar("lent", default=None)
+_LENDING, _LENDERS = threading.Lock(), list[int]()
 
 
 def runtime() -> Any:
@@ -33,13 +35,19 @@ def engine_threads() -> int:
 @contextmanager
 def cores_lent_to_engine() -> Iterator[None]:
     """For small work. After any that they share, PyTorch's threads spin for milliseconds, and halve our speed."""
-    before, token = torch.get_num_threads(), _LENT.set(engine_threads())
-    torch.set_num_threads(1)
+    with _LENDING:
+        # A new thread starts from the count that any thread set last, which may be another lender's 1.
+        count = max([torch.get_num_threads(), *_LENDERS])
+        _LENDERS.append(count)
+        torch.set_num_threads(1)
+    token = _LENT.set(count)
     try:
         yield
     finally:
-        torch.set_num_threads(before)
         _LENT.reset(token)
+        with _LENDING:
+            torch.set_num_threads(count)
+            _LENDERS.remove(count)
 
 
 class Session:

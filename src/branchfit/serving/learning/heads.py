@@ -225,7 +225,8 @@ class LearnedHeads:
             if adapter:
                 self._adapters[adapter_digest := adapter.digest()] = adapter
                 weights.update(adapter_digest.encode())
-            self._digests[name] = base, digest(base.description.model_dump_json(), weights.hexdigest())[:32]
+            described = base.description.model_dump_json(exclude={"int8"})
+            self._digests[name] = base, digest(described, weights.hexdigest())[:32]
         return self._digests[name][1]
 
     def _load(self, path: Path, record: Record) -> SavedHead:

@@ -12,7 +12,9 @@ _MOST_ERROR = 0.04
 
 def use_int8(encoder: Encoder) -> None:
     if not encoder.lstm_inputs():
-        raise BranchFitError("int8 is for LSTMs, and for BERT, RoBERTa and XLM-RoBERTa: use the precision auto")
+        raise BranchFitError(
+            "int8 is for LSTMs, and for BERT, RoBERTa and XLM-RoBERTa up to the base size: use the precision auto"
+        )
     for stack, embedding in encoder.lstm_inputs():
         for index, layer in enumerate(stack.layers):
             bounds = torch.ones(())
