@@ -15,8 +15,9 @@ from branchfit.store.encoder import SavedEncoder
 
 # What a token's state is kept in.
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16, "int8": torch.float16}
-# Of a transformer's states on random tokens, as a share of their spread.
-_MOST_INT8_ERROR = 0.15
+# Of a transformer's states on random tokens, as a share of their spread. The default encoders measure under 0.06,
+# and accuracy has been checked no further.
+_MOST_INT8_ERROR = 0.08
 
 
 @dataclass(frozen=True)
