@@ -67,7 +67,7 @@ def _cases(site: Site) -> Iterator[tuple[str, Encoder, Compute]]:
         "a transformer": HubEncoder(hub, _VOCABULARY),
     }
     # int8 takes no gradients.
-    compute = Compute.choose("cpu") if site.compute.precision == "int8" else site.compute
+    compute = site.compute.in_floats
     for name, encoder in encoders.items():
         generator = torch.Generator().manual_seed(0)
         for weight in encoder.parameters():

@@ -48,11 +48,11 @@ class Compute:
 
         int8 changes a label or two in a hundred on a transformer, so `auto` takes it only for heads that learn from it.
         """
-        if found := self.compiled(saved, cache, heads_suit_int8):
+        if found := self._compiled(saved, cache, heads_suit_int8):
             return found
         return (encoder := saved.load()), self.prepare_frozen(encoder, saved.manifest.vocab_size)
 
-    def compiled(
+    def _compiled(
         self, saved: SavedEncoder, cache: Path | None, heads_suit_int8: bool
     ) -> tuple[Encoder, "Compute"] | None:
         """As `open_frozen`, if a compiled graph is the fastest form."""

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
+from branchfit.cache import cache_folder
 from branchfit.errors import BranchFitError
 from branchfit.features.compute import Compute
 from branchfit.files import TemporaryFolder, atomic, file_digest
@@ -141,7 +142,7 @@ def load_temporary(
 ) -> Classifier:
     """`settings` are those that it was fitted with."""
     cache = (settings or {}).get("cache")
-    model = Model(folder.path, Compute.choose(device, precision), Path(cache).expanduser() if cache else None)
+    model = Model(folder.path, Compute.choose(device, precision), cache_folder(cache) if cache else None)
     classifier = Classifier(model, model.load_heads())
     classifier._temporary = folder
     return classifier

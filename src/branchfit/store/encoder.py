@@ -81,7 +81,7 @@ class SavedEncoder:
 
     def load(self) -> Encoder:
         encoder = build_encoder(self.manifest.encoder, self.manifest.vocab_size)
-        load_weights(encoder, self.weights(), self.folder / _WEIGHTS)
+        load_weights(encoder, read_tensors(self.folder / _WEIGHTS)[0], self.folder / _WEIGHTS)
         return encoder.eval()
 
     def weights(self, names: Sequence[str] | None = None) -> dict[str, Tensor]:

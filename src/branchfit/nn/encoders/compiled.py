@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from branchfit.nn.adapter import GAIN, Adapter
 from branchfit.nn.encoders.base import PART_TOKENS, Encoder, LayerSelection
 from branchfit.nn.encoders.hub import HubSpec
+from branchfit.nn.encoders.packing import first_position
 from branchfit.nn.encoders.windows import Window
 from branchfit.nn.kernels.bert.graph import BertConfig
 from branchfit.nn.kernels.session import Session, engine_threads
@@ -47,7 +48,7 @@ class CompiledEncoder(Encoder):
         super().__init__()
         self.spec, self.windowing, self._config = spec, spec.windowing, config
         self._words, positions, types = (tables[name].float().numpy() for name in TABLES)
-        self._positions = positions[config.first_position :] + types[0]
+        self._positions = positions[first_position(config) :] + types[0]
         self._on_all_cores, self._on_one_core = (Session(model, True, threads) for threads in (None, 1))
         self._places = {
             f"{layer}.attention.self.{name}": 2 * layer + place

@@ -34,10 +34,6 @@ class BertConfig(BaseModel, defer_build=True):
     position_embedding_type: Literal["absolute"] = "absolute"
     is_decoder: Literal[False] = False
 
-    @property
-    def first_position(self) -> int:
-        return 0 if self.model_type == "bert" else self.pad_token_id + 1
-
 
 def graph_text(config: BertConfig, int8: bool) -> str:
     layers = range(config.num_hidden_layers)
