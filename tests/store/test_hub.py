@@ -18,16 +18,18 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support.encoder_zoo import DEPTH, WINDOW, byte_tokenizer, hub_folder, pretrained, saved
 from support.hub_stand_in import point_client_at
-from support.runs import SHORT_LM, TRAIN, assert_equal_weights, final_weights, metrics, train
+from support.runs import SHORT_LM, TRAIN, assert_equal_weights, final_weights, metrics, train, warnings_of
 
 import branchfit
 from branchfit.errors import BranchFitError
+from branchfit.labelling.embedding import Embedder
 from branchfit.nn.encoders.base import LayerSelection
 from branchfit.nn.encoders.windows import Windowing
 from branchfit.nn.losses.decoder import IGNORED
 from branchfit.settings.compose import compose_settings
 from branchfit.store.encoder import find_encoder
 from branchfit.store.hub import download as hub_download
+from branchfit.store.hub.checkpoint import POOLING_FILE
 from branchfit.training.language.hub_objectives import Causal, Masked
 from branchfit.training.language.module import LanguageModel
 
@@ -47,8 +49,9 @@ def edited(tmp_path, tmp_path_factory):
 
     def edit(name, file="config.json", folder="model", **keys):
         path = shutil.copytree(hub_folder(tmp_path_factory, name), tmp_path / folder) / file
+        path.parent.mkdir(exist_ok=True)
         path.write_text(json.dumps((json.loads(path.read_text()) if path.exists() else {}) | keys))
-        return path.parent
+        return tmp_path / folder
 
     return edit
 
@@ -189,6 +192,29 @@ def test_a_model_gets_the_prefix_that_it_asks_for(models, edited):
         (saved(f"hf:{e5}", "tokenizer.prefix=''"), "film"),
     ]:
         assert torch.equal(encoded(stored, "film"), encoded(models["headless"], typed))
+
+
+@pytest.mark.parametrize(
+    ("stated", "pooling"),
+    [
+        ({"pooling_mode_cls_token": True, "pooling_mode_mean_tokens": False}, "cls_token"),
+        ({"pooling_mode": "lasttoken"}, "lasttoken"),
+        ({"pooling_mode_cls_token": False, "pooling_mode_mean_tokens": True}, None),
+        ({"pooling_mode": ["cls", "mean"]}, None),
+    ],
+)
+def test_a_models_own_pooling_is_noted_and_its_old_heads_still_fit(models, edited, stated, pooling):
+    stored, plain = saved(f"hf:{edited('headless', POOLING_FILE, **stated)}"), models["headless"]
+    assert (stored.manifest.pooling, stored.fingerprint) == (pooling, plain.fingerprint)
+    assert (b"pooling" in (stored.folder / "encoder.json").read_bytes()) is bool(pooling)
+
+
+def test_training_and_labelling_warn_of_a_pooling_that_is_not_used(edited, tmp_path, caplog):
+    location, told = f"hf:{edited('headless', POOLING_FILE, pooling_mode='cls')}", "give the first token's state"
+    assert told in warnings_of(train(tmp_path / "run", f"pretrained={location}", *FEW_ROWS))
+    assert caplog.text.count(told) == 1
+    Embedder(location, [])
+    assert caplog.text.count(told) == 2
 
 
 @pytest.mark.parametrize("both_ways", [False, True])
@@ -352,6 +378,7 @@ def test_a_refusing_hub_is_asked_once(hub_at, status, reason):
 def test_a_mirror_that_serves_only_single_files_is_enough(hub_at, tmp_path_factory, caplog):
     folder, commit = hub_folder(tmp_path_factory, "masked"), "12345678" * 5
     files = {path.name: path.read_bytes() for path in folder.iterdir()}
+    files[POOLING_FILE] = b'{"pooling_mode_lasttoken": true}'
     names = [*files, "pytorch_model.bin", "onnx/config.json"]
     info = {"id": "owner/mirrored", "sha": commit, "siblings": [{"rfilename": name} for name in names]}
     served = {f"/owner/mirrored/resolve/main/{name}": content for name, content in files.items()}
@@ -379,7 +406,7 @@ def test_a_mirror_that_serves_only_single_files_is_enough(hub_at, tmp_path_facto
         hub_at(server.server_port)
         found = saved("hf:owner/mirrored")
         server.shutdown()
-    assert found.manifest.name == "owner/mirrored@1234567"
+    assert (found.manifest.name, found.manifest.pooling) == ("owner/mirrored@1234567", "lasttoken")
     assert found.fingerprint == saved(f"hf:{folder}").fingerprint
     assert f"once: {len(files['model.safetensors']) / 1000:.1f} kB" in caplog.text
 

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from branchfit.cache import make_writable_folder, usual_cache_folder
+from branchfit.console import log
 from branchfit.data.class_names import name_documents
 from branchfit.errors import BranchFitError
 from branchfit.features.compute import Compute
@@ -19,6 +20,7 @@ from branchfit.inference.model import Model
 from branchfit.nn.layers import LayersSpec
 from branchfit.store.encoder import AUTO
 from branchfit.store.hub.download import DownloadError
+from branchfit.store.hub.pooling import pooling_warning
 from branchfit.store.named import encoder_for, find_named
 from branchfit.text.tokenizer import Document, Ids
 
@@ -49,6 +51,8 @@ class Embedder:
             self.model = Model(find_named(self.name, self.cache).folder, Compute.choose(device))
         except DownloadError as error:
             raise BranchFitError(f"{error}. --pretrained bundled needs no download, and knows only English") from None
+        if warning := pooling_warning(self.model.saved.manifest):
+            log.warning(warning)
         self.width, self.selection = (
             self.model.encoder.widths[-1],
             LayersSpec().selection(len(self.model.encoder.widths)),

@@ -45,6 +45,8 @@ class Manifest(Spec):
     pieces_per_letter: float | None
     """On the text that the tokenizer was trained on, to tell whether another text suits it."""
     files: dict[str, str]
+    pooling: str | None = None
+    """How an embedding model was trained to make a text's vector, if not by the mean. It is outside the fingerprint."""
 
 
 class SavedEncoder:
@@ -111,6 +113,7 @@ def save_encoder(
     pieces_per_letter: float | None,
     decoder: Mapping[str, Tensor] | None = None,
     half: bool = False,
+    pooling: str | None = None,
 ) -> SavedEncoder:
     folder.mkdir(parents=True, exist_ok=True)
     tokenizer.save(folder)
@@ -126,6 +129,7 @@ def save_encoder(
         "tokenizer": tokenizer.kind,
         "pieces_per_letter": pieces_per_letter,
         "files": {path.name: file_digest(path) for path in sorted(folder.iterdir())},
+        **({"pooling": pooling} if pooling else {}),
     }
     write_json(folder / MANIFEST, with_format(manifest))
     return SavedEncoder(folder)

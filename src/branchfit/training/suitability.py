@@ -1,9 +1,10 @@
-"""Whether a pretrained encoder knows the language of the user's text."""
+"""Whether a pretrained encoder knows the language of the user's text, and suits the way that we read it."""
 
 from collections.abc import Iterable
 from itertools import islice
 
 from branchfit.store.encoder import SavedEncoder
+from branchfit.store.hub.pooling import pooling_warning
 from branchfit.text.coverage import pieces_per_letter
 from branchfit.text.language import is_english
 from branchfit.text.tokenizer import Document
@@ -19,7 +20,11 @@ _FIX = "use pretrained=auto, which picks a multilingual encoder for other langua
 
 
 def unsuited(pretrained: SavedEncoder, documents: Iterable[Document]) -> str | None:
-    """A warning, with its fix."""
+    """The gravest warning, with its fix."""
+    return _foreign(pretrained, documents) or pooling_warning(pretrained.manifest)
+
+
+def _foreign(pretrained: SavedEncoder, documents: Iterable[Document]) -> str | None:
     sample = list(islice(documents, _TEXTS))
     here, known = pieces_per_letter(pretrained.tokenizer, sample), pretrained.manifest.pieces_per_letter
     if here and known and here / known > _UNSUITED_RATIO:

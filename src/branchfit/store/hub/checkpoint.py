@@ -1,11 +1,13 @@
 """Fetch a checkpoint's files: its descriptions first, so that an unfit model is refused before its weights are."""
 
+from contextlib import suppress
 from fnmatch import fnmatch
 from pathlib import Path
 
 from branchfit.errors import BranchFitError
-from branchfit.store.hub.download import Repository
+from branchfit.store.hub.download import DownloadError, Repository
 
+POOLING_FILE = "1_Pooling/config.json"
 _DESCRIPTIONS = ["*.json", "*.txt", "*.model", "*.codes"]
 # Old models come only as pickles, which transformers reads with torch's loader for plain tensors.
 _WEIGHTS = ("model*.safetensors", "pytorch_model*.bin")
@@ -37,6 +39,10 @@ class HubCheckpoint(Checkpoint):
                 f"hf:{repository.location} has no config.json, so it is no transformers model: choose another"
             )
         self.name = f"{repository.name}@{self.folder.name[:7]}"
+        if POOLING_FILE in repository.files:
+            # It only decides a warning, so a mirror that lacks it is still enough.
+            with suppress(DownloadError):
+                repository.download(POOLING_FILE)
 
     def _fetch(self, patterns: list[str]) -> None:
         repository = self._repository

@@ -20,8 +20,9 @@ from branchfit.nn.encoders.base import LayerSelection
 from branchfit.nn.encoders.hub import HubEncoder, HubSpec, find_blocks, language_model_class, safe_config, without_code
 from branchfit.spec import first_problem
 from branchfit.store.encoder import SavedEncoder, save_encoder
-from branchfit.store.hub.checkpoint import Checkpoint, HubCheckpoint
+from branchfit.store.hub.checkpoint import POOLING_FILE, Checkpoint, HubCheckpoint
 from branchfit.store.hub.download import Repository
+from branchfit.store.hub.pooling import own_pooling
 from branchfit.store.hub.pushed import pushed_model
 from branchfit.text.hub import Frame, HubTokenizer
 
@@ -38,7 +39,8 @@ def hub_encoder(location: str, prefix: str | None, cache: Path) -> SavedEncoder:
     """`location` is `owner/name[@revision]` or a folder. A name that the cache has is not looked up again."""
     folder = Path(location).expanduser()
     local = (folder / "config.json").is_file()
-    content = {path.name: file_digest(path) for path in folder.iterdir() if path.is_file()} if local else location
+    files = [*folder.iterdir(), folder / POOLING_FILE] if local else []
+    content = {str(path.relative_to(folder)): file_digest(path) for path in files if path.is_file()} or location
 
     def build(target: Path) -> None:
         log.info(f"Fetching hf:{location}")
@@ -65,6 +67,7 @@ def _convert(checkpoint: Checkpoint, prefix: str | None, target: Path) -> None:
         objective = _objective(config)
         library = AutoTokenizer.from_pretrained(checkpoint.folder, config=config, trust_remote_code=False)
         tokenizer = _tokenizer(library, _own_prefix(checkpoint) if prefix is None else prefix)
+        pooling = own_pooling(_read_json(checkpoint, POOLING_FILE))
     checkpoint.fetch_weights()
     with _reading(checkpoint):
         model, report = language_model_class(objective).from_pretrained(
@@ -96,7 +99,7 @@ def _convert(checkpoint: Checkpoint, prefix: str | None, target: Path) -> None:
     )
     in_encoder = set(model.base_model.parameters())
     head = {name: weight for name, weight in model.named_parameters() if weight not in in_encoder}
-    save_encoder(target, encoder, tokenizer, checkpoint.name, None, head if has_head else None)
+    save_encoder(target, encoder, tokenizer, checkpoint.name, None, head if has_head else None, pooling=pooling)
 
 
 @contextmanager
