@@ -23,7 +23,7 @@ from sklearn.metrics import f1_score, roc_auc_score
 import branchfit
 from branchfit.features.pooling import read_logits
 from branchfit.features.states import MemoryStates
-from branchfit.fitting.summary import class_counts
+from branchfit.fitting.summary import expected_counts
 from branchfit.inference.drift import compared
 from branchfit.inference.updating import updated_head
 
@@ -80,20 +80,19 @@ def drift(options, name):
         if other != name
         for row in shuffled(options.data / other / "train.parquet", 0)[:30]
     ]
-    usual, odd = model._outputs(texts(rest[:1000])), model._outputs(texts(others))
-    summary, task, chooser = model._head.summary, model._head.description.task, random.Random(0)
+    head, plain, chooser = model._head, model._head.without_adapter(), random.Random(0)
+    documents = [(text,) for text in texts(rest[:1000] + others)]
+    outputs = model._model.outputs(documents, {"head": head, "plain": plain})
+    is_novel = plain.summary.novelty(outputs["plain"]) > 1
+    usual, odd = range(len(documents) - len(others)), range(len(documents) - len(others), len(documents))
 
     def flagged(off_topic):
-        parts = [
-            own.rows(chooser.choices(range(len(own.logits)), k=count))
-            for own, count in ((usual, FILE_ROWS - off_topic), (odd, off_topic))
-        ]
-        file = usual.joined(parts)
-        novel, predicted = int((summary.novelty(file) > 1).sum()), class_counts(task, file.logits).tolist()
-        return compared(summary.evidence, task.labels, FILE_ROWS, novel, predicted)["drift"]
+        file = chooser.choices(usual, k=FILE_ROWS - off_topic) + chooser.choices(odd, k=off_topic)
+        predicted = expected_counts(head.description.task, outputs["head"].logits[file]).tolist()
+        return compared(head, FILE_ROWS, int(is_novel[file].sum()), predicted)["drift"]
 
     false, true = (fmean(flagged(count) for _ in range(FILES)) for count in (0, FILE_ROWS // 5))
-    novel = " and ".join(f"{(summary.novelty(own) > 1).float().mean():.0%}" for own in (usual, odd))
+    novel = " and ".join(f"{is_novel[list(own)].float().mean():.0%}" for own in (usual, odd))
     return f"flags {false:.1%} of like files and {true:.1%} with a fifth off topic; novel texts {novel}"
 
 

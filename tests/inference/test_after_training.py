@@ -80,6 +80,13 @@ def test_the_promise_holds_for_a_model_that_is_overconfident():
     assert short <= 10 and len(kept) > 60 and np.mean(kept) > 0.2
 
 
+def test_the_classes_shares_do_not_turn_on_close_decisions():
+    task, distances = SingleLabel(labels=("a", "b")), torch.ones(100)
+    for lean in (-0.01, 0.01):
+        held_out = HeldOut(torch.tensor([[lean, 0.0]] * 100), distances, torch.arange(100) % 2)
+        assert evidence(task, distances, held_out).predicted == (50, 50)
+
+
 @pytest.mark.parametrize(("width", "classes"), [(7, 2), (64, 9)])
 def test_clusters_come_back_from_their_packing(width, classes):
     generator = torch.Generator().manual_seed(0)

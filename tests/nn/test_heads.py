@@ -199,7 +199,9 @@ def test_a_full_hybrid_head_stays_under_its_stated_size(tmp_path, depth, classes
     outputs = Outputs(torch.randn(count, classes, generator=generator), torch.randn(count, 384, generator=generator))
     clusters = cluster(outputs, targets := torch.arange(count) % classes, torch.ones(count))
     held_out = HeldOut(outputs.logits, torch.rand(count, generator=generator), targets)
-    summary = Summary(PackedClusters.of(clusters), clusters, evidence(task, held_out.distances, held_out))
+    plain = PackedClusters.of(cluster(outputs.means_alone(), torch.zeros(count), torch.ones(count)))
+    unadapted = Summary.of(plain, evidence(task, held_out.distances, None), 1) if adapter else None
+    summary = Summary(PackedClusters.of(clusters), clusters, evidence(task, held_out.distances, held_out), unadapted)
     save_head(tmp_path / "head", SavedHead(description, readout, summary))
     assert 0.7 * limit < (tmp_path / "head").stat().st_size < limit
 

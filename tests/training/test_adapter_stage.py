@@ -70,6 +70,22 @@ def test_the_saved_model_gives_the_runs_scores_and_exact_explanations(run, branc
         assert_adds_up(model, text)
 
 
+def test_drift_judges_texts_without_the_adapter_and_learns_what_update_taught(run, common, tmp_path, branchfit_cli):
+    def drift(model, rows):
+        return json.loads(branchfit_cli("drift", model, write_csv(tmp_path / "new.csv", rows), "-n", 99)[1])
+
+    odd = [(f"{n}: 0x{n * 7919:x} ** {n} # {n * 31}", "code") for n in range(20)]
+    mixed = tickets(40, seed=5) + odd
+    found = drift(run, mixed)
+    assert found["novel"]["drift"] and not drift(run, tickets(60, seed=5))["drift"]
+    other = train(tmp_path / "other", *common, "schedule.adapter.steps=1", "data.holdout=0")
+    assert drift(other, mixed)["furthest"] == found["furthest"]
+    through_adapter = branchfit.load(run).novelty([own["text"] for own in found["furthest"]])
+    assert [own["novelty"] for own in found["furthest"]] != pytest.approx(through_adapter, rel=0.1)
+    assert branchfit_cli("update", run, write_csv(tmp_path / "code.csv", odd), "--out", tmp_path / "taught")[0] == 0
+    assert not drift(tmp_path / "taught", mixed)["drift"]
+
+
 def test_no_adapter_has_seen_the_rows_that_it_is_scored_on(tmp_path, common):
     """The labels are random, so only a leak can give a good score."""
     rows = [(text, "abc"[n // 3 % 3]) for n, (text, _) in enumerate(tickets(36))]

@@ -99,18 +99,29 @@ def changed_readout(readout: Readout, change: Change) -> Readout:
     return grown
 
 
-def changed_summary(summary: Summary, task: Task, given: Corrections, change: Change) -> Summary:
+def changed_summary(
+    summary: Summary, task: Task, given: Corrections, change: Change, unadapted: Outputs | None
+) -> Summary:
     """With the clusters' new logits, and a cluster for each class's corrections, which a later update then keeps."""
-    old, known = summary.clusters, summary.clusters.outputs.logits.shape[1]
-    groups, rows, centres = task.memberships(given.targets).argmax(1), old.rows, old.outputs
-    sizes = groups.bincount()[groups]
-    if (own := (sizes >= _FEWEST_FOR_A_CLUSTER) | ((groups >= known) & (groups < len(task.labels)))).any():
-        added = cluster(given.outputs.rows(own), groups[own], torch.ones(int(own.sum())), most=0)
-        rows, centres = torch.cat([rows, added.rows]), Outputs.joined([centres, added.outputs])
-    packed = PackedClusters.of(old._replace(rows=rows, outputs=Outputs(change.logits(centres), centres.means)))
-    evidence = summary.evidence
-    stale = {"corrections": evidence.corrections + len(groups), "predicted": ()}
-    return Summary(packed, packed.unpacked(len(task.labels)), evidence.model_copy(update=stale))
+    groups, known = task.memberships(given.targets).argmax(1), summary.clusters.outputs.logits.shape[1]
+    own = (groups.bincount()[groups] >= _FEWEST_FOR_A_CLUSTER) | ((groups >= known) & (groups < len(task.labels)))
+
+    def with_corrections(old: Clusters, outputs: Outputs) -> Clusters:
+        if not own.any():
+            return old
+        added = cluster(outputs.rows(own), groups[own], torch.ones(int(own.sum())), most=0)
+        return old._replace(
+            rows=torch.cat([old.rows, added.rows]), outputs=Outputs.joined([old.outputs, added.outputs])
+        )
+
+    if (plain := summary.unadapted) and unadapted:
+        plain = Summary.of(
+            PackedClusters.of(with_corrections(plain.clusters, unadapted.means_alone())), plain.evidence, 1
+        )
+    new = with_corrections(summary.clusters, given.outputs)
+    packed = PackedClusters.of(new._replace(outputs=Outputs(change.logits(new.outputs), new.outputs.means)))
+    stale = {"corrections": summary.evidence.corrections + len(groups), "predicted": ()}
+    return Summary.of(packed, summary.evidence.model_copy(update=stale), len(task.labels), plain)
 
 
 def _centre(readout: Readout, summary: Summary | None, outputs: Outputs) -> Tensor:

@@ -27,8 +27,13 @@ class HeldOut(NamedTuple):
     targets: Tensor
 
 
-def summarise(task: Task, members: Sequence[tuple[Readout, States, Examples, Examples | None]]) -> Summary:
-    """Each member has its training rows and its held-out ones. The first is the head that is saved."""
+def summarise(
+    task: Task, members: Sequence[tuple[Readout, States, Examples, Examples | None]], frozen: States
+) -> Summary:
+    """Each member has its training rows and its held-out ones. The first is the head that is saved.
+
+    `frozen` holds the training rows as the encoder reads them without an adapter.
+    """
     trained = [_read(task, readout, states, train) for readout, states, train, _ in members]
     packed = [PackedClusters.of(cluster(*own)) for own in trained]
     clusters = [own.unpacked(len(task.labels)) for own in packed]
@@ -41,7 +46,17 @@ def summarise(task: Task, members: Sequence[tuple[Readout, States, Examples, Exa
     joined = HeldOut(*map(torch.cat, zip(*held, strict=True))) if held else None
     enough = joined and len(joined.distances) >= min(_ROWS_FOR_A_CENTILE, len(trained[0][1]))
     distances = joined.distances if joined and enough else _cross_fitted_distances(*trained[0])
-    return Summary(packed[0], clusters[0], evidence(task, distances, joined))
+    saved, _, train, _ = members[0]
+    unadapted = _unadapted(task, saved, frozen, train.documents) if saved.selection.adapter else None
+    return Summary(packed[0], clusters[0], evidence(task, distances, joined), unadapted)
+
+
+def _unadapted(task: Task, readout: Readout, frozen: States, documents: Sequence[int]) -> Summary:
+    """No label shaped these states, so the training rows themselves show how far a usual text lies."""
+    spaced = documents[:: -(-len(documents) // _MOST_ROWS)]
+    outputs = read_outputs(frozen, spaced, [readout.without_adapter()])[0].means_alone()
+    rows = outputs, torch.zeros(len(spaced)), torch.ones(len(spaced))
+    return Summary.of(PackedClusters.of(cluster(*rows)), evidence(task, _cross_fitted_distances(*rows), None), 1)
 
 
 def cluster(outputs: Outputs, groups: Tensor, weights: Tensor, most: int = _CLUSTERS) -> Clusters:
@@ -65,7 +80,7 @@ def evidence(task: Task, distances: Tensor, held_out: HeldOut | None) -> Evidenc
     predicted: list[int] = []
     cut_offs: dict[float, CutOff] = {}
     if held_out and isinstance(task, Classes):
-        predicted = class_counts(task, held_out.logits).tolist()
+        predicted = expected_counts(task, held_out.logits).round().long().tolist()
         confidence = task.confidence(held_out.logits)[familiar := held_out.distances <= novel]
         wrong = ~task.are_right(held_out.logits, held_out.targets)[familiar]
         for lowest in confidence.quantile(torch.linspace(1, 0, _CUT_OFFS + 1).double()[1:]) if len(wrong) else ():
@@ -80,9 +95,9 @@ def evidence(task: Task, distances: Tensor, held_out: HeldOut | None) -> Evidenc
     )
 
 
-def class_counts(task: Classes, logits: Tensor) -> Tensor:
-    """The rows that are given each class."""
-    return (task.memberships(task.chosen(logits))[:, : len(task.labels)] > 0).sum(0)
+def expected_counts(task: Classes, logits: Tensor) -> Tensor:
+    """Of each class's rows. On a hard task the folds and the saved head agree on these, but not on their decisions."""
+    return task.probabilities(logits).sum(0).double()
 
 
 def _read(task: Task, readout: Readout, states: States, train: Examples) -> tuple[Outputs, Tensor, Tensor]:

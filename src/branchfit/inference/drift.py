@@ -1,6 +1,7 @@
 """Whether a file's texts are like the ones that a head was trained on.
 
 The share of novel texts, and the shares of the predicted classes, are compared with those of the head's held-out rows.
+Novelty is judged without the head's adapter, at the cost of a second pass, as an adapter hides off-topic texts.
 Each counts as drift only if it is both large and unlikely to be chance, since a large file makes any gap significant.
 """
 
@@ -14,10 +15,9 @@ from scipy.stats import chi2_contingency, fisher_exact
 
 from branchfit.data.readers.rows import Row, chunks
 from branchfit.errors import BranchFitError
-from branchfit.fitting.summary import class_counts
+from branchfit.fitting.summary import expected_counts
 from branchfit.inference.model import Model
 from branchfit.inference.review import summary_of
-from branchfit.nn.summary import Evidence
 from branchfit.store.head import SavedHead
 from branchfit.tasks.base import Classes
 
@@ -28,15 +28,16 @@ _CHARACTERS_SHOWN = 500
 
 def drift(model: Model, head: SavedHead, rows: Iterable[Row], shown: int) -> dict[str, Any]:
     """As `branchfit drift` prints it."""
-    summary, task = summary_of(head), head.description.task
-    count, novel, predicted = 0, 0, torch.zeros(len(task.labels), dtype=torch.long)
+    summary, task = summary_of(plain := head.without_adapter()), head.description.task
+    heads = {"novelty": plain} | ({"classes": head} if any(summary_of(head).evidence.predicted) else {})
+    count, novel, predicted = 0, 0, torch.zeros(len(task.labels), dtype=torch.float64)
     furthest: list[dict[str, Any]] = []
     for chunk in chunks(rows, lambda row: row.document):
-        outputs = model.outputs([row.document for row in chunk], {"": head})[""]
-        novelty = summary.novelty(outputs)
+        outputs = model.outputs([row.document for row in chunk], heads)
+        novelty = summary.novelty(outputs["novelty"])
         count, novel = count + len(chunk), novel + int((novelty > 1).sum())
-        if isinstance(task, Classes):
-            predicted += class_counts(task, outputs.logits)
+        if "classes" in outputs and isinstance(task, Classes):
+            predicted += expected_counts(task, outputs["classes"].logits)
         found = (
             {"row": row.number, "novelty": round(own, 4), "text": " | ".join(row.document)[:_CHARACTERS_SHOWN]}
             for row, own in zip(chunk, novelty.tolist(), strict=True)
@@ -44,20 +45,17 @@ def drift(model: Model, head: SavedHead, rows: Iterable[Row], shown: int) -> dic
         furthest = heapq.nlargest(shown, [*furthest, *found], key=lambda row: row["novelty"])
     if not count:
         raise BranchFitError("the file has no row to compare: give one with texts")
-    return compared(summary.evidence, task.labels, count, novel, predicted.tolist()) | {"furthest": furthest}
+    return compared(head, count, novel, predicted.tolist()) | {"furthest": furthest}
 
 
-def compared(
-    evidence: Evidence, labels: Sequence[str], rows: int, novel: int, predicted: Sequence[int]
-) -> dict[str, Any]:
+def compared(head: SavedHead, rows: int, novel: int, predicted: Sequence[float]) -> dict[str, Any]:
+    evidence, before = summary_of(head.without_adapter()).evidence, summary_of(head).evidence.predicted
     share, usual = novel / rows, evidence.novel_rows / evidence.rows
     table = [[novel, rows - novel], [evidence.novel_rows, evidence.rows - evidence.novel_rows]]
     chance = float(fisher_exact(table, "greater").pvalue)
     is_large = share - usual >= _LEAST_RISE_IN_NOVEL
     texts = {"drift": is_large and chance < _CHANCE, "share": share, "training_share": usual, "p": chance}
-    classes = (
-        _class_shift(labels, predicted, evidence.predicted) if any(predicted) and any(evidence.predicted) else None
-    )
+    classes = _class_shift(head.description.task.labels, predicted, before) if any(predicted) and any(before) else None
     return {
         "drift": texts["drift"] or bool(classes and classes["drift"]),
         "rows": rows,
@@ -66,7 +64,7 @@ def compared(
     }
 
 
-def _class_shift(labels: Sequence[str], *counts: Sequence[int]) -> dict[str, Any]:
+def _class_shift(labels: Sequence[str], *counts: Sequence[float]) -> dict[str, Any]:
     table = np.array(counts)
     now, before = table / table.sum(1, keepdims=True)
     shift, chance = float(np.abs(now - before).sum() / 2), float(chi2_contingency(table[:, table.any(0)]).pvalue)

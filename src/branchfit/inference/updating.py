@@ -37,9 +37,17 @@ class Compared(NamedTuple):
 
 
 def updated_head(
-    head: SavedHead, tokens: Sequence[Ids], outputs: Outputs, cells: Sequence[Cell], ngrams: bool = True
+    head: SavedHead,
+    tokens: Sequence[Ids],
+    outputs: Outputs,
+    cells: Sequence[Cell],
+    ngrams: bool = True,
+    unadapted: Outputs | None = None,
 ) -> SavedHead:
-    """`outputs` are what `head` makes of the corrections. It does not change, and the new one shares its adapter."""
+    """`outputs` are what `head` makes of the corrections. It does not change, and the new one shares its adapter.
+
+    With `unadapted`, the same without the adapter, `drift` takes texts like the corrections as usual from now on.
+    """
     refuse_too_many(len(cells))
     task = head.description.task.with_classes_of(cells)
     given = Corrections(tokens, outputs, task.targets(cells))
@@ -47,7 +55,7 @@ def updated_head(
     readout = changed_readout(head.readout, change)
     if not all(weights.isfinite().all() for weights in readout.state_dict().values()):
         raise BranchFitError("these corrections give weights that are not finite: check their values")
-    summary = head.summary and changed_summary(head.summary, task, given, change)
+    summary = head.summary and changed_summary(head.summary, task, given, change, unadapted)
     return SavedHead(head.description.model_copy(update={"task": task}), readout, summary)
 
 
@@ -64,7 +72,8 @@ class Update:
         refuse_too_many(len(rows.cells))
         self._model, self._rows, self._ngrams, self.old = model, rows, ngrams, old
         self._tokens, self._outputs = model.tokenizer.encode(rows.documents), self._read(old, rows.documents)
-        self.new = updated_head(old, self._tokens, self._outputs, rows.cells, ngrams)
+        unadapted = self._read(old.without_adapter(), rows.documents) if old.summary and old.summary.unadapted else None
+        self.new = updated_head(old, self._tokens, self._outputs, rows.cells, ngrams, unadapted)
 
     @property
     def added_classes(self) -> dict[str, int]:

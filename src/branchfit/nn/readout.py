@@ -1,5 +1,6 @@
 """All that a classifier has above its encoder: the layers that it reads, its head and any linear terms. Always fp32."""
 
+import copy
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -23,6 +24,10 @@ class Outputs(NamedTuple):
 
     def rows(self, chosen: Sequence[int] | Tensor | slice) -> "Outputs":
         return Outputs(self.logits[chosen], self.means[chosen])
+
+    def means_alone(self) -> "Outputs":
+        """With one logit, of 0."""
+        return Outputs(self.logits.new_zeros(len(self.means), 1), self.means)
 
     @classmethod
     def joined(cls, parts: Iterable[tuple[Tensor, Tensor]]) -> "Outputs":
@@ -75,6 +80,12 @@ class Readout(nn.Module):
 
     def read_through(self, adapter: Adapter | None) -> None:
         self.selection = self.selection._replace(adapter=adapter)
+
+    def without_adapter(self) -> "Readout":
+        """It shares the weights. Its mean states are the encoder's own, and its logits mean nothing."""
+        other = copy.copy(self)
+        other.read_through(None)
+        return other
 
     def grown(self, outputs: int) -> "Readout":
         """A copy with at least as many outputs. The new ones' logits are 0. It shares the adapter."""

@@ -6,7 +6,6 @@ It holds no text and no token. The rows are kept as clusters, each with its mean
     novelty = distance / the 95th centile of the held-out rows' distances
 """
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
@@ -36,7 +35,7 @@ class Evidence(Spec):
     novel_distance: PositiveFloat
     novel_rows: NonNegativeInt
     predicted: tuple[NonNegativeInt, ...] = ()
-    """The rows that were given each class."""
+    """The rows expected of each class: the sum of its probabilities."""
     cut_offs: tuple[CutOff, ...] = ()
     """From the highest confidence down. There are none if no row was held out."""
     corrections: NonNegativeInt = 0
@@ -103,11 +102,12 @@ class Summary:
     packed: PackedClusters
     clusters: Clusters
     evidence: Evidence
+    unadapted: "Summary | None" = None
+    """Of the mean states without the head's adapter, which draws even off-topic texts towards a class."""
 
     @classmethod
-    def of(cls, tensors: Mapping[str, Tensor], evidence: Evidence, outputs: int) -> Self:
-        packed = PackedClusters(**tensors)
-        return cls(packed, packed.unpacked(outputs), evidence)
+    def of(cls, packed: PackedClusters, evidence: Evidence, outputs: int, unadapted: "Summary | None" = None) -> Self:
+        return cls(packed, packed.unpacked(outputs), evidence, unadapted)
 
     def novelty(self, outputs: Outputs) -> Tensor:
         """A text is novel if this is over 1."""

@@ -17,7 +17,7 @@ from branchfit.nn.adapter import Adapter, AdapterLayout
 from branchfit.nn.heads import HeadSpec
 from branchfit.nn.layers import LayersSpec
 from branchfit.nn.readout import Readout
-from branchfit.nn.summary import Evidence, Summary
+from branchfit.nn.summary import Evidence, PackedClusters, Summary
 from branchfit.spec import Spec, first_problem
 from branchfit.store.tensors import (
     DamagedFileError,
@@ -33,6 +33,7 @@ from branchfit.tasks.cell import whole_characters
 
 _SUFFIX = ".safetensors"
 _ADAPTER, _SUMMARY, _TERMS = "adapter.", "summary.", "terms."
+_UNADAPTED = "unadapted."
 _LONGEST_FILE_NAME = 255
 
 
@@ -86,6 +87,12 @@ class SavedHead:
         )
         return cls(description, readout, summary)
 
+    def without_adapter(self) -> "SavedHead":
+        """For its mean states and their novelty. It is this head itself if no summary was made without an adapter."""
+        if not (self.summary and self.summary.unadapted):
+            return self
+        return SavedHead(self.description, self.readout.without_adapter(), self.summary.unadapted)
+
 
 def head_path(model: Path, name: str) -> Path:
     # A leading dot would hide the file.
@@ -121,9 +128,10 @@ def save_head(path: Path, head: SavedHead) -> None:
     adapter = head.readout.selection.adapter
     tensors = {**head.readout.state_dict(), **(adapter.state_dict(prefix=_ADAPTER) if adapter else {})}
     written = head.description.model_dump(mode="json")
-    if head.summary:
-        tensors |= {_SUMMARY + name: tensor for name, tensor in head.summary.packed._asdict().items()}
-        written["evidence"] = head.summary.evidence.model_dump(mode="json")
+    for prefix, summary in (("", head.summary), (_UNADAPTED, head.summary and head.summary.unadapted)):
+        if summary:
+            tensors |= {prefix + _SUMMARY + name: tensor for name, tensor in summary.packed._asdict().items()}
+            written[f"{prefix}evidence"] = summary.evidence.model_dump(mode="json")
     write_tensors(path, halve_matrices(tensors), written)
 
 
@@ -147,7 +155,11 @@ def learned_in_int8(path: Path) -> bool:
 def load_head(path: Path, fingerprint: str, encoder_widths: list[int]) -> SavedHead:
     tensors, written = read_tensors(path)
     try:
-        evidence = Evidence.model_validate(written.pop("evidence")) if "evidence" in written else None
+        evidence = {
+            prefix: Evidence.model_validate(written.pop(key))
+            for prefix in (_UNADAPTED, "")
+            if (key := f"{prefix}evidence") in written
+        }
         description = HeadDescription.model_validate(written)
     except ValidationError as error:
         raise DamagedFileError(path, f"is not a valid head ({first_problem(error)})") from None
@@ -163,8 +175,14 @@ def load_head(path: Path, fingerprint: str, encoder_widths: list[int]) -> SavedH
         readout.read_through(adapter.requires_grad_(False))
     if any(name.startswith(_TERMS) for name in tensors):
         readout.add_terms()
+
+    def summary_at(prefix: str, outputs: int, unadapted: Summary | None = None) -> Summary | None:
+        if prefix not in evidence:
+            return None
+        return Summary.of(PackedClusters(**_taken(tensors, prefix + _SUMMARY)), evidence[prefix], outputs, unadapted)
+
     try:
-        summary = Summary.of(_taken(tensors, _SUMMARY), evidence, readout.outputs) if evidence else None
+        summary = summary_at("", readout.outputs, summary_at(_UNADAPTED, 1))
     except (TypeError, RuntimeError):
         raise DamagedFileError(path, "does not fit its own description") from None
     load_weights(readout, tensors, path)

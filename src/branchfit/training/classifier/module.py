@@ -88,7 +88,7 @@ class ClassifierModule(StageModule):
             )
             for readout, rows in zip(self.readouts[plan.name], plan.training_rows, strict=True)
         ]
-        return summarise(plan.task, members)
+        return summarise(plan.task, members, self.states)
 
     def _held_out(self, plan: HeadPlan) -> dict[Readout, Examples]:
         return {
