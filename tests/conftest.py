@@ -17,6 +17,14 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Before `-m` selects among them."""
+    for item in items:
+        if "browser" in item.fixturenames or any(map(item.get_closest_marker, ("slurm", "hub", "wheel"))):
+            item.add_marker(pytest.mark.slow)
+
+
 @pytest.fixture(scope="session", autouse=True)
 def isolated(tmp_path_factory):
     """The tests use a cache of their own, one thread, and no service."""

@@ -70,6 +70,7 @@ def chain(tmp_path_factory):
     return SimpleNamespace(folder=folder, runs=folder / "my runs", jobs=ended, logs=logs)
 
 
+@pytest.mark.wheel
 def test_the_chain_produces_a_classifier(chain):
     model = branchfit.load(chain.runs / "classifier")
     assert model.predict(["A fine film."])[0] in ("neg", "pos")
@@ -77,6 +78,7 @@ def test_the_chain_produces_a_classifier(chain):
     assert [log.count("Finished stage=") for log in chain.logs.values()] == [1, 1, 1]
 
 
+@pytest.mark.wheel
 def test_two_nodes_hold_equal_weights_after_every_unfreezing_phase(chain):
     first, second = (list(map(torch.load, sorted(chain.folder.glob(f"classifier-{n}-*.pt")))) for n in ("n1", "n2"))
     assert len(first) == 4
@@ -86,6 +88,7 @@ def test_two_nodes_hold_equal_weights_after_every_unfreezing_phase(chain):
     assert moved == sorted(set(moved))
 
 
+@pytest.mark.wheel
 def test_499_test_rows_count_once_each(chain):
     texts, labels = zip(*sample_rows(chain.folder / "test (499).csv"), strict=True)
     model, scores = branchfit.load(chain.runs / "classifier", precision="fp32"), metrics(chain.runs / "classifier")
@@ -95,6 +98,7 @@ def test_499_test_rows_count_once_each(chain):
     assert scores["test/loss"] == pytest.approx(-torch.tensor(chances).log().mean().item(), abs=1e-5)
 
 
+@pytest.mark.wheel
 def test_a_job_signalled_with_its_ranks_out_of_step_requeues_and_equals_an_unbroken_run(chain, tmp_path):
     assert chain.jobs["pretrain"]["Restarts"] == "1"
     assert "Resuming at step 4 of 8" in chain.logs["pretrain"]
@@ -102,6 +106,7 @@ def test_a_job_signalled_with_its_ranks_out_of_step_requeues_and_equals_an_unbro
     assert_equal_weights(final_weights(chain.runs / "pretrain"), final_weights(tmp_path / "unbroken"))
 
 
+@pytest.mark.wheel
 def test_a_preempted_job_loses_no_step(chain):
     assert chain.jobs["finetune"]["Restarts"] == "1"
     assert "Resuming at step 4 of 8" in chain.logs["finetune"]

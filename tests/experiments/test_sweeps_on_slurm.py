@@ -28,6 +28,7 @@ def ending(cluster, job):
     return ended["JobState"], int(ended["Restarts"])
 
 
+@pytest.mark.wheel
 def test_an_agents_trials_finish_fail_requeue_and_are_pruned(slurm, tmp_path, common):  # noqa: F811
     trials = {
         "paired": SHAPE | {"trainer.max_steps": 8},

@@ -29,6 +29,7 @@ def predict_as_rank(words, log, killed_at=None):
         main()
 
 
+@pytest.mark.wheel
 @posix_only
 def test_a_killed_process_is_resumed_by_two_that_give_the_unsharded_output(tmp_path, tiny_classifier, branchfit_cli):
     common, out, log = ["predict", tiny_classifier, TEST, "--out"], tmp_path / "sharded.csv", tmp_path / "log"
@@ -63,6 +64,7 @@ def test_shards_need_a_file_to_read_and_one_to_write(tmp_path, tiny_classifier, 
     assert "give a file" in branchfit_cli(*common, "-", "--out", tmp_path / "out.csv")[2]
 
 
+@pytest.mark.wheel
 @pytest.mark.slurm
 def test_an_array_of_two_node_jobs_writes_the_file_once(slurm, tmp_path, tiny_classifier, branchfit_cli):  # noqa: F811
     words = [tiny_classifier, TEST, "--out", "out.jsonl", "--shards", "shards"]
