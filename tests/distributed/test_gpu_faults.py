@@ -90,6 +90,7 @@ def die_holding(path):
         signal.raise_signal(signal.SIGKILL)
 
 
+@pytest.mark.slow
 @posix_only
 def test_without_flock_a_live_run_keeps_its_folder_and_a_killed_one_frees_it(tmp_path, monkeypatch):
     monkeypatch.setattr("fcntl.flock", no_flock)

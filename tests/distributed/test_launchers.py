@@ -21,6 +21,7 @@ from branchfit.settings.trainer import TrainerSettings
 SRUN = {"SLURM_STEP_NUM_TASKS": "8", "SLURM_STEP_NUM_NODES": "2", "SLURM_PROCID": "0", "SLURM_LOCALID": "0"}
 
 
+@pytest.mark.slow
 def test_devices_starts_ranks_that_say_everything_once(tmp_path, branchfit_cli):
     code, out, error = branchfit_cli("train", *overrides(*PRETRAIN, f"out={tmp_path}", "trainer.devices=2"))
     assert (code, out.count("Finished stage=pretrain"), error.count("training documents")) == (0, 1, 1)
@@ -34,6 +35,7 @@ def torchrun(*words):
     main(["--nproc-per-node=2", f"--master-port={os.environ['MASTER_PORT']}", "--start-method=fork", *words])
 
 
+@pytest.mark.slow
 @posix_only
 def test_torchrun_runs_each_trial_of_a_multirun_once(tmp_path):
     arguments = ["--multirun", *overrides(*PRETRAIN, f"out={tmp_path}", "seed=1,2")]

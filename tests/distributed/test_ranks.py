@@ -94,6 +94,7 @@ def record_each(folder, stages):
         record_steps(folder / name, arguments)
 
 
+@pytest.mark.slow
 def test_a_step_on_eight_ranks_equals_the_step_on_one_in_each_stage(tmp_path, tmp_path_factory, tiny_lm):
     model, common = with_lively_states(tiny_lm, tmp_path / "lm"), ["schedule.batch_size=23", "trainer.max_steps=4"]
     transformer = [f"pretrained={pretrained(tmp_path_factory, 'masked')}", "data.folds=null", *FEW_ROWS]
@@ -129,6 +130,7 @@ def signal_rank_1(out, arguments, number, step):
     train_as_rank(out, arguments)
 
 
+@pytest.mark.slow
 @posix_only
 def test_a_signal_to_one_rank_saves_all_and_the_run_resumes_on_other_numbers_of_ranks(tmp_path):
     run, arguments = tmp_path / "broken", [*PRETRAIN, "schedule.drop_mult=0"]
@@ -140,6 +142,7 @@ def test_a_signal_to_one_rank_saves_all_and_the_run_resumes_on_other_numbers_of_
     torch.testing.assert_close(final_weights(train(run, *arguments)), unbroken, atol=1e-4, rtol=0)
 
 
+@pytest.mark.slow
 @posix_only
 def test_a_killed_rank_ends_the_other_and_the_run_resumes_from_its_checkpoint(tmp_path, tiny_lm):
     run, arguments = tmp_path / "broken", starting_from(tiny_lm, GRADUAL)

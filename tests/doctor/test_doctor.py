@@ -94,6 +94,7 @@ def examine_as_rank(folder, fault):
         examination.examine(compose_settings([f"out={folder}", "trainer.accelerator=cpu"]), 8)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("fault", "check"), [("absent", "ranks"), ("stuck", "all-reduce")])
 def test_a_rank_that_does_not_answer_is_not_waited_for(tmp_path, fault, check):
     assert exit_codes(start_ranks(2, examine_as_rank, tmp_path, fault), seconds=120)[0] == 1

@@ -100,6 +100,7 @@ def test_the_file_alone_predicts_as_a_trained_model_does(monkeypatch, tmp_path, 
     assert "differ from the model's" in error
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("encoder", "layers", "head", "task", "added"),
     [
@@ -127,6 +128,7 @@ def test_an_lstm_matches_at_other_lengths_and_batch_sizes(tmp_path, monkeypatch,
     assert_answers_alike(branchfit_runtime.load(out), branchfit.load(folder, precision="fp32"), TWO_FIELDS)
 
 
+@pytest.mark.slow
 def test_a_hybrid_head_with_an_adapter_matches_on_texts_of_many_windows(tmp_path):
     shutil.copytree(HUB_MODEL / "encoder", tmp_path / "encoder")
     head = {"kind": "hybrid", "att": [4], "agg": [4, 3], "last_token": True}
@@ -138,6 +140,7 @@ def test_a_hybrid_head_with_an_adapter_matches_on_texts_of_many_windows(tmp_path
     assert [node.op_type for node in onnx.load(out).graph.node].count("Softmax") == 4
 
 
+@pytest.mark.slow
 def test_a_causal_model_gives_values_too_large_for_fp32(tmp_path, tmp_path_factory):
     saved(pretrained(tmp_path_factory, "causal"), "tokenizer.prefix=the film: ").copy_to(tmp_path / "encoder")
     head, layers = {"kind": "self_attention", "rows": 2, "att_width": 4}, {"kind": "mix", "index": [1, 4]}

@@ -134,6 +134,7 @@ def test_many_classes_several_labels_any_text_and_a_server_that_goes_away(tmp_pa
         expect(page.locator("#count")).to_have_text(f"{count + 1} labelled")
 
 
+@pytest.mark.slow
 def test_kills_lose_no_acknowledged_label(tmp_path):
     path, draw, acknowledged = unlabelled(tmp_path, 3000), random.Random(0), {}
     for _ in range(KILLS):

@@ -300,6 +300,7 @@ def test_a_label_is_not_doubted_for_being_the_only_one_of_its_class(tmp_path):
         assert "refund" not in [row["cell"] for row in Views(loop, loop.file).doubts()["rows"]]
 
 
+@pytest.mark.slow
 def test_the_final_training_uses_the_loops_device_and_names_a_class_that_it_leaves_out(tmp_path):
     path = write_csv(tmp_path / "tickets.csv", [*tickets(15), ("send it back", "refund")])
     with opened(path, CLASSES | {"other": ""}) as loop:

@@ -156,6 +156,7 @@ def on_two_ranks(tmp_path_factory, zoo):
     return folder
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("stage", "name"), [*(("classifier", name) for name in NAMES), *(("finetune", name) for name in LANGUAGE_MODELS)]
 )
@@ -170,6 +171,7 @@ def test_two_ranks_hold_equal_weights_after_every_phase(on_two_ranks, zoo, stage
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", NAMES)
 def test_gradual_unfreezing_goes_from_the_top(on_two_ranks, zoo, name):
     encoder = zoo[name].load()
@@ -181,6 +183,7 @@ def test_gradual_unfreezing_goes_from_the_top(on_two_ranks, zoo, name):
     assert moved == [[0, 0, 0, 0], [0, 0, 0, 1], [0, 0, 1, 1], [1, 1, 1, 1]]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", NAMES)
 def test_the_saved_classifier_scores_a_text_alike_in_any_batch(on_two_ranks, name):
     model = branchfit.load(on_two_ranks / f"classifier-{name}", precision="fp32")

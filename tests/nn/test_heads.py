@@ -112,6 +112,7 @@ def test_save_and_load(tmp_path, variant):
     torch.testing.assert_close(logits(loaded.readout, *batch(readout)), expected, atol=3e-3, rtol=0)
 
 
+@pytest.mark.slow
 @every_variant
 def test_two_ranks_hold_equal_weights(tmp_path, tiny_lm, variant):
     small = ["data.sample=40", "data.test_sample=5", "trainer.max_steps=4", "trainer.validations=1"]

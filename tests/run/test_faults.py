@@ -54,6 +54,7 @@ def started(out, arguments):
     return process
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stage", STAGES)
 def test_a_run_killed_at_a_random_moment_resumes_to_the_unbroken_weights(tmp_path, tiny_lm, stage):
     def arguments(cache):

@@ -398,6 +398,7 @@ def test_a_folder_that_does_not_suit_gets_one_line(tmp_path, single, learn, bran
     assert "is damaged" in refusal(learn)
 
 
+@pytest.mark.slow
 def test_kills_lose_no_acknowledged_feedback(single, learn):
     draw, numbers, acknowledged = random.Random(0), count(), set()
     # With no pause, so that kills also fall within refits.

@@ -78,6 +78,7 @@ def built_by(tmp_path_factory, texts):
     return build
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("version", "model", "source", "options"),
     [

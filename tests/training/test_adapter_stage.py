@@ -126,6 +126,7 @@ def test_heads_with_and_without_adapters_share_an_encoder(tmp_path, run, common)
     assert list(explained[0]["prediction"]["probabilities"].values()) == pytest.approx(alone["label"][0], abs=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stops", [("adapter", 3), ("adapter", 8), ("adapter", 32), ("", 4)], ids=str)
 def test_a_resumed_run_equals_an_unbroken_one(tmp_path, run, common, monkeypatch, stops):
     arguments = [*common, f"data.test={run.parent / 'tickets.csv'}", "schedule.adapter.lr=0.03"]
@@ -144,6 +145,7 @@ def test_a_resumed_run_equals_an_unbroken_one(tmp_path, run, common, monkeypatch
     assert steps == sorted(steps) and steps[-1] == 32 + 1 + 8
 
 
+@pytest.mark.slow
 def test_two_ranks_train_the_adapter_that_one_does(tmp_path, common):
     arguments = [*common, "data.holdout=0", "trainer.max_steps=3"]
     first, second = weights_by_rank(tmp_path / "two", *arguments)

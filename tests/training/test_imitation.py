@@ -130,6 +130,7 @@ def test_a_resumed_run_equals_an_unbroken_one(tmp_path, student, monkeypatch):
     assert_equal_weights(final_weights(train(tmp_path / "broken", *arguments)), final_weights(whole))
 
 
+@pytest.mark.slow
 def test_two_ranks_hold_the_same_weights(tmp_path, student):
     first, second = weights_by_rank(tmp_path / "run", *student, "imitation.rows=30", "trainer.max_steps=3")
     assert first[-1]["reader.weight"].any()

@@ -79,6 +79,7 @@ def test_each_group_gets_a_head_and_small_ones_are_reported(tmp_path, tiny_lm, g
     assert json.loads(branchfit_cli("evaluate", run, ungrouped, "--head", "ann")[1])["test/rows"] == 1
 
 
+@pytest.mark.slow
 def test_heads_that_take_turns_end_equal_on_two_ranks(tmp_path, tiny_lm, groups):
     first, second = weights_by_rank(
         tmp_path / "run", f"pretrained={tiny_lm}", f"data.train={groups}", "data.group=user"

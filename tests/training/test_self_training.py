@@ -136,6 +136,7 @@ def test_a_student_comes_to_answer_as_its_teacher_does(tmp_path, few, teacher):
     assert MetricNames(private=True).shared(scores) == scores
 
 
+@pytest.mark.slow
 def test_a_teacher_that_misleads_is_found_out(tmp_path, few):
     liar = teacher_of(tmp_path / "liar", [(text, OPPOSITE[label]) for text, label in ROWS[30:]])
     arguments = [*few, "trainer.max_steps=40"]
@@ -150,6 +151,7 @@ def test_a_teacher_that_misleads_is_found_out(tmp_path, few):
     assert "flatters" in warnings_of(lenient) and "flatters" not in warnings_of(run)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("step", [4, 6, 8])
 def test_a_run_resumes_within_a_round_or_between_two(tmp_path, few, monkeypatch, step):
     arguments = [*few, "trainer.max_steps=4", "trainer.checkpoint_seconds=0.001", "self_training.rounds=2"]
@@ -165,6 +167,7 @@ def test_a_run_resumes_within_a_round_or_between_two(tmp_path, few, monkeypatch,
     assert metrics(train(resumed, *arguments)) == metrics(whole)
 
 
+@pytest.mark.slow
 def test_two_ranks_hold_the_same_heads_after_every_round(tmp_path, few, teacher):
     arguments = [*few, f"self_training.teacher={teacher}", "self_training.rounds=2", "trainer.max_steps=3"]
     first, second = weights_by_rank(tmp_path / "run", *arguments)
