@@ -85,6 +85,9 @@ def test_ngrams_are_announced_and_can_be_left_out(hub, tmp_path, branchfit_cli):
     assert emptied == {"terms.keys", "terms.idf", "terms.ngram_weight"}
     assert not any(stripped[name].numel() for name in emptied)
     assert 0 < np.abs(probabilities("hf:me/hybrid") - probabilities(HUB_MODEL, "label")).max() < 1
+    assert branchfit.load(HUB_MODEL, "label")._head.summary.evidence.cut_offs
+    with pytest.warns(UserWarning, match="not measured on held-out rows"):
+        assert branchfit.load("hf:me/hybrid").needs_review(TEXTS, 0.1).all()
 
 
 def test_a_new_push_replaces_the_heads_and_an_old_revision_still_loads(hub, model, tmp_path, branchfit_cli):

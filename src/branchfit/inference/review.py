@@ -80,7 +80,10 @@ def lowest_safe(cut_offs: Sequence[CutOff], min_accuracy: float) -> CutOff | Non
 
 def _why_none(cut_offs: Sequence[CutOff], min_accuracy: float) -> str:
     if not cut_offs:
-        return "no row was held out in training: train again with data.holdout above 0"
+        return (
+            "this head was not measured on held-out rows: train again with data.holdout above 0, "
+            "or give `branchfit update` fresh rows as --validation"
+        )
     wanted, rows = f"{100 * min_accuracy:g}%", cut_offs[-1].kept
     if rows < (needed := ceil(log(_RISK / len(_STARTS)) / log(min_accuracy))):
         return f"{rows:,} held-out rows are too few to promise {wanted}, which takes {needed:,} or more: label more"

@@ -1,6 +1,7 @@
 """`branchfit push`."""
 
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -10,7 +11,7 @@ from branchfit.cli import options
 from branchfit.console import log
 
 if TYPE_CHECKING:
-    from branchfit.nn.terms import LinearTerms
+    from branchfit.store.head import SavedHead
 
 commands = Typer()
 
@@ -35,12 +36,11 @@ def push(
     present = list(head_files(loaded.folder))
     # A language model has none, and is shared to be a `pretrained=`.
     heads = loaded.load_heads(head or ()) if present or head else {}
-    worded = [own.readout.terms for own in heads.values() if own.readout.terms and has_ngrams(own)]
+    worded = [own for own in heads if has_ngrams(heads[own])]
     if worded and ngrams:
         log.warning("the model's n-grams hold words of the training text: to leave them out, add --no-ngrams")
     if lost_ngrams := bool(worded) and not ngrams:
-        for terms in worded:
-            _drop_ngrams(terms)
+        heads |= {own: _without_ngrams(heads[own]) for own in worded}
     classifier = Classifier(loaded, heads)
     scores = classifier.scores
     if len(present) == 1:
@@ -52,7 +52,10 @@ def push(
         (folder / "README.md").write_bytes(card.encode())
         done = upload(folder, name, public)
     if lost_ngrams:
-        log.warning(f"without its n-grams the model predicts differently: score it with branchfit evaluate {HUB}{name}")
+        log.warning(
+            "without its n-grams the model predicts differently, and has no cut-offs for review: "
+            f"score it with branchfit evaluate {HUB}{name}"
+        )
     if done.replaced and not ngrams:
         log.warning(f"earlier revisions of {name} keep any n-grams that they had: push to a new name to share none")
     if public and done.private:
@@ -61,5 +64,11 @@ def push(
     print(f"{HUB}{name}@{done.commit}")
 
 
-def _drop_ngrams(terms: "LinearTerms") -> None:
-    terms.keys, terms.idf, terms.ngram_weight = terms.keys[:0], terms.idf[:0], terms.ngram_weight[:0]
+def _without_ngrams(head: "SavedHead") -> "SavedHead":
+    """What was measured of its answers no longer holds, so that goes too."""
+    if terms := head.readout.terms:
+        terms.keys, terms.idf, terms.ngram_weight = terms.keys[:0], terms.idf[:0], terms.ngram_weight[:0]
+    if not head.summary:
+        return head
+    evidence = head.summary.evidence.model_copy(update={"cut_offs": (), "predicted": ()})
+    return replace(head, summary=replace(head.summary, evidence=evidence))
