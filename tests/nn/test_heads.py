@@ -132,6 +132,17 @@ def test_contributions_and_bias_add_up_to_the_logits(variant):
     assert not contributions[~mask].any()
 
 
+def test_the_hybrid_head_splits_what_all_tokens_share_evenly_wherever_its_attention_rests():
+    readout = used("head=hybrid")
+    layers, mask = batch(readout)
+    pooled = readout.head.pool(readout.standardised(readout.join(layers)), mask)
+    on_first = torch.zeros_like(pooled.weights).index_fill(2, torch.tensor(0), 1)
+    alike = pooled.features[:, :1].expand_as(pooled.features)
+    shares = readout.head.attribute(pooled._replace(weights=on_first, features=alike), mask).contributions
+    assert shares[:, 0].any()
+    torch.testing.assert_close(shares, shares[:, :1] * mask[..., None], atol=1e-5, rtol=0)
+
+
 def test_no_att_weighs_real_tokens_alike():
     readout = build("head=no_att")
     layers, mask = batch(readout)

@@ -70,6 +70,12 @@ def test_the_saved_model_gives_the_runs_scores_and_exact_explanations(run, branc
         assert_adds_up(model, text)
 
 
+def test_a_hybrid_heads_weights_show_the_sizes_of_its_contributions(run):
+    tokens = branchfit.load(run).explain(TEXTS[0]).tokens
+    sizes = np.linalg.norm([list(token.contributions.values()) for token in tokens], axis=1)
+    np.testing.assert_allclose([token.weight for token in tokens], sizes / sizes.sum(), atol=1e-5)
+
+
 def test_drift_judges_texts_without_the_adapter_and_learns_what_update_taught(run, common, tmp_path, branchfit_cli):
     def drift(model, rows):
         return json.loads(branchfit_cli("drift", model, write_csv(tmp_path / "new.csv", rows), "-n", 99)[1])

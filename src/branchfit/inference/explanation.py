@@ -9,6 +9,7 @@ from torch import Tensor
 
 from branchfit.errors import BranchFitError
 from branchfit.features.states import StateBatch, States
+from branchfit.nn.heads.hybrid import influence
 from branchfit.store.head import SavedHead
 from branchfit.text.tokenizer import Document, Span
 
@@ -102,6 +103,8 @@ def _explain_batch(
     explanations = []
     for row, (document, places, prediction) in enumerate(zip(documents, spans, task.predictions(logits), strict=True)):
         own, nothing = weights[row, : len(places)], [None] * len(places)
+        if attribution and head.readout.head_spec.has_linear_terms:
+            own = influence(task.centred(attribution.contributions[row, : len(places)])).cpu()
         tokens = [
             Token(fields[index], start, end, "" if start is None else document[index][start:end], weight, rows, shares)
             for (index, start, end), weight, rows, shares in zip(

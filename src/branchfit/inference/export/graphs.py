@@ -6,6 +6,7 @@ from torch import Tensor, nn
 from branchfit.inference.export.encoders import OnnxEncoder
 from branchfit.inference.export.terms import OnnxTerms
 from branchfit.nn.heads.base import Pooled, mean_state
+from branchfit.nn.heads.hybrid import influence
 from branchfit.nn.terms import ORDERS
 from branchfit.store.head import SavedHead
 
@@ -95,7 +96,9 @@ class OnnxReader(_OnnxHead):
             contributions = contributions * own.attention_weight + self.terms.contributions(states, mask, places)
             bias = bias * own.attention_weight + own.bias
         scales, shifts = self.readout.calibration.view(2, -1)
+        contributions = self.task.centred(contributions * scales)
         return {
-            "contributions": self.task.centred(contributions * scales),
+            **({"weights": influence(contributions)} if self.readout.head_spec.has_linear_terms else {}),
+            "contributions": contributions,
             "bias": self.with_offset(self.task.centred(bias * scales + shifts)),
         }

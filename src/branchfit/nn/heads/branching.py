@@ -86,11 +86,17 @@ class Branching(Head):
         assert mean is not None and variance is not None and pooled.weights is not None and pooled.features is not None
         folded = self.output.weight * self.norm.weight * (variance + self.norm.eps).rsqrt()  # W′
         width = pooled.features.shape[-1]
-        contributions = pooled.weights.transpose(1, 2) * ((pooled.features - mean[:width]) @ folded[:, :width].T)
+        contributions = self._shares(
+            pooled.weights.transpose(1, 2), (pooled.features - mean[:width]) @ folded[:, :width].T, mask
+        )
         if self._last_token:
             rows = torch.arange(len(mask), device=mask.device)
             contributions[rows, mask.sum(1) - 1] += (pooled.vector - mean)[:, width:] @ folded[:, width:].T
         return Attribution(contributions, self.output(self.norm.bias))
+
+    def _shares(self, weights: Tensor, values: Tensor, mask: Tensor) -> Tensor:
+        """Of Σ aⱼvⱼ, from the weights [batch, tokens, 1] and the values [batch, tokens, outputs]."""
+        return weights * values
 
 
 def _through(branch: nn.Sequential, states: Tensor, kept: Tensor | None) -> Tensor:

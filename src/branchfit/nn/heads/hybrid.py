@@ -3,8 +3,10 @@
 from typing import Literal
 
 from pydantic import NonNegativeInt, PositiveInt
+from torch import Tensor
 
-from branchfit.nn.heads.branching import BranchingSpec
+from branchfit.nn.heads.base import mean_state
+from branchfit.nn.heads.branching import Branching, BranchingSpec
 
 # In fp16, for the first layers of ATT and AGG together, and for the n-grams.
 _ATTENTION_BYTES, _NGRAM_BYTES, _NGRAM_BYTES_A_CLASS = 46_000, 30_000, 2400
@@ -42,3 +44,20 @@ class HybridSpec(BranchingSpec):
             "ngrams": ngrams if self.ngrams == "auto" else self.ngrams,
         }
         return BranchingSpec.sized(self.model_copy(update=changes), classes, width)
+
+
+class Hybrid(Branching):
+    def _shares(self, weights: Tensor, values: Tensor, mask: Tensor) -> Tensor:
+        """aⱼ(vⱼ − v̄) + v̄ ÷ tokens.
+
+        A transformer, and still more its adapter, writes the class into every state. That common part v̄ is split
+        evenly, or it would be credited to whichever token the attention happened to rest on.
+        """
+        common = mean_state(values, mask)[:, None]
+        return weights * (values - common) + (mask / mask.sum(1, keepdim=True))[..., None] * common
+
+
+def influence(contributions: Tensor) -> Tensor:
+    """The weights to show [tokens, 1], from centred contributions. Attention may have had little say in those."""
+    sizes = contributions.square().sum(1, keepdim=True).sqrt().clamp(min=1e-12)
+    return sizes / sizes.sum()
