@@ -1,4 +1,4 @@
-"""A classifier's test scores over several seeds, beside TF-IDF's, with each run's time and memory.
+"""A classifier's test scores over several seeds, beside the baselines', with each run's time and memory.
 
 python benchmarks/accuracy.py DATA/imdb --seeds 5 data.sample=1000 data.test_sample=3000 head=concat
 
@@ -34,7 +34,7 @@ def main() -> None:
             print(
                 f"seed {seed}: accuracy {metrics['test/accuracy']:.2%}, {cost.seconds:.0f} s, {cost.megabytes:.0f} MB"
             )
-    for key in (f"{prefix}test/{name}" for name in SCORES for prefix in ("", "tfidf/")):
+    for key in (f"{prefix}test/{name}" for name in SCORES for prefix in ("", "tfidf/", "mean_pool/")):
         if values := [metrics[key] for metrics in results if key in metrics]:
             print(f"{key}: {fmean(values):.2%}" + (f", standard deviation {stdev(values):.2%}" if values[1:] else ""))
 
