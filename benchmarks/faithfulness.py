@@ -83,7 +83,7 @@ def check_deletion(model, head, encoded, explanations, logits, draws):
     rows = list(zip(encoded, explanations, labels.tolist(), strict=True))
     results = {
         "contribution": [drops(contributions(one)[:, label] for _, one, label in rows)],
-        "attention alone": [drops([token.weight for token in one.tokens] for one in explanations)],
+        "weight alone": [drops([token.weight for token in one.tokens] for one in explanations)],
         "random": [drops(random.random(len(ids)) for ids in encoded) for _ in range(draws)],
     }
     # N-grams have no gradient, and a transformer's embeddings have other names.

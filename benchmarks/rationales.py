@@ -27,7 +27,7 @@ def rankings(model, head, text, label, random):
     without = task.centred(logits_of_ids(model, head, [np.delete(ids, at) for at in places]))
     return [(token.start, token.end) for token in tokens], {
         "contribution": [token.contributions[label] for token in tokens],
-        "attention alone": [token.weight for token in tokens],
+        "weight alone": [token.weight for token in tokens],
         "occlusion": -without[:, task.labels.index(label)].numpy(),
         "random": random.random(len(tokens)),
     }

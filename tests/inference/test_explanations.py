@@ -129,6 +129,11 @@ def test_tokens_that_share_a_character_are_drawn_as_one():
     assert drawn == [("", 1), ("e\u0301", 2), (" ", 0), ("🎬", 3), (" ", 0), ("x", 2), ("", 1)]
 
 
+def test_an_encoders_prefix_is_not_credited_to_the_first_word():
+    overlay = Overlay(made_up("so scared", *[(None, None, 0.2, 0.2)] * 3, (0, 2, 0.1, 0.1), (3, 9, 0.3, 0.3)))
+    assert overlay.strongest(overlay.views(["a"])[0], 5) == [("scared", 0.3), *[("▸", 0.2)] * 3, ("so", 0.1)]
+
+
 def test_opacity_follows_weight_and_hue_follows_direction():
     explanation = made_up("abcd", (0, 1, 0.5, 0.0), (1, 2, 0.25, 2.0), (2, 3, 0.25, -1.0), (3, 4, 0.0, 0.0))
     [view] = Overlay(explanation).views(["a"])

@@ -176,7 +176,8 @@ def _clusters(text: str, tokens: Sequence[Token]) -> list[tuple[int, int, list[T
     clusters: list[tuple[int, int, list[Token]]] = []
     waiting: list[Token] = []
     for token in tokens:
-        if token.start is None and not clusters:
+        # An encoder's prefix is several markers, whose shares would make the first word look the strongest.
+        if token.start is None and not waiting and not (clusters and clusters[-1][1]):
             clusters.append((0, 0, [token]))
             continue
         waiting.append(token)
