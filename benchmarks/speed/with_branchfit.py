@@ -103,7 +103,8 @@ def gradual(job: Job) -> Timing:
 
     marks: list[float] = []
     # A phase ends with a checkpoint, which is not part of an epoch.
-    StageModule.on_train_start = lambda module: marks.append(now())
+    new_optimizer = StageModule.new_optimizer
+    StageModule.new_optimizer = lambda module: marks.append(now()) or new_optimizer(module)
     StageModule.carried_state = lambda module: marks.append(now()) or {}
     epochs = LAST_PHASE_EPOCHS if job.whole else 1
     timing = recipe(job, "schedule=gradual", f"schedule.epochs={epochs}", "trainer.checkpoint_seconds=1e9")

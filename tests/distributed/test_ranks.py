@@ -119,14 +119,14 @@ def test_a_step_on_eight_ranks_equals_the_step_on_one_in_each_stage(tmp_path, tm
 
 
 def signal_rank_1(out, arguments, number, step):
-    start = StageModule.on_train_batch_start
+    start = StageModule.start_batch
 
-    def hook(module, batch, index):
+    def hook(module, batch, optimizer):
         if module.ranks.rank == 1 and batch.step == step:
             signal.raise_signal(number)
-        start(module, batch, index)
+        start(module, batch, optimizer)
 
-    StageModule.on_train_batch_start = hook
+    StageModule.start_batch = hook
     train_as_rank(out, arguments)
 
 

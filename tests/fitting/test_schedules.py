@@ -6,6 +6,7 @@ from support.runs import SHORT_LM, train
 
 from branchfit.fitting.phases import one_cycle, plan_phases, slanted_triangular
 from branchfit.settings.compose import compose_settings
+from branchfit.training.engine import loop
 from branchfit.training.engine.module import StageModule
 
 GRADUAL = compose_settings(["schedule=gradual", "schedule.lr=0.02", "schedule.epochs=10"]).schedule
@@ -55,8 +56,12 @@ def test_frozen_groups_do_not_move(tmp_path, monkeypatch, tiny_lm, arguments, mo
     def snapshot(module):
         snapshots.append([torch.nn.utils.parameters_to_vector(group).detach() for group in module.layer_groups()])
 
-    monkeypatch.setattr(StageModule, "on_train_start", snapshot)
-    monkeypatch.setattr(StageModule, "on_train_end", snapshot)
+    def between_snapshots(module, callback, train_phase=loop._train_phase):
+        snapshot(module)
+        train_phase(module, callback)
+        snapshot(module)
+
+    monkeypatch.setattr(loop, "_train_phase", between_snapshots)
     train(tmp_path, f"pretrained={tiny_lm}", "schedule.epochs=1", *arguments)
     moved = [
         [group for group in range(len(before)) if not torch.equal(before[group], after[group])]
@@ -72,7 +77,7 @@ def test_the_optimisers_rates_follow_the_formula_and_are_logged(tmp_path, monkey
         rate_of = {id(weight): group["lr"] for group in optimizer.param_groups for weight in group["params"]}
         used.append([rate_of[id(group[0])] for group in module.layer_groups()])
 
-    monkeypatch.setattr(StageModule, "on_before_optimizer_step", note)
+    monkeypatch.setattr(StageModule, "before_step", note)
     schedule = ["schedule=full", "schedule.lr=0.01", "schedule.lr_decay=2.6", "schedule.shape=slanted_triangular"]
     train(tmp_path, f"pretrained={tiny_lm}", *schedule, "trainer.max_steps=10")
     tops = [0.01 * slanted_triangular((step + 0.5) / 10)[0] for step in range(10)]

@@ -7,7 +7,15 @@ import pytest
 import torch
 from lightning_fabric.plugins.environments.lightning import find_free_network_port
 from support.encoder_zoo import pretrained, saved
-from support.runs import SHORT_LM, assert_equal_weights, exit_codes, overrides, sample_rows, start_ranks
+from support.runs import (
+    SHORT_LM,
+    assert_equal_weights,
+    exit_codes,
+    overrides,
+    sample_rows,
+    start_ranks,
+    weights_after_each_phase,
+)
 
 import branchfit
 from branchfit.data.batches import padded
@@ -17,7 +25,6 @@ from branchfit.nn.encoders.base import LayerSelection
 from branchfit.settings.compose import compose_settings
 from branchfit.store.encoder import find_encoder, save_encoder
 from branchfit.training import launch
-from branchfit.training.engine.module import StageModule
 
 NAMES = ["forward", "backward", "both", "bilstm", "pair", "masked", "causal"]
 LANGUAGE_MODELS = ["backward", "both", "masked", "causal"]
@@ -132,8 +139,7 @@ def test_dropout_acts_only_in_training_and_only_when_asked(zoo, name):
 
 
 def _train_each(runs):
-    phases = []
-    StageModule.on_train_end = lambda module: phases.append(copy.deepcopy(module.state_dict()))
+    phases = weights_after_each_phase()
     for out, port, arguments in runs:
         os.environ["MASTER_PORT"] = str(port)
         launch.train(compose_settings(overrides(f"out={out}", *arguments)))

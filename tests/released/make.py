@@ -54,7 +54,8 @@ def outputs(model):
     }
 
 
-def stop_after_one_step(callback, *_):
+def stop_after_one_step(callback, *arguments, start_phase=TrainingCallback.start_phase):
+    start_phase(callback, *arguments)
     callback._stop_signal.ask(Stop.TIME_LIMIT)
 
 
@@ -73,7 +74,7 @@ def make(scratch):
         app(["export", "hub", "exported.onnx", "--head", "label"])
     expected = {"models": {"hub": outputs("hub")}, "runs": {}}
     for name, arguments in UNFINISHED.items():
-        with suppress(Stopped), patch.object(TrainingCallback, "on_train_start", stop_after_one_step):
+        with suppress(Stopped), patch.object(TrainingCallback, "start_phase", stop_after_one_step):
             train(name, *arguments, "cache=null")
         Path(name, ".lock").unlink(missing_ok=True)
         finished = train(shutil.copytree(name, scratch / name), *arguments)

@@ -79,7 +79,7 @@ def test_a_non_finite_loss_stops_the_run_and_keeps_the_last_good_checkpoint(tmp_
 
 def test_a_finished_run_is_left_alone_on_any_hardware(tmp_path, monkeypatch, tiny_lm):
     before = files(train(tmp_path, f"pretrained={tiny_lm}"))
-    monkeypatch.setattr(StageModule, "training_step", None)
+    monkeypatch.setattr(StageModule, "start_batch", None)
     train(tmp_path, f"pretrained={tiny_lm}", "trainer.devices=2", "trainer.max_time=60")
     assert files(tmp_path) == before
 

@@ -54,14 +54,14 @@ def train_as_rank(out, arguments):
 
 def record_steps(out, arguments):
     """Train, and keep this rank's gradients before clipping, and batch norm's statistics, at every step."""
-    steps, clip = [], StageModule.on_before_optimizer_step
+    steps, clip = [], StageModule.before_step
 
     def record(module, optimizer):
         steps.append({name: p.grad.to("cpu", copy=True) for name, p in module.named_parameters() if p.grad is not None})
         steps[-1] |= {f"buffer/{name}": buffer.to("cpu", copy=True) for name, buffer in module.named_buffers()}
         clip(module, optimizer)
 
-    with patch.object(StageModule, "on_before_optimizer_step", record):
+    with patch.object(StageModule, "before_step", record):
         train_as_rank(out, arguments)
     torch.save(steps, out.with_name(f"{out.name}-{os.environ.get('RANK', 0)}.pt"))
 

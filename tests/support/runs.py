@@ -15,7 +15,7 @@ from lightning_fabric.plugins.environments.lightning import find_free_network_po
 from branchfit.settings.compose import compose_settings
 from branchfit.store.tensors import read_tensors
 from branchfit.training import launch
-from branchfit.training.engine.module import StageModule
+from branchfit.training.engine import loop
 
 ROOT = Path(__file__).resolve().parents[2]
 TRAIN, TEST = ROOT / "data/sample/train.csv", ROOT / "data/sample/test.csv"
@@ -71,9 +71,20 @@ def weights_by_rank(out, *arguments, count=2):
     return [torch.load(out.with_name(f"{out.name}-{rank}.pt")) for rank in range(count)]
 
 
+def weights_after_each_phase():
+    """A list that this process's training fills from now on."""
+    phases, train_phase = [], loop._train_phase
+
+    def train_and_keep(module, callback):
+        train_phase(module, callback)
+        phases.append(copy.deepcopy(module.state_dict()))
+
+    loop._train_phase = train_and_keep
+    return phases
+
+
 def _train_and_keep_weights(out, arguments):
-    phases = []
-    StageModule.on_train_end = lambda module: phases.append(copy.deepcopy(module.state_dict()))
+    phases = weights_after_each_phase()
     launch.train(compose_settings(overrides(f"out={out}", *arguments)))
     torch.save(phases, out.with_name(f"{out.name}-{os.environ['RANK']}.pt"))
 

@@ -136,15 +136,15 @@ def test_heads_with_and_without_adapters_share_an_encoder(tmp_path, run, common)
 @pytest.mark.parametrize("stops", [("adapter", 3), ("adapter", 8), ("adapter", 32), ("", 4)], ids=str)
 def test_a_resumed_run_equals_an_unbroken_one(tmp_path, run, common, monkeypatch, stops):
     arguments = [*common, f"data.test={run.parent / 'tickets.csv'}", "schedule.adapter.lr=0.03"]
-    end = TrainingCallback.on_train_batch_end
+    end = TrainingCallback.end_batch
 
-    def stopping(callback, trainer, module, outputs, batch, index):
-        if (module.checkpoint_folder, batch.step + 1) == stops:
+    def stopping(callback, batch, loss):
+        if (callback._module.checkpoint_folder, batch.step + 1) == stops:
             callback._stop_signal.ask(Stop.TIME_LIMIT)
-        end(callback, trainer, module, outputs, batch, index)
+        end(callback, batch, loss)
 
     with monkeypatch.context() as patch, pytest.raises(Stopped):
-        patch.setattr(TrainingCallback, "on_train_batch_end", stopping)
+        patch.setattr(TrainingCallback, "end_batch", stopping)
         train(tmp_path, *arguments)
     assert_equal_weights(head_tensors(train(tmp_path, *arguments)), head_tensors(run))
     steps = [int(line.split(",")[0]) for line in (tmp_path / "history.csv").read_text().splitlines()[1:]]

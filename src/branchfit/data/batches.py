@@ -82,8 +82,8 @@ def length_mask(lengths: Sequence[int]) -> Tensor:
 
 def padded(documents: Sequence[Ids], device: torch.device) -> tuple[Tensor, Tensor]:
     """Ids and their mask, each [batch, tokens]."""
-    mask = length_mask([len(ids) for ids in documents])
-    ids = torch.zeros(mask.shape, dtype=torch.long).masked_scatter_(
-        mask, torch.from_numpy(np.concatenate(documents)).long()
-    )
-    return ids.to(device), mask.to(device)
+    lengths = np.array([len(ids) for ids in documents])
+    mask = np.arange(lengths.max()) < lengths[:, None]
+    ids = np.zeros(mask.shape, np.int64)
+    ids[mask] = np.concatenate(documents)
+    return torch.from_numpy(ids).to(device), torch.from_numpy(mask).to(device)

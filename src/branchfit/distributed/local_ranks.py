@@ -12,8 +12,6 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from lightning_fabric.plugins.environments.lightning import find_free_network_port
-
 from branchfit.console import log
 from branchfit.distributed.stop_signal import SIGNALS, handling
 from branchfit.errors import BranchFitError
@@ -38,6 +36,8 @@ def messages_said() -> Iterator[list[str]]:
 
 def run_local_ranks(settings: Settings, count: int, said: list[str]) -> None:
     """The ranks do not repeat the messages in `said`. Raises `Stopped` if they ended early on a signal or the time."""
+    from lightning_fabric.plugins.environments.lightning import find_free_network_port
+
     shared = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": find_free_network_port()}
     shared |= {"WORLD_SIZE": count, "LOCAL_WORLD_SIZE": count}
     brief = json.dumps({"settings": settings.model_dump_json(), "said": said}).encode() + b"\n"

@@ -9,7 +9,6 @@ from contextlib import contextmanager
 from datetime import timedelta
 
 import torch
-from lightning_fabric.plugins.environments.slurm import SLURMEnvironment
 from torch import distributed
 
 from branchfit.distributed.ranks import Ranks
@@ -61,6 +60,8 @@ def backend_for(device: torch.device) -> str:
 
 def connect(ranks: Ranks, device: torch.device) -> None:
     if "SLURM_STEP_NODELIST" in os.environ:
+        from lightning_fabric.plugins.environments.slurm import SLURMEnvironment
+
         first_node = SLURMEnvironment.resolve_root_node_address(os.environ["SLURM_STEP_NODELIST"])
         os.environ.setdefault("MASTER_ADDR", first_node)
         # Jobs and steps that share a node need different ports, below those that Linux hands out itself.

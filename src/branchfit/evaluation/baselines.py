@@ -74,6 +74,8 @@ class Baseline(ABC):
 
     def fit(self, plan: HeadPlan, splits: Sequence[str], curve: bool = False) -> Fitted:
         parts = _tuning_folds(plan)
+        # Under cross-validation, the validation rows are the training rows, and are scored by the folds.
+        splits = [split for split in splits if not (plan.folds and split == "validation")]
         choices = self._choices(plan, splits) if parts else []
         if not choices:
             return Fitted(plan.task.untuned(), {}, {})
@@ -84,10 +86,12 @@ class Baseline(ABC):
             )
             best = max(candidates, key=lambda candidate: candidate.merit)
             fit, (scale, shift) = _MODELS[plan.task.kind], best.calibration
-            predict = fit(best.features["train"], plan.targets["train"].numpy(), best.task, best.strength)
-            logits = {split: torch.tensor(predict(best.features[split])).float() * scale + shift for split in splits}
+            logits = {}
+            if splits:
+                predict = fit(best.features["train"], plan.targets["train"].numpy(), best.task, best.strength)
+                logits = {at: torch.tensor(predict(best.features[at])).float() * scale + shift for at in splits}
             points = _learning_curve(plan, parts, best) if curve else {}
-        return Fitted(best.task, logits | ({"validation": best.unseen} if plan.folds else {}), points)
+        return Fitted(best.task, ({"validation": best.unseen} if plan.folds else {}) | logits, points)
 
 
 def _learning_curve(plan: HeadPlan, parts: list[NDArray[np.int64]], best: _Candidate) -> Metrics:

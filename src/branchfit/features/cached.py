@@ -1,6 +1,6 @@
 """A frozen encoder's states, from the cache on disk."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 import torch
@@ -10,7 +10,7 @@ from branchfit.features.compute import Compute
 from branchfit.features.state_cache import StateCache, document_key
 from branchfit.features.states import STORED_PADDING, LiveStates, StateBatch, States
 from branchfit.files import digest
-from branchfit.nn.encoders.base import LayerSelection
+from branchfit.nn.encoders.base import LayerKey, LayerSelection
 
 _SHARD_BYTES = 1 << 26
 
@@ -30,8 +30,13 @@ class CachedStates(States):
 
     def forward(self, documents: Sequence[int]) -> StateBatch:
         states = self._cache.read([self._keys[index] for index in documents])
-        layers = states.to(self.device).split(self._selected_widths, -1)
-        return StateBatch(dict(zip(self._selection.keys, layers, strict=True)), *self._padded(documents))
+        return StateBatch(self._by_layer(states), *self._padded(documents))
+
+    def packed(self, documents: Sequence[int]) -> Mapping[LayerKey, Tensor]:
+        return self._by_layer(self._cache.read_packed([self._keys[index] for index in documents]))
+
+    def _by_layer(self, states: Tensor) -> dict[LayerKey, Tensor]:
+        return dict(zip(self._selection.keys, states.to(self.device).split(self._selected_widths, -1), strict=True))
 
     def missing(self, documents: Iterable[int]) -> list[int]:
         """One of these documents for each text that the cache lacks."""

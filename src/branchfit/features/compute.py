@@ -7,6 +7,7 @@ from pathlib import Path
 import torch
 
 from branchfit.errors import BranchFitError
+from branchfit.nn.autocast import no_autocast
 from branchfit.nn.encoders.base import BaseEncoderSpec, Encoder
 from branchfit.nn.kernels.bf16 import has_bf16
 from branchfit.nn.kernels.int8.switch import try_int8, use_int8
@@ -94,7 +95,9 @@ class Compute:
         if self.device.type == "cuda" and self.precision == "fp32":
             # Left alone, cuDNN's LSTM multiplies in TF32, which has no more digits than fp16.
             return torch.backends.cudnn.flags(enabled=True, allow_tf32=False)
-        return torch.autocast(self.device.type, self.dtype, enabled=self.precision in ("bf16", "fp16"))
+        if self.precision in ("bf16", "fp16"):
+            return torch.autocast(self.device.type, self.dtype)
+        return no_autocast(self.device)
 
 
 def _device(name: str) -> torch.device:

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from branchfit.features.compute import Compute
+from branchfit.nn.autocast import no_autocast
 from branchfit.nn.encoders.base import Encoder, LayerSelection
 from branchfit.nn.readout import Outputs, Readout
 from branchfit.nn.terms import ORDERS
@@ -28,7 +29,7 @@ def long_text_outputs(encoder: Encoder, compute: Compute, ids: Ids, readouts: Se
     for selection, own in sharing.items():
         with compute.autocast():
             for layers in encoder.parts(tokens.long(), selection):
-                with torch.autocast(compute.device.type, enabled=False):
+                with no_autocast(compute.device):
                     for pool in own:
                         pool.add([layer.to(compute.dtype) for layer in layers])
     return [pool.outputs() for pool in pools]

@@ -4,12 +4,17 @@ from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
 from branchfit.data.batches import in_input_order
 from branchfit.features.states import StateBatch, States
+from branchfit.nn.autocast import no_autocast
 from branchfit.nn.heads.base import mean_state
 from branchfit.nn.readout import Outputs, Readout
+
+# Up to this mean length a packed step takes about half the time. Longer texts waste little on padding.
+_PACKED_LENGTH = 80
 
 
 @torch.no_grad()
@@ -37,7 +42,7 @@ def read_outputs(states: States, documents: Sequence[int], readouts: Sequence[Re
     for positions, batch in states.batches(documents):
         for readout, own in zip(readouts, found, strict=True):
             own.logits[positions] = readout.classify(batch.pool(readout).vector).cpu()
-            with torch.autocast(states.device.type, enabled=False):
+            with no_autocast(states.device):
                 own.means[positions] = mean_state(readout.join(batch.select(readout.selection)), batch.mask).cpu()
     return found
 
@@ -49,6 +54,10 @@ def pooled_vectors(
 
     Accumulating smaller batches would change batch norm, so `recompute` saves memory by running each micro-batch again.
     """
+    if not recompute and all(readout.head.trains_packed for readout in readouts) and _suit_packing(states, documents):
+        layers, lengths = states.packed(documents), torch.tensor(states.lengths[documents], device=states.device)
+        vectors = (own.pool_packed([layers[key] for key in own.selection.keys], lengths) for own in readouts)
+        return [functional.pad(own, (0, 1)) for own in vectors]
 
     def pool(micro_batch: list[int], *_: Tensor) -> list[Tensor]:
         batch, vectors = states(micro_batch), []
@@ -66,11 +75,16 @@ def pooled_vectors(
     return [in_input_order(own, grouped) for own in zip(*results, strict=True)]
 
 
+def _suit_packing(states: States, documents: Sequence[int]) -> bool:
+    lengths = states.lengths[documents]
+    return bool(lengths.mean() <= _PACKED_LENGTH and lengths.max() * len(lengths) <= states.token_budget)
+
+
 def mean_vectors(states: States, documents: Sequence[int], join: Callable[[StateBatch], Tensor]) -> Tensor:
     """[documents, width]: the mean over each document's tokens of what `join` makes of its layers, in fp32."""
     means, grouped = [], []
     for positions, batch in states.batches(documents):
-        with torch.autocast(states.device.type, enabled=False):
+        with no_autocast(states.device):
             means.append(mean_state(join(batch).float(), batch.mask))
         grouped.append(positions)
     return in_input_order(means, grouped)

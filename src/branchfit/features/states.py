@@ -69,6 +69,11 @@ class States(nn.Module, ABC):
     @abstractmethod
     def forward(self, documents: Sequence[int]) -> StateBatch: ...
 
+    def packed(self, documents: Sequence[int]) -> Mapping[LayerKey, Tensor]:
+        """Each layer [tokens, width], with the documents laid end to end."""
+        batch = self(documents)
+        return {key: layer[batch.mask] for key, layer in batch.layers.items()}
+
     def layer_groups(self) -> list[list[nn.Parameter]]:
         return []
 
@@ -139,3 +144,6 @@ class MemoryStates(States):
         chosen = [self._layers[index] for index in documents]
         layers = {key: pad_sequence([own[key] for own in chosen], batch_first=True) for key in chosen[0]}
         return StateBatch(layers, *self._padded(documents))
+
+    def packed(self, documents: Sequence[int]) -> Mapping[LayerKey, Tensor]:
+        return {key: torch.cat([self._layers[index][key] for index in documents]) for key in self._layers[documents[0]]}

@@ -19,6 +19,7 @@ from branchfit.fitting.calibration import round_as_saved
 from branchfit.fitting.examples import Examples
 from branchfit.fitting.schedule import AdapterSpec, PhaseSpec, ScheduleSpec
 from branchfit.nn.adapter import Adapter, AdapterLayout
+from branchfit.nn.autocast import no_autocast
 from branchfit.tasks.base import Task
 
 _MOST_BYTES, _HIGHEST_RANK = 150_000, 4
@@ -89,7 +90,7 @@ class AdapterJob:
             bank.index_copy(0, torch.tensor(batch, device=bank.device), means),
             self._memberships.to(bank),
         )
-        with torch.autocast(bank.device.type, enabled=False):
+        with no_autocast(bank.device):
             unit = functional.normalize(bank)
             vectors = functional.normalize(unit - unit[: self._rows].mean(0))
             sums, shares = memberships.T @ vectors, memberships[batch]

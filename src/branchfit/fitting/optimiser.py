@@ -8,11 +8,12 @@ from torch import nn
 
 from branchfit.fitting.phases import SHAPES, Phase
 from branchfit.fitting.schedule import ScheduleSpec
+from branchfit.nn.optimisers import AdamW
 
 _BETA_2 = 0.99
 
 
-def adamw(groups: Sequence[Sequence[nn.Parameter]], schedule: ScheduleSpec, fused: bool = True) -> torch.optim.AdamW:
+def adamw(groups: Sequence[Sequence[nn.Parameter]], schedule: ScheduleSpec, fused: bool = True) -> AdamW:
     """`groups` are those that train, from the lowest to the top. Only matrices decay."""
     split = [
         {"params": chosen, "depth": depth, "weight_decay": schedule.weight_decay if decays else 0.0}
@@ -20,7 +21,7 @@ def adamw(groups: Sequence[Sequence[nn.Parameter]], schedule: ScheduleSpec, fuse
         for decays in (True, False)
         if (chosen := [parameter for parameter in group if (parameter.dim() > 1) == decays])
     ]
-    return torch.optim.AdamW(split, betas=(0.9, _BETA_2), fused=fused)
+    return AdamW(split, betas=(0.9, _BETA_2), fused=fused)
 
 
 def group_rates(schedule: ScheduleSpec, phase: Phase, step: int) -> list[float]:

@@ -31,12 +31,17 @@ _SMALL_TOKENS = 2048
 
 
 class Model:
-    def __init__(self, location: str | Path, compute: Compute, cache: Path | None = None) -> None:
+    def __init__(
+        self, location: str | Path, compute: Compute, cache: Path | None = None, opened: Encoder | None = None
+    ) -> None:
+        """`opened` is its encoder, if `open_frozen` has given that already, with `compute`."""
         self.saved = find_encoder(location)
         self.folder = self.saved.folder.parent
         self.tokenizer, self._asked_precision = self.saved.tokenizer, not compute.automatic
-        suit_int8 = all(map(learned_in_int8, head_files(self.folder).values()))
-        self.encoder, self.compute = compute.open_frozen(self.saved, cache, suit_int8)
+        if opened is None:
+            suit_int8 = all(map(learned_in_int8, head_files(self.folder).values()))
+            opened, compute = compute.open_frozen(self.saved, cache, suit_int8)
+        self.encoder, self.compute = opened, compute
         self._runs_on_engine = isinstance(self.encoder, CompiledEncoder) or self.compute.precision == "int8"
 
     def torch_encoder(self) -> Encoder:
@@ -101,12 +106,8 @@ class Model:
             with torch.inference_mode(), self.sharing_cores(states.lengths.sum() * len(readouts)):
                 parts = [read(states, short, readouts)]
             parts += [long_text_outputs(self.encoder, self.compute, states.tokens[at], readouts) for at in long]
-            order = torch.tensor(short + long, dtype=torch.long).argsort()
             for name, (first, *others) in zip(own, zip(*parts, strict=True), strict=True):
-                width = first.means.shape[1]
-                found[name] = Outputs.joined((logits, means[:, :width]) for logits, means in (first, *others)).rows(
-                    order
-                )
+                found[name] = _in_order(first, others, short + long) if long else first
                 finite(found[name].logits)
         return {name: found[name] for name in heads}
 
@@ -129,6 +130,12 @@ class Model:
         for name, head in heads.items():
             by_adapter[head.readout.selection.adapter][name] = head
         return ((own, self.states(tokens, own.values())) for own in by_adapter.values())
+
+
+def _in_order(short: Outputs, long: Sequence[Outputs], positions: list[int]) -> Outputs:
+    width = short.means.shape[1]
+    joined = Outputs.joined((logits, means[:, :width]) for logits, means in (short, *long))
+    return joined.rows(torch.tensor(positions).argsort())
 
 
 def _logits_alone(states: LiveStates, documents: list[int], readouts: list[Readout]) -> list[Outputs]:

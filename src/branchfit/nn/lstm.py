@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from branchfit.nn.autocast import no_autocast
 from branchfit.nn.dropout import Dropouts, keep_mask, masked
 from branchfit.nn.kernels.int8.lstm import Int8Lstm
 from branchfit.nn.kernels.lstm_steps import gains_by_stepping, stepped_lstm
@@ -80,7 +81,7 @@ def run_window(inputs: Tensor, state: State, draws: list[Draw], cells: bool = Fa
     """Each layer's outputs [batch, tokens, width], or the tanh of its cells, and the state after them."""
     results, carried = [], []
     # Autocast would make cuDNN use fp16 even where bf16 was asked for, so the casts are explicit.
-    with torch.autocast(inputs.device.type, enabled=False):
+    with no_autocast(inputs.device):
         for index, (weights, input_mask, int8) in enumerate(draws):
             dtype = weights[0].dtype
             inputs = masked(inputs, None if input_mask is None else input_mask[: len(inputs)]).to(dtype)

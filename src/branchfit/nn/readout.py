@@ -6,8 +6,10 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from branchfit.nn.adapter import Adapter
+from branchfit.nn.autocast import no_autocast
 from branchfit.nn.heads import HEADS, HeadSpec
 from branchfit.nn.heads.base import Attribution, Pooled
 from branchfit.nn.layers import JOINS, LayersSpec
@@ -115,17 +117,23 @@ class Readout(nn.Module):
 
     def pool(self, layers: list[Tensor], mask: Tensor, ids: Tensor | None = None) -> Pooled:
         """Linear terms need `ids`. Their logits are the vector's last columns."""
-        with torch.autocast(mask.device.type, enabled=False):
+        with no_autocast(mask.device):
             pooled = self.head.pool(self.standardised(joined := self.join(layers)), mask)
             if self.terms is None:
                 return pooled
             return pooled._replace(vector=torch.cat([pooled.vector, self.terms(joined, ids, mask)], 1))
 
+    def pool_packed(self, layers: list[Tensor], lengths: Tensor) -> Tensor:
+        """The vectors of `pool` for a training step, in which linear terms add nothing."""
+        with no_autocast(lengths.device):
+            vector = self.head.pool_packed(self.standardised(self.join(layers)), lengths)
+            return functional.pad(vector, (0, self.outputs)) if self.terms else vector
+
     def standardised(self, joined: Tensor) -> Tensor:
         return torch.addcmul(-self.mean * self.scale, joined, self.scale) if self.layers_spec.standardise else joined
 
     def classify(self, vector: Tensor) -> Tensor:
-        with torch.autocast(vector.device.type, enabled=False):
+        with no_autocast(vector.device):
             scales, shifts = self.calibration.view(2, -1)
             if terms := self.terms:
                 attention, linear = self.head.classify(vector[:, : -self.outputs]), vector[:, -self.outputs :]

@@ -7,11 +7,14 @@ n-grams that the head knows. Both norms are one number for a text, so each term 
 take no gradient steps: `fitting/hybrid/` solves for them once the attention is trained.
 
 An n-gram from a correction has an IDF of 0. Its x is 1 and stands outside the norm, so adding it dilutes no other.
+N-grams are found and counted in NumPy, whose calls take a fraction of PyTorch's time on one short text.
 """
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -21,6 +24,8 @@ ORDERS = (1, 2)
 # Odd, and small enough for a product with a key to stay in 63 bits.
 _MULTIPLIER, _KEYS = 1_000_003_931, 2**31 - 1
 _TINY = 1e-6
+Array = NDArray[Any]
+_Integers = TypeVar("_Integers", Array, Tensor)
 
 
 def unit_centred(means: Tensor, centre: Tensor) -> Tensor:
@@ -28,19 +33,29 @@ def unit_centred(means: Tensor, centre: Tensor) -> Tensor:
     return functional.normalize(means - centre, eps=_TINY)
 
 
+def extended(keys: _Integers, ids: _Integers) -> _Integers:
+    """The keys of n-grams, with one more token before each. The empty one has the key 0."""
+    longer: _Integers = (keys * _MULTIPLIER + ids + 1) % _KEYS
+    return longer
+
+
 def ngram_keys(ids: Tensor, mask: Tensor) -> Tensor:
-    """[batch, tokens, orders]: a hash of the n-gram that ends at each token, or −1 where there is none."""
-    keys, found = torch.zeros_like(ids), []
-    for order in ORDERS:
-        keys = (keys * _MULTIPLIER + ids.roll(order - 1, 1) + 1) % _KEYS
-        found.append(keys.where(mask & (torch.arange(ids.shape[1], device=ids.device) >= order - 1), -1))
-    return torch.stack(found, -1)
+    """[batch, tokens, orders], on the CPU: a hash of the n-gram that ends at each token, or −1 where there is none."""
+    tokens, found = ids.numpy(force=True).astype(np.int64), np.full((*ids.shape, len(ORDERS)), -1, np.int64)
+    keys = np.zeros_like(tokens)
+    for back in range(min(len(ORDERS), ids.shape[1])):
+        keys = extended(keys[:, bool(back) :], tokens[:, : ids.shape[1] - back])
+        found[:, back:, back] = keys
+    found[~mask.numpy(force=True)] = -1
+    return torch.from_numpy(found)
 
 
-def tf_idf(counts: Tensor, idf: Tensor, rows: Tensor, texts: int) -> Tensor:
+def tf_idf(counts: Array, idf: Array, rows: Array) -> Array:
     """x, from the count and the IDF of each n-gram in each text. `rows` says which text."""
-    values = (1 + counts.log()) * idf
-    return (values / values.new_zeros(texts).index_add_(0, rows, values.square()).sqrt()[rows]).where(idf > 0, 1)
+    values = (1 + np.log(counts)) * idf
+    lengths = np.sqrt(np.bincount(rows, values**2))[rows]
+    unit: Array = np.divide(values, lengths, out=np.ones(len(values), np.float32), where=idf > 0)
+    return unit
 
 
 class Occurrences(NamedTuple):
@@ -107,12 +122,13 @@ class LinearTerms(nn.Module):
         if not len(self.keys):
             return ids.new_zeros(0)
         places, known = self._look_up(ids[None], torch.arange(len(ids), device=ids.device)[None] >= before)
-        return places[known].bincount(minlength=len(self.keys))
+        return torch.from_numpy(np.bincount(places[known], minlength=len(self.keys))).to(ids.device)
 
     def from_counts(self, mean: Tensor, counts: Tensor) -> Tensor:
         """As `forward`, from one text's mean state and `counts`."""
         [found] = counts.nonzero(as_tuple=True)
-        values = tf_idf(counts[found], self.idf[found].float(), torch.zeros_like(found), 1)
+        own = tf_idf(counts[found].numpy(force=True), self.idf[found].numpy(force=True), np.zeros(len(found), int))
+        values = torch.from_numpy(own).to(mean.device)
         return unit_centred(mean[None], self.centre)[0] @ self.mean_weight + values @ self.ngram_weight[found]
 
     def contributions(self, states: Tensor, ids: Tensor, mask: Tensor) -> Tensor:
@@ -127,16 +143,16 @@ class LinearTerms(nn.Module):
                 parts.index_put_((rows[own], ends[own] - back), shares[own] / (orders[own, None] + 1), accumulate=True)
         return parts
 
-    def _look_up(self, ids: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+    def _look_up(self, ids: Tensor, mask: Tensor) -> tuple[Array, Array]:
         """Each n-gram's place among the keys, and whether it has one."""
-        keys = ngram_keys(ids, mask).int()
-        places = torch.searchsorted(self.keys, keys).clamp_(max=len(self.keys) - 1)
-        return places, self.keys[places] == keys
+        known, keys = self.keys.numpy(force=True), ngram_keys(ids, mask).numpy().astype(np.int32)
+        places = np.minimum(known.searchsorted(keys), len(known) - 1)
+        return places, known[places] == keys
 
     def _occurrences(self, ids: Tensor, mask: Tensor) -> Occurrences:
         (places, found), known = self._look_up(ids, mask), len(self.keys)
-        rows, ends, orders = found.nonzero(as_tuple=True)
-        places = places[rows, ends, orders]
-        pairs, which, counts = (rows * known + places).unique(return_inverse=True, return_counts=True)
-        values = tf_idf(counts, self.idf[pairs % known].float(), pairs // known, len(ids)) / counts
-        return Occurrences(rows, ends, orders, values[which, None] * self.ngram_weight[places])
+        (rows, ends, orders), places = found.nonzero(), places[found]
+        pairs, which, counts = np.unique(rows * known + places, return_inverse=True, return_counts=True)
+        values = tf_idf(counts, self.idf.numpy(force=True)[pairs % known], pairs // known) / counts.astype(np.float32)
+        shares = values[which, None] * self.ngram_weight.numpy(force=True)[places]
+        return Occurrences(*(torch.as_tensor(part, device=ids.device) for part in (rows, ends, orders, shares)))

@@ -1,16 +1,13 @@
 """`report.html`: a finished run on one page, which needs no other file."""
 
 import heapq
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from markupsafe import Markup
 
-from branchfit.cache import cache_folder
-from branchfit.features.compute import Compute
 from branchfit.files import write_text
 from branchfit.inference.explanation import MAX_CONTRIBUTIONS
 from branchfit.inference.model import Model
@@ -59,9 +56,9 @@ class _Detail(NamedTuple):
 
 
 def write_report(
-    folder: RunFolder, settings: Settings, history: History, outcome: Outcome, encoder: Path, compute: Compute
+    folder: RunFolder, settings: Settings, history: History, outcome: Outcome, open_model: Callable[[], Model]
 ) -> None:
-    """`encoder` is where the saved heads' encoder is."""
+    """`open_model` gives the saved heads' encoder."""
     # Each head's last split: test, or else validation.
     final = {scored.head: scored for scored in sorted(outcome.scored, key=lambda scored: scored.split == "test")}
     weakest = sorted(
@@ -70,7 +67,7 @@ def write_report(
     chosen = weakest[:_HEADS_IN_DETAIL]
     details = []
     if chosen:
-        model, files = Model(encoder, compute, cache_folder(settings.cache)), head_files(folder.model)
+        model, files = open_model(), head_files(folder.model)
         for scored in chosen:
             diagnosis = diagnose(scored)
             mistakes = diagnosis.mistakes[: _MISTAKES // len(chosen)]

@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Annotated, Any, ClassVar, Literal, Self
 
+import numpy as np
 import torch
 from pydantic import BeforeValidator, Field, PositiveFloat
 from torch import Tensor
@@ -212,7 +213,7 @@ def check_labels(labels: Sequence[str], **named: Sequence[str]) -> None:
 
 
 def finite(logits: Tensor) -> Tensor:
-    if not logits.isfinite().all():
+    if not np.isfinite(logits.numpy(force=True)).all():
         raise BranchFitError(
             "the model's output for a text is not a finite number: use the precision fp32, or train the model again"
         )

@@ -5,6 +5,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from branchfit.nn.optimisers import LBFGS
+
 # How far a log-scale or a shift is expected to be from 0. It keeps a handful of rows, all of them
 # right, from making every probability 0 or 1.
 _PRIOR_SPREAD = 0.4
@@ -14,7 +16,7 @@ def most_likely(summed_loss: Callable[[Tensor], Tensor], count: int) -> Tensor:
     """The `count` numbers that minimise a negative log-likelihood, under a normal prior around 0."""
     with torch.enable_grad():
         values = torch.zeros(count, dtype=torch.float64, requires_grad=True)
-        optimiser = torch.optim.LBFGS([values], max_iter=30, line_search_fn="strong_wolfe")
+        optimiser = LBFGS([values], max_iter=30, line_search_fn="strong_wolfe")
 
         def evaluate() -> Tensor:
             optimiser.zero_grad()

@@ -16,6 +16,7 @@ from branchfit.tasks.ranking import average_precision
 
 # Between classes more even than this, a tuned threshold is only noise around one half.
 _EVEN_SHARE = 0.4
+_BIN_EDGES = torch.linspace(0, 1, 16, dtype=torch.float64)
 
 
 class SingleLabel(Classes):
@@ -131,16 +132,17 @@ class SingleLabel(Classes):
         ]
 
     def metrics(self, logits: Tensor, targets: Tensor) -> Metrics:
-        # Imported here, since predicting needs none of it and should start fast.
-        from torchmetrics.functional import classification as measures
-
-        classes = max(len(self.labels), int(targets.max()) + 1)
         decided, probabilities = self.chosen(logits), self.probabilities(logits.double())
         confidence, likeliest = probabilities.max(-1)
+        # torchmetrics has these too, but importing it takes longer than training a head.
+        hits = decided[decided == targets]
+        either = torch.cat([decided, targets]).bincount()
+        f1 = 2 * hits.bincount(minlength=len(either)) / either
+        bins = torch.bucketize(confidence, _BIN_EDGES, right=True)
         scores = {
             "accuracy": (decided == targets).double().mean(),
-            "macro_f1": measures.multiclass_f1_score(decided, targets, classes, "macro", validate_args=False),
-            "calibration_error": measures.binary_calibration_error(confidence, (likeliest == targets).long(), 15),
+            "macro_f1": (f1 / either.count_nonzero()).nansum(),
+            "calibration_error": bins.bincount(confidence - (likeliest == targets).double()).abs().sum() / len(targets),
         }
         ranked = [self.labels.index(self.positive_label)] if self.positive_label else range(len(self.labels))
         present = set(targets.tolist())

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from itertools import groupby, islice
+from itertools import accumulate, groupby, islice
 from pathlib import Path
 from typing import Self
 
@@ -66,7 +66,7 @@ class HubTokenizer(Tokenizer):
         # A unigram vocabulary lists its markers among its tokens, and would match them all the same.
         unknown = self.frame.unknown
         reserved = frozenset(() if unknown is None else self.frame.reserved)
-        ends = np.cumsum([len(text) for text in texts]) // _CHARACTERS_A_CALL
+        ends = [end // _CHARACTERS_A_CALL for end in accumulate(map(len, texts))]
         for _, places in groupby(range(len(texts)), ends.__getitem__):
             for own in self._backend.encode_batch_fast([texts[at] for at in places], add_special_tokens=False):
                 yield np.array([unknown if token in reserved else token for token in own.ids], np.int32)

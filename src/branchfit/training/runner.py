@@ -7,6 +7,7 @@ from dataclasses import replace
 from branchfit.console import log
 from branchfit.distributed.stop_signal import StopSignal
 from branchfit.files import atomic, remove
+from branchfit.inference.model import Model
 from branchfit.reports.report import write_report
 from branchfit.run.folder import RunFolder
 from branchfit.run.identity import with_sizes
@@ -91,13 +92,16 @@ class Run:
             outcome = stage.score(folder.model, history)
             if ranks.is_global_zero:
                 if settings.save.report:
-                    encoder = folder.model if settings.save.encoder or not self._pretrained else self._pretrained.folder
-                    write_report(folder, settings, history, outcome, encoder, stage.context.compute)
+                    write_report(folder, settings, history, outcome, lambda: self._open_model(stage))
                 tracker.finish(outcome)
                 folder.finish(outcome)
                 keep_newest(folder.checkpoints, 1)
                 remove(folder.scratch)
             ranks.barrier()
+
+    def _open_model(self, stage: Stage) -> Model:
+        shared = self._pretrained and not self._context.settings.save.encoder and self._pretrained.folder
+        return Model(shared or self.folder.model, stage.context.compute, stage.context.cache, stage.frozen_encoder)
 
     @contextmanager
     def _noting_a_trials_stop(self) -> Iterator[None]:

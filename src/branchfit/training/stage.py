@@ -7,6 +7,7 @@ from typing import ClassVar
 
 from branchfit.data.inputs import Inputs
 from branchfit.distributed.stop_signal import StopSignal
+from branchfit.nn.encoders.base import Encoder
 from branchfit.run.outcome import History, Outcome
 from branchfit.store.encoder import SavedEncoder
 from branchfit.training.context import Context
@@ -18,6 +19,8 @@ class Stage(ABC):
 
     roles: ClassVar[tuple[str, ...]]
     """The data that it reads."""
+    frozen_encoder: Encoder | None = None
+    """The model's encoder, once the stage has opened it as `predict` will."""
 
     def __init__(self, context: Context, inputs: Inputs, pretrained: SavedEncoder | None) -> None:
         self.context, self.inputs, self.pretrained = context, inputs, pretrained

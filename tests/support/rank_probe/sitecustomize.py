@@ -10,26 +10,31 @@ HELD_STEP = 3
 def install():
     import torch
 
-    from branchfit.training.engine.module import StageModule
+    from branchfit.training.engine import loop
 
-    start_batch = StageModule.on_train_batch_start
+    train_phase = loop._train_phase
 
-    def hold_last_rank(module, batch, index):
+    def hold_last_rank(callback, batch):
         """Once a run, it lags until it is signalled. The others go on, and block on its gradients."""
-        settings, ranks = module.context.settings, module.ranks
+        settings, ranks = callback._module.context.settings, callback._module.ranks
         held = Path(f"{settings.stage}.held")
         due = settings.stage in os.environ["HOLD_STAGES"].split() and batch.step == HELD_STEP
         if due and ranks.rank == ranks.world_size - 1 and not held.exists():
             held.touch()
-            while not module.trainer.callbacks[0]._stop_signal._asked:
+            while not callback._stop_signal._asked:
                 time.sleep(0.1)
-        start_batch(module, batch, index)
 
-    def keep_weights(module):
+    def watch_phase(module, callback):
+        def start_batch(batch, optimizer):
+            hold_last_rank(callback, batch)
+            type(module).start_batch(module, batch, optimizer)
+
+        module.start_batch = start_batch
+        train_phase(module, callback)
         name = f"{module.context.settings.stage}-{os.environ['SLURMD_NODENAME']}-{module.phase.steps.stop:03d}.pt"
         torch.save(module.state_dict(), name)
 
-    StageModule.on_train_batch_start, StageModule.on_train_end = hold_last_rank, keep_weights
+    loop._train_phase = watch_phase
 
 
 if "SLURM_STEP_ID" in os.environ:

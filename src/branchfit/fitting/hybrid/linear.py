@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from branchfit.nn.optimisers import LBFGS
 from branchfit.nn.readout import Readout
 from branchfit.tasks.base import Task
 
@@ -63,7 +64,7 @@ def solve(
 def minimise(summed_loss: Callable[[Tensor], Tensor], shape: tuple[int, int], strength: float) -> Tensor:
     """Under a ridge penalty. `strength` is scikit-learn's C: the larger, the weaker the penalty."""
     weights = torch.zeros(shape, requires_grad=True)
-    optimiser = torch.optim.LBFGS([weights], max_iter=_ITERATIONS, history_size=_HISTORY, line_search_fn="strong_wolfe")
+    optimiser = LBFGS([weights], max_iter=_ITERATIONS, history_size=_HISTORY, line_search_fn="strong_wolfe")
 
     def evaluate() -> Tensor:
         optimiser.zero_grad()

@@ -2,11 +2,12 @@
 
 import copy
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
+from scipy import sparse
 from torch import Tensor
-from torch.nn import functional
 
 from branchfit.data.batches import TOKEN_BUDGET, micro_batches, padded
 from branchfit.fitting.hybrid.linear import Likelihood, solve
@@ -70,28 +71,34 @@ class TfIdf:
 
     def __init__(self, counts: Counts, keys: Tensor, idf: Tensor) -> None:
         known = torch.isin(counts.keys, keys)
-        self._rows, self._columns = counts.rows[known], torch.searchsorted(keys, counts.keys[known])
-        self._values = tf_idf(counts.counts[known], idf[self._columns], self._rows, counts.texts)
-        self._starts, self._width = torch.searchsorted(self._rows, torch.arange(counts.texts)), len(keys)
+        rows, columns = counts.rows[known].numpy(), torch.searchsorted(keys, counts.keys[known]).numpy()
+        values = tf_idf(counts.counts[known].numpy(), idf.numpy()[columns], rows)
+        self._matrix = sparse.csr_array((values, (rows, columns)), (counts.texts, len(keys)))
 
     def times(self, weight: Tensor) -> Tensor:
-        return functional.embedding_bag(
-            self._columns, weight, self._starts, mode="sum", per_sample_weights=self._values
-        )
+        product: Tensor = _SparseProduct.apply(weight, self._matrix)
+        return product
 
     def narrowed(self, most: int) -> tuple[Tensor, "TfIdf"]:
         """The columns that these texts use most, and the matrix of those alone."""
-        uses = self._columns.bincount(minlength=self._width)
-        used = uses.argsort(descending=True, stable=True)[: min(most, int(uses.count_nonzero()))].sort().values
-        other, kept = copy.copy(self), torch.isin(self._columns, used)
-        other._rows, other._values, other._width = self._rows[kept], self._values[kept], len(used)
-        other._columns = torch.searchsorted(used, self._columns[kept])
-        other._starts = torch.searchsorted(other._rows, torch.arange(len(self._starts)))
-        return used, other
+        uses = np.bincount(self._matrix.indices)
+        used, other = np.sort(np.argsort(-uses, kind="stable")[: min(most, np.count_nonzero(uses))]), copy.copy(self)
+        other._matrix = self._matrix[:, used]
+        return torch.from_numpy(used), other
 
     def pull(self, by_row: Tensor) -> Tensor:
         """The length of each n-gram's column times [texts, outputs]. Taking an output at a time saves memory."""
-        squares = torch.zeros(self._width)
-        for output in by_row.T:
-            squares += torch.zeros(self._width).index_add_(0, self._columns, self._values * output[self._rows]).square()
-        return squares.sqrt()
+        return torch.as_tensor(sum(np.square(self._matrix.T @ output) for output in by_row.numpy().T)).sqrt()
+
+
+class _SparseProduct(torch.autograd.Function):
+    """PyTorch's own sorts the entries again for every gradient."""
+
+    @staticmethod
+    def forward(ctx: Any, weight: Tensor, matrix: Any) -> Tensor:
+        ctx.matrix = matrix
+        return torch.from_numpy(matrix @ weight.detach().numpy())
+
+    @staticmethod
+    def backward(ctx: Any, *upstream: Tensor) -> tuple[Tensor, None]:
+        return torch.from_numpy(ctx.matrix.T @ upstream[0].numpy()), None

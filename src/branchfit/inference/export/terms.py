@@ -9,10 +9,18 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from branchfit.nn.heads.base import mean_state
-from branchfit.nn.terms import ORDERS, LinearTerms, ngram_keys, unit_centred
+from branchfit.nn.terms import ORDERS, LinearTerms, extended, unit_centred
 
 _ABOVE_EVERY_KEY = 2**31
 _TINY = 1e-6
+
+
+def _ngram_keys(ids: Tensor, mask: Tensor) -> Tensor:
+    keys, found = torch.zeros_like(ids), []
+    for order in ORDERS:
+        keys = extended(keys, ids.roll(order - 1, 1))
+        found.append(keys.where(mask & (torch.arange(ids.shape[1]) >= order - 1), -1))
+    return torch.stack(found, -1)
 
 
 class OnnxTerms(nn.Module):
@@ -28,7 +36,7 @@ class OnnxTerms(nn.Module):
 
     def places(self, ids: Tensor, mask: Tensor) -> Tensor:
         """[batch, tokens, orders], of the n-gram that ends at each token."""
-        keys = ngram_keys(ids, mask)
+        keys = _ngram_keys(ids, mask)
         places = torch.zeros_like(keys)
         for bit in reversed(range(self.unknown.bit_length())):
             places = torch.where(self.keys[places + (2**bit - 1)] < keys, places + 2**bit, places)

@@ -29,7 +29,7 @@ Values = NDArray[np.float32]
 
 
 class Reading(NamedTuple):
-    """A document or one of its windows, and the adapter to read it through."""
+    """A document or one of its windows, and the adapter to read it through. That must not change afterwards."""
 
     ids: Ids
     adapter: Adapter | None
@@ -55,6 +55,7 @@ class CompiledEncoder(Encoder):
             for layer in range(config.num_hidden_layers)
             for place, name in enumerate(("query", "value"))
         }
+        self._last_stacked: tuple[list[Adapter], dict[str, Values]] = [], self._stacked([])
 
     @property
     def widths(self) -> list[int]:
@@ -152,7 +153,10 @@ class CompiledEncoder(Encoder):
             runs.append((start, end, texts, length, -1, places[adapter] if adapter else -1))
             start = end
         feed = {"embedded": embedded, "runs": np.array(runs, np.int64), "depth": np.array(depth, np.int64)}
-        return feed | self._stacked(adapters)
+        # Most calls have the adapters of the one before.
+        if (last := self._last_stacked)[0] != adapters:
+            self._last_stacked = last = adapters, self._stacked(adapters)
+        return feed | last[1]
 
     def _stacked(self, adapters: Sequence[Adapter]) -> dict[str, Values]:
         """They have one rank. Zeros fill the layers that one lacks."""

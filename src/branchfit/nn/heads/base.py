@@ -60,9 +60,15 @@ class BaseHeadSpec(Spec):
 class Head(nn.Module, ABC):
     explains: ClassVar[str]
     """What its explanations show, in a sentence for readers."""
+    trains_packed: ClassVar[bool] = False
+    """Whether it has `pool_packed`. That draws other dropout masks, so a released head must not take it up."""
 
     @abstractmethod
     def pool(self, states: Tensor, mask: Tensor) -> Pooled: ...
+
+    def pool_packed(self, states: Tensor, lengths: Tensor) -> Tensor:
+        """The vectors of `pool`, from texts' states laid end to end [tokens, width]."""
+        raise NotImplementedError
 
     @abstractmethod
     def classify(self, vector: Tensor) -> Tensor: ...

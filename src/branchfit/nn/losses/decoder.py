@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from branchfit.nn.autocast import no_autocast
 from branchfit.nn.lstm import compute_dtype
 
 IGNORED = -100
@@ -39,7 +40,7 @@ class _ChunkedLoss(torch.autograd.Function):
         rows = _chunk_rows(states)
         loss = bias.new_zeros(())
         state_grads, weight_grad, bias_grad = [], torch.zeros_like(weight), torch.zeros_like(bias)
-        with torch.autocast(states.device.type, enabled=False):
+        with no_autocast(states.device):
             weight, bias = weight.to(dtype), bias.to(dtype)
             # Rare tokens' probabilities underflow in fp16, though not in bf16.
             softmax_dtype = torch.float32 if dtype == torch.float16 else dtype

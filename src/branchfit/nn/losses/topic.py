@@ -7,9 +7,9 @@ second term asks each embedding to hold its own token's topics, which gradients 
 
 from typing import NamedTuple
 
-import torch
 from torch import Tensor, nn
 
+from branchfit.nn.autocast import no_autocast
 from branchfit.nn.losses.decoder import IGNORED
 
 # Dividing by a constant, not by the count, keeps a step equal on any number of ranks.
@@ -41,7 +41,7 @@ class TopicLoss(nn.Module):
     def forward(self, states: Tensor, embedding: Tensor, continuation: Continuation) -> Tensor:
         """States are [directions × streams, window, width]."""
         own, later = continuation.own.repeat(len(continuation.later), 1)[..., None], continuation.later.flatten(0, 1)
-        with torch.autocast(states.device.type, enabled=False):
+        with no_autocast(states.device):
             held = states.new_zeros(len(later), len(self.topics))
             held.scatter_add_(1, later.clamp(min=0), (later != IGNORED).float()).clamp_(max=1)
             count = held.sum(1, keepdim=True)

@@ -1,4 +1,4 @@
-"""The Lightning module that trains a run's adapters, one after another."""
+"""The module that trains a run's adapters, one after another."""
 
 from collections.abc import Sequence
 

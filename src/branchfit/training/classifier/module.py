@@ -1,4 +1,4 @@
-"""The Lightning module of `stage=classifier`: any number of heads on one encoder."""
+"""The module of `stage=classifier`: any number of heads on one encoder."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -47,6 +47,8 @@ class ClassifierModule(StageModule):
         self.head_groups = HeadGroups.on_schedule(jobs, self.schedule, context.settings.seed)
         self.steps_per_epoch = self.head_groups.steps_per_epoch
         self.skips_parameters = len(self.head_groups) > 1
+        on_one_cpu = self.ranks.world_size == 1 and self.device.type == "cpu"
+        self.needs_lightning = not (on_one_cpu and context.settings.caches_states)
         self._groups = [*self.states.layer_groups(), list(self.heads.parameters())]
 
     def states_of(self, readout: Readout) -> States:
@@ -64,7 +66,7 @@ class ClassifierModule(StageModule):
 
         Without `weigh`, no held-out label has a say in those.
         """
-        self.to(self.context.compute.device).eval()
+        self.to(self.device).eval()
         train, weights = {job.readout: Examples(job.documents, job.targets) for job in jobs}, {}
         for plan in self._plans if self.jobs[0].readout.terms else ():
             held_out = self._held_out(plan) if weigh else {}
@@ -77,7 +79,7 @@ class ClassifierModule(StageModule):
 
     def summary(self, plan: HeadPlan) -> Summary:
         """Of a finished head. It needs no other rank."""
-        self.to(self.context.compute.device).eval()
+        self.to(self.device).eval()
         held_out, documents = self._held_out(plan), plan.documents["train"]
         members = [
             (
@@ -105,7 +107,7 @@ class ClassifierModule(StageModule):
         return [head * self.context.settings.head.rate_scale, *(rate * self.states.rate_scale for rate in encoder)]
 
     def standardise(self) -> None:
-        self.to(self.context.compute.device).eval()
+        self.to(self.device).eval()
         if self._adapted:
             for job in self.jobs:
                 standardise([job.readout], self.states_of(job.readout), job.documents)

@@ -172,7 +172,7 @@ class ClassifierStage(Stage):
     def _open_frozen(self, saved: SavedEncoder, heads_suit_int8: bool) -> Encoder:
         """From here on the run reads as `predict` will."""
         encoder, compute = self.context.compute.open_frozen(saved, self.context.cache, heads_suit_int8)
-        self.context = replace(self.context, compute=compute)
+        self.context, self.frozen_encoder = replace(self.context, compute=compute), encoder
         return encoder
 
     def _frozen_states(self, encoder: Encoder) -> LiveStates:

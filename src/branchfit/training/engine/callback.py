@@ -4,10 +4,9 @@ import math
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import torch
-from pytorch_lightning import Callback, LightningModule, Trainer
 
 from branchfit.console import Advance
 from branchfit.distributed.stop_signal import StopSignal
@@ -18,7 +17,13 @@ from branchfit.training.engine.checkpoints import Checkpoint, save_checkpoint
 from branchfit.training.engine.module import Batch, StageModule
 
 
-class TrainingCallback(Callback):
+class LossScaler(Protocol):
+    def state_dict(self) -> dict[str, Any]: ...
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None: ...
+
+
+class TrainingCallback:
     def __init__(
         self,
         module: StageModule,
@@ -50,24 +55,22 @@ class TrainingCallback(Callback):
         self.history.append(row)
         self._track(row)
 
-    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        # Each phase starts with a fresh optimiser.
+    def start_phase(self, optimizer: torch.optim.Optimizer, scaler: LossScaler | None = None) -> None:
+        """Each phase has a fresh optimiser."""
+        self._optimizer, self._scaler = optimizer, scaler
         if self.step > self._module.phase.steps.start:
-            optimizer = trainer.optimizers[0]
             state = optimizer.state_dict()
             for key, tensor in self._resumed.optimizer.items():
                 index, name = key.split("/")
                 state["state"].setdefault(int(index), {})[name] = tensor
             optimizer.load_state_dict(state)
-            if self._resumed.precision:
-                trainer.precision_plugin.load_state_dict(self._resumed.precision)
+            if scaler and self._resumed.precision:
+                scaler.load_state_dict(self._resumed.precision)
         self._resumed = Checkpoint()
 
-    def on_train_batch_end(
-        self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Batch, batch_idx: int
-    ) -> None:
+    def end_batch(self, batch: Batch, loss: torch.Tensor) -> None:
         module = self._module
-        self._losses.append(outputs["reported"])
+        self._losses.append(loss)
         if batch.micro_batch + 1 < module.micro_batches_per_step:
             return
         self.step = batch.step + 1
@@ -81,9 +84,8 @@ class TrainingCallback(Callback):
             self.record(metrics | (module.validation_scores() if validates else {}))
             self._logged_at = time.monotonic()
         if saves:
-            self._save(trainer)
+            self._save()
         self._advance(1, self._note)
-        trainer.should_stop = self.stop is not None
 
     def _training_metrics(self, step: int) -> Metrics:
         """Losses wait on the device until here, so that a GPU is not stalled at every step."""
@@ -98,15 +100,15 @@ class TrainingCallback(Callback):
         speed = tokens / max(time.monotonic() - self._logged_at, 1e-6)
         return module.describe_loss(loss) | module.describe_rates(step) | {"train/tokens_per_second": speed}
 
-    def _save(self, trainer: Trainer) -> None:
+    def _save(self) -> None:
         weights = self._module.state_dict()
         if not all(tensor.isfinite().all() for tensor in weights.values()):
             raise self._diverged()
         carried = self._module.carried_state()
         if self._module.ranks.is_global_zero:
-            moments = trainer.optimizers[0].state_dict()["state"] if self.step < self._module.phase.steps.stop else {}
+            moments = self._optimizer.state_dict()["state"] if self.step < self._module.phase.steps.stop else {}
             optimizer = {f"{index}/{name}": value for index, own in moments.items() for name, value in own.items()}
-            precision = trainer.precision_plugin.state_dict()
+            precision = self._scaler.state_dict() if self._scaler else {}
             save_checkpoint(self._folder, Checkpoint(self.step, weights, optimizer, carried, precision, self.history))
         # No rank may exit, and have its launcher kill the rest, before the file is whole.
         self._module.ranks.barrier()

@@ -1,12 +1,10 @@
-"""What the stages' Lightning modules share: layer groups, rates, and randomness by step."""
+"""What the stages' modules share: layer groups, rates, and randomness by step."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import torch
-from pytorch_lightning import LightningModule
 from torch import Tensor, nn
 
 from branchfit.fitting.optimiser import adamw, clip_gradients, group_rates, set_rates, step_seed
@@ -22,7 +20,7 @@ class Batch:
     """Which of the step's accumulated batches this is."""
 
 
-class StageModule(LightningModule, ABC):
+class StageModule(nn.Module, ABC):
     title = "Training"
     checkpoint_folder = ""
     """Within the run's checkpoints."""
@@ -30,13 +28,15 @@ class StageModule(LightningModule, ABC):
     micro_batches_per_step = 1
     skips_parameters = False
     """Whether a step may leave some of the training parameters without a gradient."""
+    needs_lightning = True
+    """False for work in fp32 in one process, on a CPU, that takes less time than Lightning's import."""
     steps_per_epoch: int
     phase: Phase
 
     def __init__(self, context: Context) -> None:
         super().__init__()
         self.context, self.schedule, self.ranks = context, context.settings.schedule, context.ranks
-        self.tokens_seen = 0
+        self.device, self.tokens_seen = context.compute.device, 0
 
     @abstractmethod
     def layer_groups(self) -> list[list[nn.Parameter]]:
@@ -69,7 +69,7 @@ class StageModule(LightningModule, ABC):
         pass
 
     def enter(self, phase: Phase) -> None:
-        """Call before each `fit`: DDP never notices a layer that is unfrozen after it wraps the model."""
+        """Call before each phase: DDP never notices a layer that is unfrozen after it wraps the model."""
         self.phase = phase
         self.requires_grad_(False).train()
         for group in self.layer_groups()[-phase.groups :]:
@@ -83,7 +83,7 @@ class StageModule(LightningModule, ABC):
             for micro_batch in range(self.micro_batches_per_step)
         )
 
-    def configure_optimizers(self) -> torch.optim.Optimizer:
+    def new_optimizer(self) -> torch.optim.Optimizer:
         # A fused optimiser unscales fp16's gradients itself, too late for clipping.
         fused = self.context.compute.precision != "fp16"
         return adamw(self.layer_groups()[-self.phase.groups :], self.schedule, fused)
@@ -92,11 +92,8 @@ class StageModule(LightningModule, ABC):
         """Each training group's rate, from the top."""
         return group_rates(self.schedule, self.phase, step)
 
-    def transfer_batch_to_device(self, batch: Batch, device: torch.device, dataloader_idx: int) -> Batch:
-        return batch
-
-    def on_train_batch_start(self, batch: Batch, batch_idx: int) -> None:
-        set_rates(self.trainer.optimizers[0], self.rates(batch.step), self.schedule, self.phase, batch.step)
+    def start_batch(self, batch: Batch, optimizer: torch.optim.Optimizer) -> None:
+        set_rates(optimizer, self.rates(batch.step), self.schedule, self.phase, batch.step)
         self.reseed(batch, self.ranks.rank)
 
     def reseed(self, batch: Batch, rank: int | None) -> None:
@@ -106,11 +103,7 @@ class StageModule(LightningModule, ABC):
         else:
             torch.manual_seed(seed)
 
-    def training_step(self, batch: Batch, batch_idx: int) -> dict[str, Any]:
-        loss, reported = self.loss(batch)
-        return {"loss": loss, "reported": reported.detach()}
-
-    def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
+    def before_step(self, optimizer: torch.optim.Optimizer) -> None:
         clip_gradients(self, self.schedule)
 
     def validation_scores(self) -> Metrics:

@@ -9,6 +9,7 @@ from branchfit.distributed.stop_signal import StopSignal
 from branchfit.errors import BranchFitError
 from branchfit.files import digest
 from branchfit.fitting.pseudo_labels import draw_pool
+from branchfit.nn.autocast import no_autocast
 from branchfit.nn.encoders.base import LayerSelection
 from branchfit.store.named import find_named
 from branchfit.training.context import Context
@@ -48,7 +49,7 @@ class ImitatingModel(LanguageModel):
         assert result.top is not None
         wanted = torch.from_numpy(self._targets[self.streams.places(step, streams)[..., :-1]]).to(self.device)
         read, lengths = (counts.to(self.device) for counts in self.streams.progress(step, streams))
-        with torch.autocast(self.device.type, enabled=False):
+        with no_autocast(self.device):
             errors = self.reader(_GAIN * result.top).view(wanted.shape) - wanted
         self._summed = self._summed.to(self.device)
         carried = self._summed[streams.start : streams.stop].transpose(0, 1)

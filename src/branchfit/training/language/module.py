@@ -1,4 +1,4 @@
-"""The Lightning module of `stage=pretrain` and `stage=finetune`."""
+"""The module of `stage=pretrain` and `stage=finetune`."""
 
 import math
 

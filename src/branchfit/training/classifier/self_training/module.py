@@ -88,7 +88,7 @@ class SelfTrainingModule(ClassifierModule):
     def _begin(self, phase: Phase) -> None:
         number = list(self._rounds).index(phase) + 1
         log.info(f"Learning from unlabelled text, round {number} of {len(self._rounds)}")
-        self.to(self.context.compute.device).eval()
+        self.to(self.device).eval()
         readouts = [job.readout for job in self.jobs]
         if number == 1:
             self.complete_heads(self.jobs)
