@@ -8,6 +8,7 @@ from branchfit.features.pooling import read_logits
 from branchfit.features.states import MemoryStates
 from branchfit.fitting.examples import Examples
 from branchfit.fitting.head import fit_head
+from branchfit.fitting.hybrid.ngrams import TfIdf, count_ngrams
 from branchfit.fitting.hybrid.zero_shot import fit_zero_shot
 from branchfit.fitting.start import Recipe, new_readout
 from branchfit.nn.encoders.base import LayerKey
@@ -94,3 +95,15 @@ def test_a_few_rows_that_are_all_right_do_not_make_it_certain():
     head = fit_head(states, train, TASK, RECIPE, held_out)
     logits = read_logits(states, range(200, ROWS), [head.readout])[0]
     assert torch.equal(logits.argmax(1), CLASSES[200:]) and TASK.probabilities(logits).amax(1).mean() < 0.97
+
+
+def test_the_sparse_products_and_their_gradient_are_the_dense_ones():
+    counts = count_ngrams([np.array(ids, np.int32) for ids in ([5, 7, 5, 7, 9], [2], [3, 5, 3])])
+    keys = counts.keys[counts.rows != 1].unique()
+    matrix, weight = TfIdf(counts, keys, torch.linspace(1, 2, len(keys))), torch.randn(len(keys), 2, requires_grad=True)
+    dense, by_row = matrix.times(torch.eye(len(keys))), torch.randn(3, 2)
+    assert dense.norm(dim=1).tolist() == pytest.approx([1, 0, 1])
+    torch.testing.assert_close(torch.autograd.grad(matrix.times(weight), weight, by_row)[0], dense.T @ by_row)
+    torch.testing.assert_close(matrix.pull(by_row), (dense.T @ by_row).norm(dim=1))
+    used, narrow = matrix.narrowed(1)
+    assert dense[:, used].count_nonzero() == 2 and torch.equal(narrow.times(torch.ones(1, 1)), dense[:, used])

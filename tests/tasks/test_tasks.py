@@ -5,6 +5,7 @@ import pytest
 import torch
 from sklearn.metrics import average_precision_score, f1_score
 from support.runs import TEST, TRAIN, metrics, sample_rows, train, write_csv
+from torchmetrics.functional.classification import binary_calibration_error, multiclass_f1_score
 
 import branchfit
 from branchfit.evaluation.intervals import wilson, with_intervals
@@ -168,3 +169,15 @@ def test_the_test_rows_change_nothing_in_the_saved_head(tmp_path, tiny_lm):
     alone = train(tmp_path / "alone", f"pretrained={tiny_lm}", f"data.train={rare}")
     tested = train(tmp_path / "tested", f"pretrained={tiny_lm}", f"data.train={rare}", f"data.test={test}")
     assert len({(run / "model/heads/label.safetensors").read_bytes() for run in (alone, tested)}) == 1
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_macro_f1_and_the_calibration_error_are_those_of_torchmetrics(seed):
+    """With a class that no row has, one that training never saw, and a probability of exactly 1."""
+    torch.manual_seed(seed)
+    logits, targets = 3 * torch.randn(60, 5), torch.tensor([0, 1, 3, 4, 5])[torch.randint(5, (60,))]
+    logits[:, 2], logits[0, 0] = -50, 500
+    scores = SingleLabel(labels=tuple("abcde"), threshold=None).metrics(logits, targets)
+    confidence, decided = logits.double().softmax(1).max(1)
+    f1, error = multiclass_f1_score(decided, targets, 6), binary_calibration_error(confidence, decided == targets, 15)
+    assert (scores["macro_f1"], scores["calibration_error"]) == pytest.approx((f1.item(), error.item()), abs=2e-7)

@@ -17,7 +17,9 @@ from branchfit.run.stop import Stop, Stopped
 from branchfit.store.encoder import find_encoder
 from branchfit.store.tensors import read_tensors
 from branchfit.training.classifier import adapters
+from branchfit.training.engine import lightning
 from branchfit.training.engine.callback import TrainingCallback
+from branchfit.training.engine.module import StageModule
 
 TEXTS = [text for text, _ in tickets(6, seed=9)] + ["", "late " * 100]
 
@@ -204,3 +206,12 @@ def test_the_estimator_takes_it(tmp_path_factory):
 def test_what_cannot_have_one_is_refused(tmp_path, common, arguments, reason):
     with pytest.raises(BranchFitError, match=reason):
         train(tmp_path, *common, *arguments)
+
+
+def test_lightning_trains_the_same_adapter_and_head_as_the_plain_loop(tmp_path, common, monkeypatch):
+    arguments = [*common, "data.holdout=0", "schedule.clip=0.01"]
+    with monkeypatch.context() as patch:
+        patch.setattr(lightning, "train_under_lightning", None)
+        plain = train(tmp_path / "plain", *arguments)
+    monkeypatch.setattr(StageModule, "needs_lightning", True)
+    assert_equal_weights(head_tensors(train(tmp_path / "lightning", *arguments)), head_tensors(plain))

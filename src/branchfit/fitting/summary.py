@@ -1,12 +1,13 @@
 """Summarise a head's training rows, and gather the evidence of its held-out ones."""
 
 from collections.abc import Sequence
+from math import ceil
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from branchfit.features.pooling import read_outputs
+from branchfit.features.pooling import joined_means, read_outputs
 from branchfit.features.states import States
 from branchfit.fitting.examples import Examples
 from branchfit.nn.readout import Outputs, Readout
@@ -53,9 +54,8 @@ def summarise(
 
 def _unadapted(task: Task, readout: Readout, frozen: States, documents: Sequence[int]) -> Summary:
     """No label shaped these states, so the training rows themselves show how far a usual text lies."""
-    spaced = documents[:: -(-len(documents) // _MOST_ROWS)]
-    outputs = read_outputs(frozen, spaced, [readout.without_adapter()])[0].means_alone()
-    rows = outputs, torch.zeros(len(spaced)), torch.ones(len(spaced))
+    means = joined_means(frozen, _thinned(documents, _MOST_ROWS), readout.without_adapter())
+    rows = Outputs(torch.zeros(len(means), 1), means), torch.zeros(len(means)), torch.ones(len(means))
     return Summary.of(PackedClusters.of(cluster(*rows)), evidence(task, _cross_fitted_distances(*rows), None), 1)
 
 
@@ -105,12 +105,14 @@ def _read(task: Task, readout: Readout, states: States, train: Examples) -> tupl
     groups = task.memberships(train.targets).argmax(1)
     names, counts = groups.unique(return_counts=True)
     most = max(_LEAST_FOR_A_CLASS, _MOST_ROWS // len(names))
-    members = [
-        (groups == name).nonzero()[:: -(-count // most), 0] for name, count in zip(names, counts.tolist(), strict=True)
-    ]
+    members = [torch.tensor(_thinned((groups == name).nonzero()[:, 0].tolist(), most)) for name in names]
     rows = torch.cat(members)
     weights = torch.cat([(count / len(own)).expand(len(own)) for own, count in zip(members, counts, strict=True)])
     return read_outputs(states, [train.documents[row] for row in rows.tolist()], [readout])[0], groups[rows], weights
+
+
+def _thinned(rows: Sequence[int], most: int) -> Sequence[int]:
+    return rows[:: ceil(len(rows) / most)]
 
 
 def _cross_fitted_distances(outputs: Outputs, groups: Tensor, weights: Tensor) -> Tensor:

@@ -29,15 +29,16 @@ _CHARACTERS_SHOWN = 500
 def drift(model: Model, head: SavedHead, rows: Iterable[Row], shown: int) -> dict[str, Any]:
     """As `branchfit drift` prints it."""
     summary, task = summary_of(plain := head.without_adapter()), head.description.task
-    heads = {"novelty": plain} | ({"classes": head} if any(summary_of(head).evidence.predicted) else {})
+    counts_classes = any(summary_of(head).evidence.predicted)
+    heads = {"plain": plain} | ({"adapted": head} if counts_classes and head is not plain else {})
     count, novel, predicted = 0, 0, torch.zeros(len(task.labels), dtype=torch.float64)
     furthest: list[dict[str, Any]] = []
     for chunk in chunks(rows, lambda row: row.document):
         outputs = model.outputs([row.document for row in chunk], heads)
-        novelty = summary.novelty(outputs["novelty"])
+        novelty = summary.novelty(outputs["plain"])
         count, novel = count + len(chunk), novel + int((novelty > 1).sum())
-        if "classes" in outputs and isinstance(task, Classes):
-            predicted += expected_counts(task, outputs["classes"].logits)
+        if counts_classes and isinstance(task, Classes):
+            predicted += expected_counts(task, outputs.get("adapted", outputs["plain"]).logits)
         found = (
             {"row": row.number, "novelty": round(own, 4), "text": " | ".join(row.document)[:_CHARACTERS_SHOWN]}
             for row, own in zip(chunk, novelty.tolist(), strict=True)

@@ -9,7 +9,6 @@ from torch import Tensor
 
 from branchfit.errors import BranchFitError
 from branchfit.features.states import StateBatch, States
-from branchfit.nn.heads.hybrid import influence
 from branchfit.store.head import SavedHead
 from branchfit.text.tokenizer import Document, Span
 
@@ -92,26 +91,23 @@ def _explain_batch(
     pooled, mask = batch.pool(head.readout), batch.mask
     task, fields = head.description.task, head.description.text
     logits = head.readout.classify(pooled.vector).cpu()
-    weights = head.readout.head.weigh(pooled, mask).transpose(1, 2).cpu()  # [batch, tokens, rows]
     attribution = batch.attribute(head.readout, pooled)
+    contributions = task.centred(attribution.contributions) if attribution else None
+    weights = head.readout.shown_weights(pooled, mask, contributions).cpu()
 
-    def by_label(values: Tensor, offset: float = 0) -> list[dict[str, float]]:
-        return [
-            dict(zip(task.labels, row, strict=True)) for row in (task.centred(values).cpu().double() + offset).tolist()
-        ]
+    def by_label(centred: Tensor, offset: float = 0) -> list[dict[str, float]]:
+        return [dict(zip(task.labels, row, strict=True)) for row in (centred.cpu().double() + offset).tolist()]
 
     explanations = []
     for row, (document, places, prediction) in enumerate(zip(documents, spans, task.predictions(logits), strict=True)):
         own, nothing = weights[row, : len(places)], [None] * len(places)
-        if attribution and head.readout.head_spec.has_linear_terms:
-            own = influence(task.centred(attribution.contributions[row, : len(places)])).cpu()
         tokens = [
             Token(fields[index], start, end, "" if start is None else document[index][start:end], weight, rows, shares)
             for (index, start, end), weight, rows, shares in zip(
                 places,
                 own.mean(1).tolist(),
                 own.tolist() if own.shape[1] > 1 else nothing,
-                by_label(attribution.contributions[row, : len(places)]) if attribution else nothing,
+                nothing if contributions is None else by_label(contributions[row, : len(places)]),
                 strict=True,
             )
         ]
@@ -121,8 +117,8 @@ def _explain_batch(
                 prediction=prediction,
                 exact=attribution is not None,
                 note=head.readout.head.explains.replace("logit", score_name(prediction)),
-                logits=by_label(logits[row, None], task.offset)[0],
-                bias=by_label(attribution.bias[None], task.offset)[0] if attribution else None,
+                logits=by_label(task.centred(logits[row, None]), task.offset)[0],
+                bias=by_label(task.centred(attribution.bias[None]), task.offset)[0] if attribution else None,
                 tokens=tokens,
             )
         )

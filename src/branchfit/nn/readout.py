@@ -142,6 +142,13 @@ class Readout(nn.Module):
                 logits = self.head.classify(vector) * scales + shifts
             return logits
 
+    def shown_weights(self, pooled: Pooled, mask: Tensor, contributions: Tensor | None) -> Tensor:
+        """[batch, tokens, rows]. `contributions` are centred. Attention may have had little say in a hybrid head's."""
+        if contributions is None or not self.head_spec.has_linear_terms:
+            return self.head.weigh(pooled, mask).transpose(1, 2)
+        sizes = contributions.square().sum(2, keepdim=True).sqrt().clamp(min=1e-12) * mask[..., None]
+        return sizes / sizes.sum(1, keepdim=True)
+
     def attribute(self, pooled: Pooled, layers: list[Tensor], mask: Tensor, ids: Tensor) -> Attribution | None:
         """Adds up to what `classify` gives. The arguments are those of `pool`, and its result."""
         own = pooled if self.terms is None else pooled._replace(vector=pooled.vector[:, : -self.outputs])

@@ -6,7 +6,6 @@ from torch import Tensor, nn
 from branchfit.inference.export.encoders import OnnxEncoder
 from branchfit.inference.export.terms import OnnxTerms
 from branchfit.nn.heads.base import Pooled, mean_state
-from branchfit.nn.heads.hybrid import influence
 from branchfit.nn.terms import ORDERS
 from branchfit.store.head import SavedHead
 
@@ -79,13 +78,14 @@ class OnnxReader(_OnnxHead):
             state_sum, counts = state_sum + states[0].double().sum(0), counts + terms.counts(places)[0]
             last_ids = joined[0, -before:].double()
             features = torch.cat([features, terms((state_sum / read)[None].float(), counts[None].float())], 1)
-        logits = self.readout.classify(features)[0]
+        logits, attribution = self.readout.classify(features)[0], self._attribution(pooled, states, mask, places)
+        contributions = attribution["contributions"][None] if attribution else None
         return {
             "logits": self.with_offset(logits),
             "next_memory": torch.cat([read, log_mass, vector, state_sum, counts, last_ids]),
             "centred_logits": self.with_offset(self.task.centred(logits) + 0),
-            "weights": self.readout.head.weigh(pooled, mask)[0].T,
-            **self._attribution(pooled, states, mask, places),
+            "weights": self.readout.shown_weights(pooled, mask, contributions)[0],
+            **attribution,
         }
 
     def _attribution(self, pooled: Pooled, states: Tensor, mask: Tensor, places: Tensor | None) -> dict[str, Tensor]:
@@ -96,9 +96,7 @@ class OnnxReader(_OnnxHead):
             contributions = contributions * own.attention_weight + self.terms.contributions(states, mask, places)
             bias = bias * own.attention_weight + own.bias
         scales, shifts = self.readout.calibration.view(2, -1)
-        contributions = self.task.centred(contributions * scales)
         return {
-            **({"weights": influence(contributions)} if self.readout.head_spec.has_linear_terms else {}),
-            "contributions": contributions,
+            "contributions": self.task.centred(contributions * scales),
             "bias": self.with_offset(self.task.centred(bias * scales + shifts)),
         }

@@ -73,9 +73,3 @@ class Hybrid(Branching):
         """
         common = mean_state(values, mask)[:, None]
         return weights * (values - common) + (mask / mask.sum(1, keepdim=True))[..., None] * common
-
-
-def influence(contributions: Tensor) -> Tensor:
-    """The weights to show [tokens, 1], from centred contributions. Attention may have had little say in those."""
-    sizes = contributions.square().sum(1, keepdim=True).sqrt().clamp(min=1e-12)
-    return sizes / sizes.sum()

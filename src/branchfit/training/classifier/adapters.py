@@ -20,6 +20,7 @@ from branchfit.training.engine.module import Batch, StageModule
 
 class AdapterModule(StageModule):
     title, checkpoint_folder, validates = "Training the adapter", "adapter", False
+    encoder_is_fixed = True
 
     def __init__(
         self,

@@ -47,8 +47,7 @@ class ClassifierModule(StageModule):
         self.head_groups = HeadGroups.on_schedule(jobs, self.schedule, context.settings.seed)
         self.steps_per_epoch = self.head_groups.steps_per_epoch
         self.skips_parameters = len(self.head_groups) > 1
-        on_one_cpu = self.ranks.world_size == 1 and self.device.type == "cpu"
-        self.needs_lightning = not (on_one_cpu and context.settings.caches_states)
+        self.encoder_is_fixed = context.settings.caches_states
         self._groups = [*self.states.layer_groups(), list(self.heads.parameters())]
 
     def states_of(self, readout: Readout) -> States:

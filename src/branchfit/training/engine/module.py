@@ -28,8 +28,8 @@ class StageModule(nn.Module, ABC):
     micro_batches_per_step = 1
     skips_parameters = False
     """Whether a step may leave some of the training parameters without a gradient."""
-    needs_lightning = True
-    """False for work in fp32 in one process, on a CPU, that takes less time than Lightning's import."""
+    encoder_is_fixed = False
+    """Whether only adapters, or heads on cached states, train."""
     steps_per_epoch: int
     phase: Phase
 
@@ -49,6 +49,11 @@ class StageModule(nn.Module, ABC):
     @abstractmethod
     def validate(self) -> Metrics:
         """Scores over all ranks. It is called on each, in eval mode and without gradients."""
+
+    @property
+    def needs_lightning(self) -> bool:
+        """Its import takes longer than training a head, and brings a lone CPU process nothing that a head needs."""
+        return not self.encoder_is_fixed or self.ranks.world_size > 1 or self.device.type != "cpu"
 
     def phases(self) -> list[Phase]:
         max_steps = self.context.settings.trainer.max_steps
