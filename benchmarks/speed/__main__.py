@@ -7,6 +7,7 @@ Each timing is a new process. docs/speed.md gives the method. It exits with 1 if
 """
 
 import argparse
+import os
 import sys
 import tempfile
 from pathlib import Path
@@ -34,6 +35,8 @@ def main() -> None:
     options = parser.parse_args()
     options.short_texts = options.short_texts or options.reviews.resolve().parents[1] / "suite/emotion/train.parquet"
     torch.set_num_threads(options.threads)
+    # Or a side whose install has no bytecode would compile its source in every timed start.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     with tempfile.TemporaryDirectory() as scratch:
         (folder := options.keep or Path(scratch)).mkdir(parents=True, exist_ok=True)
         missed = []

@@ -92,6 +92,9 @@ class TransformerBench(Sides):
     def fit_head(self) -> bool:
         rows = self._file("rows", self._rows[:HEAD_ROWS])
         script = self._options.python, HERE / "plain_script.py", HUB_MODEL, rows
+        # Untimed, so that both sides start with their bytecode written.
+        self._fresh_fit(rows, ["schedule=head_only"])
+        measure(*script)
         return self._whole_fits("fit_head", rows, ["schedule=head_only"], script, 1.25)
 
     def fit_adapter(self) -> bool:
@@ -107,15 +110,18 @@ class TransformerBench(Sides):
         os.environ["OMP_NUM_THREADS"] = str(self._options.threads)
         ours, theirs = [], []
         for _ in range(self._options.rounds):
-            with tempfile.TemporaryDirectory() as scratch:
-                # A cache with the encoder, as the peer's has, and with none of these texts' states.
-                (cache := Path(scratch) / "cache").mkdir()
-                for part in ("encoders", "graphs"):
-                    (cache / part).symlink_to(self._folder / "cache" / part)
-                ours.append(self._fit(rows, Path(scratch) / "run", *settings, cache=cache))
+            ours.append(self._fresh_fit(rows, settings))
             theirs.append(measure(*peer).seconds)
         print(f"\n{name}\n  branchfit: {median(ours):.1f} s; the peer: {median(theirs):.1f} s")
         return _judged("the whole command", ours, theirs, target)
+
+    def _fresh_fit(self, rows: Path, settings: list[str]) -> float:
+        with tempfile.TemporaryDirectory() as scratch:
+            # A cache with the encoder, as the peer's has, and with none of these texts' states.
+            (cache := Path(scratch) / "cache").mkdir()
+            for part in ("encoders", "graphs"):
+                (cache / part).symlink_to(self._folder / "cache" / part)
+            return self._fit(rows, Path(scratch) / "run", *settings, cache=cache)
 
     def _fit(self, rows: Path, out: Path, *settings: str, cache: Path | None = None) -> float:
         words = "fit", rows, "--pretrained", f"hf:{HUB_MODEL}", "--out", out, f"cache={cache or self._folder / 'cache'}"

@@ -36,6 +36,7 @@ def train(job: Job, out: Path, rows: tuple[list[str], list[str]], *overrides: st
     """Seconds for a whole run from a cold cache, with nothing held out, as on fastai's side."""
     from branchfit.settings.compose import compose_settings
     from branchfit.training import launch
+    from branchfit.training.engine import lightning  # noqa: F401
 
     # The first optimiser imports much of torch, which fastai has done by now.
     torch.optim.AdamW([torch.zeros(1)])

@@ -49,6 +49,16 @@ def test_a_text_loses_the_same_features_at_every_token_and_another_text_others()
     assert vectors.mean().item() == pytest.approx(1, abs=0.1)
 
 
+def test_saving_memory_leaves_the_step_as_it_is(live):
+    readout = Readout(LAYERS, HybridSpec(att=(4,), agg=(5, 3)), live.widths, 2)
+
+    def step(recompute):
+        torch.manual_seed(0)
+        return pooled_vectors(live, STEP, [readout], recompute)[0]
+
+    assert torch.equal(step(False), step(True))
+
+
 @torch.no_grad()
 def test_every_source_packs_the_same_states(live, tmp_path):
     cached = CachedStates(live, "an encoder", LAYERS.selection(2), COMPUTE, tmp_path)

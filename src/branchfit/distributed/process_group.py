@@ -59,9 +59,10 @@ def backend_for(device: torch.device) -> str:
 
 
 def connect(ranks: Ranks, device: torch.device) -> None:
-    if "SLURM_STEP_NODELIST" in os.environ:
-        from lightning_fabric.plugins.environments.slurm import SLURMEnvironment
+    # On Windows, this import also sets a variable that the rendezvous needs.
+    from lightning_fabric.plugins.environments.slurm import SLURMEnvironment
 
+    if "SLURM_STEP_NODELIST" in os.environ:
         first_node = SLURMEnvironment.resolve_root_node_address(os.environ["SLURM_STEP_NODELIST"])
         os.environ.setdefault("MASTER_ADDR", first_node)
         # Jobs and steps that share a node need different ports, below those that Linux hands out itself.

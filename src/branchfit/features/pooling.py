@@ -53,8 +53,9 @@ def pooled_vectors(
     """For a training step: each readout's [documents, width], with the head's extra loss as one more column.
 
     Accumulating smaller batches would change batch norm, so `recompute` saves memory by running each micro-batch again.
+    A packed step is within one micro-batch's budget, so it has nothing to save.
     """
-    if not recompute and all(readout.head.trains_packed for readout in readouts) and _suit_packing(states, documents):
+    if all(readout.head.trains_packed for readout in readouts) and _suit_packing(states, documents):
         layers, lengths = states.packed(documents), torch.tensor(states.lengths[documents], device=states.device)
         vectors = (own.pool_packed([layers[key] for key in own.selection.keys], lengths) for own in readouts)
         return [functional.pad(own, (0, 1)) for own in vectors]

@@ -107,7 +107,7 @@ class Model:
                 parts = [read(states, short, readouts)]
             parts += [long_text_outputs(self.encoder, self.compute, states.tokens[at], readouts) for at in long]
             for name, (first, *others) in zip(own, zip(*parts, strict=True), strict=True):
-                found[name] = _in_order(first, others, short + long) if long else first
+                found[name] = _in_order(first, others, short + long)
                 finite(found[name].logits)
         return {name: found[name] for name in heads}
 
@@ -133,6 +133,9 @@ class Model:
 
 
 def _in_order(short: Outputs, long: Sequence[Outputs], positions: list[int]) -> Outputs:
+    """As new tensors, since those from inference mode cannot be changed or differentiated."""
+    if not long:
+        return Outputs(*map(torch.clone, short))
     width = short.means.shape[1]
     joined = Outputs.joined((logits, means[:, :width]) for logits, means in (short, *long))
     return joined.rows(torch.tensor(positions).argsort())

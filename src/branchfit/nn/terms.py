@@ -151,8 +151,10 @@ class LinearTerms(nn.Module):
 
     def _occurrences(self, ids: Tensor, mask: Tensor) -> Occurrences:
         (places, found), known = self._look_up(ids, mask), len(self.keys)
-        (rows, ends, orders), places = found.nonzero(), places[found]
-        pairs, which, counts = np.unique(rows * known + places, return_inverse=True, return_counts=True)
+        where, places = found.nonzero(), places[found]
+        pairs, which, counts = np.unique(where[0] * known + places, return_inverse=True, return_counts=True)
         values = tf_idf(counts, self.idf.numpy(force=True)[pairs % known], pairs // known) / counts.astype(np.float32)
-        shares = values[which, None] * self.ngram_weight.numpy(force=True)[places]
-        return Occurrences(*(torch.as_tensor(part, device=ids.device) for part in (rows, ends, orders, shares)))
+        rows, ends, orders, chosen, shares = (
+            torch.as_tensor(part, device=ids.device) for part in (*where, places, values[which, None])
+        )
+        return Occurrences(rows, ends, orders, shares * self.ngram_weight.index_select(0, chosen))
