@@ -54,6 +54,8 @@ def graph_text(config: BertConfig, int8: bool) -> str:
 def _if_needed(config: BertConfig, layer: int, int8: bool) -> str:
     """The engine runs a whole graph, whichever outputs are asked for."""
     below = f"states{layer - 1}" if layer else "entered"
+    # The tanh form is a third quicker, and its error is far under one step of int8.
+    gelu = "FastGelu" if int8 else "BiasGelu"
     # Apart, these two additions and a layer norm take a third of the time of the engine's fused operator.
     return f"""
         layer{layer} = Constant <value_int = {layer}> ()
@@ -67,7 +69,7 @@ def _if_needed(config: BertConfig, layer: int, int8: bool) -> str:
                 first_biased = Add(first_sum, mixed{layer}_bias)
                 {_normalised(config, "first_biased", f"inner{layer}")}
                 {_product(f"inner{layer}", f"wide{layer}", config.hidden_size, int8, smoothed=True)}
-                active = com.microsoft.BiasGelu(wide{layer}, wide{layer}_bias)
+                active = com.microsoft.{gelu}(wide{layer}, wide{layer}_bias)
                 {_product("active", f"narrow{layer}", config.intermediate_size, int8, after_gelu=True)}
                 second_sum = Add(narrow{layer}, inner{layer})
                 second_biased = Add(second_sum, narrow{layer}_bias)
