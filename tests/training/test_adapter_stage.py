@@ -209,7 +209,7 @@ def test_what_cannot_have_one_is_refused(tmp_path, common, arguments, reason):
 
 
 def test_lightning_trains_the_same_adapter_and_head_as_the_plain_loop(tmp_path, common, monkeypatch):
-    arguments = [*common, "data.holdout=0", "schedule.clip=0.01"]
+    arguments = [*common, "schedule.clip=0.01"]
     with monkeypatch.context() as patch:
         patch.setattr(lightning, "train_under_lightning", None)
         plain = train(tmp_path / "plain", *arguments)

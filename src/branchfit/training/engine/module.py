@@ -76,6 +76,8 @@ class StageModule(nn.Module, ABC):
     def enter(self, phase: Phase) -> None:
         """Call before each phase: DDP never notices a layer that is unfrozen after it wraps the model."""
         self.phase = phase
+        # The last phase's gradients would count in this one's clipping.
+        self.zero_grad()
         self.requires_grad_(False).train()
         for group in self.layer_groups()[-phase.groups :]:
             for parameter in group:
