@@ -1,5 +1,6 @@
 """A quicker start for the commands that import large libraries."""
 
+import atexit
 import gc
 import sys
 from collections.abc import Iterator
@@ -16,5 +17,7 @@ def quick_imports() -> Iterator[None]:
     finally:
         if len(sys.modules) > modules:
             gc.freeze()
+            # For what the command imports later, such as scikit-learn.
+            atexit.register(gc.freeze)
         if was_enabled:
             gc.enable()
