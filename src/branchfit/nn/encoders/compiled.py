@@ -21,8 +21,8 @@ from branchfit.nn.kernels.session import Session, engine_threads
 
 TABLES = tuple(f"model.embeddings.{kind}_embeddings.weight" for kind in ("word", "position", "token_type"))
 """The weights that stay outside the graph."""
-# Tokens in one call. More gain nothing, and share out less evenly among the cores.
-_BUDGET = 256
+# In one call. More overflow a core's own cache, and share out less evenly among the cores.
+_TOKENS_A_CORE = 128
 
 Ids = NDArray[np.integer[Any]]
 Values = NDArray[np.float32]
@@ -110,10 +110,13 @@ class CompiledEncoder(Encoder):
     ) -> None:
         """`keep` gets each window, in any order, with the states of the tokens that take theirs from it."""
         opening, closing = self.windowing.opening, self.windowing.closing
-        # Padded to another's rank, an adapter's products would be summed in another order.
-        by_rank = groupby(windows, lambda window: documents[window.row].rank)
-        batches = [batch for _, own in by_rank for batch in _batches(own, opening + closing)]
-        threads = engine_threads()
+
+        def batches_for(cores: int) -> list[list[Window]]:
+            # Padded to another's rank, an adapter's products would be summed in another order.
+            by_rank = groupby(windows, lambda window: documents[window.row].rank)
+            return [batch for _, own in by_rank for batch in _batches(own, opening + closing, cores * _TOKENS_A_CORE)]
+
+        batches, threads = batches_for(1), engine_threads()
         # Cores that each have a batch never wait for one another, which is worth a fifth. Python starts no
         # pool once its main thread has ended.
         apart = threads > 1 and len(batches) >= 2 * threads and threading.main_thread().is_alive()
@@ -137,7 +140,7 @@ class CompiledEncoder(Encoder):
             with ThreadPoolExecutor(threads) as pool:
                 list(pool.map(read, batches))
         else:
-            list(map(read, batches))
+            list(map(read, batches_for(threads)))
 
     def probe(self, windows: Sequence[Reading], outputs: Sequence[str]) -> list[Values]:
         """Any of the graph's outputs, each [all the windows' tokens, width]."""
@@ -171,13 +174,13 @@ class CompiledEncoder(Encoder):
         return {"downs": downs.reshape(-1, width, rank), "ups": GAIN * ups.reshape(-1, rank, width)}
 
 
-def _batches(windows: Iterable[Window], markers: int) -> Iterator[list[Window]]:
+def _batches(windows: Iterable[Window], markers: int, budget: int) -> Iterator[list[Window]]:
     batch: list[Window] = []
     tokens = 0
     for window in windows:
         batch.append(window)
         tokens += window.size + markers
-        if tokens >= _BUDGET:
+        if tokens >= budget:
             yield batch
             batch, tokens = [], 0
     if batch:
