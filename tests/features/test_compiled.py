@@ -124,11 +124,12 @@ def test_in_int8_no_bit_of_a_text_depends_on_its_batch_its_neighbours_adapters_o
     ]
     lengths = np.random.default_rng(1).integers(0, 60, 90)
     readings = [Reading(ids, adapters[at % 5]) for at, ids in enumerate(documents_of(encoder, lengths))]
-    expected = [alone.read([reading], TOP.layers)[0] for reading in readings]
+    expected = [own for reading in readings for _, own in alone.read([reading], TOP.layers)]
     threads(count)
     for some in (90, 7):
-        found = compiled(encoder, True).read(readings[:some], TOP.layers)
-        torch.testing.assert_close(found, expected[:some], atol=0, rtol=0)
+        # Copied at once, so that one that was given before its last window would differ.
+        found = {at: own.clone() for at, own in compiled(encoder, True).read(readings[:some], TOP.layers)}
+        torch.testing.assert_close(found, dict(enumerate(expected[:some])), atol=0, rtol=0)
 
 
 def test_a_graph_is_compiled_once_and_again_if_it_is_damaged(encoder, tmp_path, monkeypatch):

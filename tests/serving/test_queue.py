@@ -95,6 +95,23 @@ def test_a_text_longer_than_a_step_lets_others_pass_and_gets_the_models_answer(m
     assert order == jobs[::-1]
 
 
+def test_a_head_with_one_text_answers_at_once_and_one_with_several_takes_them_together(monkeypatch, model):
+    queue, passes, respond = batcher.Batcher(readers.reader_for(model)), [], batcher.respond
+
+    def noting(texts, widths):
+        passes.append({text.job for text in texts})
+        respond(texts, widths)
+
+    monkeypatch.setattr(batcher, "respond", noting)
+    jobs = [job_of(model, [("So good.",)], [name]) for name in ("plain", "mixed", "plain")]
+    for job in jobs:
+        queue.submit(job)
+    with queue.running():
+        for job in jobs:
+            assert_answered_as_by_the_model(model, job)
+    assert [own for own in passes if own] == [{jobs[1]}, {jobs[0], jobs[2]}]
+
+
 def test_a_bilstm_reads_a_text_longer_than_a_step_as_the_model_does(tmp_path):
     random_head(random_encoder(tmp_path, "bilstm"), "plain")
     model = open_model(tmp_path)

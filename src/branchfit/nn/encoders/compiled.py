@@ -1,9 +1,9 @@
 """A frozen hub transformer of the BERT family, run on a CPU by a compiled graph. It needs no `transformers`."""
 
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from itertools import groupby
+from itertools import chain, groupby
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -74,41 +74,36 @@ class CompiledEncoder(Encoder):
         rows = zip(ids.numpy(), mask.numpy().sum(1).tolist(), strict=True)
         documents = [Reading(row[:length], selection.adapter) for row, length in rows]
         states = np.zeros((len(selection.layers), *ids.shape, self._config.hidden_size), np.float32)
-        self._fill([states[:, row] for row in range(len(ids))], documents, selection.layers)
+        list(self._filled([states[:, row] for row in range(len(ids))], documents, selection.layers))
         return [torch.from_numpy(layer) for layer in states]
 
-    def read(self, documents: Sequence[Reading], layers: Sequence[int]) -> list[Tensor]:
-        """Each one's states [layers, tokens, width]. Documents with different adapters share the work."""
+    def read(self, documents: Sequence[Reading], layers: Sequence[int]) -> Iterator[tuple[int, Tensor]]:
+        """Each one's place and states [layers, tokens, width], as it ends. Those with different adapters share work."""
         states = [np.empty((len(layers), len(own.ids), self._config.hidden_size), np.float32) for own in documents]
-        self._fill(states, documents, layers)
-        return list(map(torch.from_numpy, states))
+        return ((row, torch.from_numpy(states[row])) for row in self._filled(states, documents, layers))
 
-    def _fill(self, states: Sequence[Values], documents: Sequence[Reading], layers: Sequence[int]) -> None:
+    def _filled(self, states: Sequence[Values], documents: Sequence[Reading], layers: Sequence[int]) -> Iterator[int]:
+        """Gives each document's place once its states are whole."""
         windows = [window for row, own in enumerate(documents) for window in self.windowing.cut(row, len(own.ids))]
-
-        def keep(window: Window, kept: list[Values]) -> None:
+        windows.sort(key=lambda window: (documents[window.row].rank, -window.size))
+        last = {window.row: window for window in windows}
+        for window, kept in self._read_windows(windows, documents, layers):
             for whole, own in zip(states[window.row], kept, strict=True):
                 whole[window.keep_from : window.keep_to] = own
-
-        windows.sort(key=lambda window: (documents[window.row].rank, -window.size))
-        self._read_windows(windows, documents, layers, keep)
+            if window is last[window.row]:
+                yield window.row
 
     def parts(self, ids: Tensor, selection: LayerSelection) -> Iterator[list[Tensor]]:
         windows, document = self.windowing.cut(0, len(ids)), Reading(ids.numpy(), selection.adapter)
         step = max(1, PART_TOKENS // self.windowing.length)
         for first in range(0, len(windows), step):
-            found: dict[Window, list[Values]] = {}
-            self._read_windows(own := windows[first : first + step], [document], selection.layers, found.__setitem__)
-            yield [torch.from_numpy(np.concatenate(layer))[None] for layer in zip(*map(found.get, own), strict=True)]
+            found = dict(self._read_windows(windows[first : first + step], [document], selection.layers))
+            yield [torch.from_numpy(np.concatenate(layer))[None] for layer in zip(*found.values(), strict=True)]
 
     def _read_windows(
-        self,
-        windows: Sequence[Window],
-        documents: Sequence[Reading],
-        layers: Sequence[int],
-        keep: Callable[[Window, list[Values]], None],
-    ) -> None:
-        """`keep` gets each window, in any order, with the states of the tokens that take theirs from it."""
+        self, windows: Sequence[Window], documents: Sequence[Reading], layers: Sequence[int]
+    ) -> Iterator[tuple[Window, list[Values]]]:
+        """Each in turn, with the states of the tokens that take theirs from it. Later ones may be read meanwhile."""
         opening, closing = self.windowing.opening, self.windowing.closing
 
         def batches_for(cores: int) -> list[list[Window]]:
@@ -122,25 +117,26 @@ class CompiledEncoder(Encoder):
         apart = threads > 1 and len(batches) >= 2 * threads and threading.main_thread().is_alive()
         session = self._on_one_core if apart or threads == 1 else self._on_all_cores
 
-        def read(batch: list[Window]) -> None:
+        def read(batch: list[Window]) -> list[tuple[Window, list[Values]]]:
             readings = []
             for row, length, start, size, _, _ in batch:
                 ids, adapter = documents[row]
                 parts = ids[:opening], ids[start : start + size], ids[length - closing :]
                 readings.append(Reading(np.concatenate(parts), adapter))
             outputs = session.run([f"states{layer}" for layer in layers], self._feed(readings, max(layers) + 1))
-            reached = 0
+            found, reached = [], 0
             for window, reading in zip(batch, readings, strict=True):
                 shift = reached + opening - window.start
-                keep(window, [own[shift + window.keep_from : shift + window.keep_to] for own in outputs])
+                found.append((window, [own[shift + window.keep_from : shift + window.keep_to] for own in outputs]))
                 reached += len(reading.ids)
+            return found
 
         if apart:
             session.opened()
             with ThreadPoolExecutor(threads) as pool:
-                list(pool.map(read, batches))
+                yield from chain.from_iterable(pool.map(read, batches))
         else:
-            list(map(read, batches_for(threads)))
+            yield from chain.from_iterable(map(read, batches_for(threads)))
 
     def probe(self, windows: Sequence[Reading], outputs: Sequence[str]) -> list[Values]:
         """Any of the graph's outputs, each [all the windows' tokens, width]."""

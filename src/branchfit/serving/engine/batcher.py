@@ -5,6 +5,7 @@ that are tiny beside the rest also get every other step to themselves.
 """
 
 import threading
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
@@ -93,16 +94,28 @@ class Batcher:
 
     def _step(self, batch: list[Text]) -> None:
         try:
+            alone = _sharing_no_head(batch)
             if unread := [text for text in batch if not text.whole]:
                 self.steps += 1
                 for text in self._reader.advance(unread):
                     text.whole = True
-            whole = leading([text for text in batch if text.whole], _POOLED_STEPS * self._reader.step_tokens)
-            with self._reader.sharing_cores(sum(len(text) * len(text.job.heads) for text in whole)):
-                respond(whole, self._reader.widths)
+                    # Waiting would save it no work, and its heads can run while the encoder reads the others.
+                    if text in alone:
+                        self._respond([text])
+                        batch.remove(text)
+            self._respond(leading([text for text in batch if text.whole], _POOLED_STEPS * self._reader.step_tokens))
         except Exception as error:  # Such as running out of memory, which must not end the service.
             for text in batch:
                 text.job.fail(error)
-        else:
-            for text in whole:
-                self._turns[text.job].remove(text)
+
+    def _respond(self, whole: list[Text]) -> None:
+        with self._reader.sharing_cores(sum(len(text) * len(text.job.heads) for text in whole)):
+            respond(whole, self._reader.widths)
+        for text in whole:
+            self._turns[text.job].remove(text)
+
+
+def _sharing_no_head(batch: Sequence[Text]) -> set[Text]:
+    texts = Counter(text.job for text in batch)
+    jobs = Counter(name for job in texts for name in job.heads)
+    return {text for text in batch if texts[text.job] == 1 and all(jobs[name] == 1 for name in text.job.heads)}

@@ -6,7 +6,7 @@ tokens. A short text leaves when it ends, and a new one takes its place beside t
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 from weakref import WeakKeyDictionary
@@ -41,8 +41,8 @@ class Reader(ABC):
         self.step_tokens = _CPU_STEP if model.compute.device.type == "cpu" else _GPU_STEP
 
     @abstractmethod
-    def advance(self, texts: Sequence[Text]) -> list[Text]:
-        """Read about `step_tokens` more into the texts' states, the first's for sure. Gives those now whole."""
+    def advance(self, texts: Sequence[Text]) -> Iterable[Text]:
+        """Read about `step_tokens` more into the texts' states, the first's for sure. Gives each that ends."""
 
 
 def reader_for(model: Model) -> Reader:
@@ -66,7 +66,7 @@ class WholeReader(Reader):
             self.step_tokens = max(self.step_tokens, TOKEN_BUDGET)
         self._parts: WeakKeyDictionary[Text, Iterator[bool]] = WeakKeyDictionary()
 
-    def advance(self, texts: Sequence[Text]) -> list[Text]:
+    def advance(self, texts: Sequence[Text]) -> Iterable[Text]:
         first = texts[0]
         if len(first) > self.step_tokens:
             parts = self._parts.setdefault(first, self._in_parts(first.ids, first.job.keys, first.states))
@@ -85,15 +85,16 @@ class WholeReader(Reader):
                 group[position].states = layers
         return group
 
-    def _read_packed(self, encoder: CompiledEncoder, texts: list[Text]) -> list[Text]:
+    def _read_packed(self, encoder: CompiledEncoder, texts: list[Text]) -> Iterator[Text]:
         """Any texts can go together, whatever their lengths and adapters."""
         wanted = [(text, adapter) for text in texts for adapter in text.job.adapters]
         layers = sorted({key.layer for text in texts for key in text.job.keys})
-        found = encoder.read([Reading(text.ids, adapter) for text, adapter in wanted], layers)
-        for (text, adapter), own in zip(wanted, found, strict=True):
+        for place, own in encoder.read([Reading(text.ids, adapter) for text, adapter in wanted], layers):
+            text, adapter = wanted[place]
             keys = (key for key in text.job.keys if key.adapter is adapter)
             text.states |= {key: own[layers.index(key.layer)].to(self._model.compute.dtype) for key in keys}
-        return texts
+            if len(text.states) == len(text.job.keys):
+                yield text
 
     def _in_parts(self, ids: Ids, keys: set[LayerKey], states: dict[LayerKey, Tensor]) -> Iterator[bool]:
         """Fills in `states`, and says after each part whether they are whole."""
