@@ -112,6 +112,28 @@ def test_a_head_with_one_text_answers_at_once_and_one_with_several_takes_them_to
     assert [own for own in passes if own] == [{jobs[1]}, {jobs[0], jobs[2]}]
 
 
+def test_long_texts_that_end_together_go_to_their_own_heads_in_separate_steps(tmp_path):
+    folder, names = random_encoder(tmp_path), ("first", "second", "third")
+    for name in names:
+        random_head(folder, name)
+    model = open_model(tmp_path)
+    queue = batcher.Batcher(reader := readers.reader_for(model))
+    reader.step_tokens, step, answered = 100, queue._step, []
+    jobs = [job_of(model, [text_of(model, 1000)], [name]) for name in names]
+
+    def counting(batch):
+        step(batch)
+        answered.append(sum(job.result.done() for job in jobs))
+
+    queue._step = counting
+    for job in jobs:
+        queue.submit(job)
+    with queue.running():
+        for job in jobs:
+            assert_answered_as_by_the_model(model, job)
+    assert set(answered) == {0, 1, 2, 3}
+
+
 def test_a_bilstm_reads_a_text_longer_than_a_step_as_the_model_does(tmp_path):
     random_head(random_encoder(tmp_path, "bilstm"), "plain")
     model = open_model(tmp_path)

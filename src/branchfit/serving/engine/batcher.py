@@ -94,16 +94,18 @@ class Batcher:
 
     def _step(self, batch: list[Text]) -> None:
         try:
-            alone = _sharing_no_head(batch)
+            pooled, early = _POOLED_STEPS * self._reader.step_tokens, set[Text]()
             if unread := [text for text in batch if not text.whole]:
                 self.steps += 1
+                # These are sure of a place among the pooled tokens, and waiting would save them no work.
+                # So their heads run while the encoder reads the others.
+                early = _sharing_no_head(batch).intersection(unread, leading(batch, pooled))
                 for text in self._reader.advance(unread):
                     text.whole = True
-                    # Waiting would save it no work, and its heads can run while the encoder reads the others.
-                    if text in alone:
+                    if text in early:
                         self._respond([text])
-                        batch.remove(text)
-            self._respond(leading([text for text in batch if text.whole], _POOLED_STEPS * self._reader.step_tokens))
+            whole = leading([text for text in batch if text.whole], pooled)
+            self._respond([text for text in whole if text not in early])
         except Exception as error:  # Such as running out of memory, which must not end the service.
             for text in batch:
                 text.job.fail(error)
