@@ -1,7 +1,7 @@
 """A head that has learned corrections, and how it compares with the one that it came from."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -27,6 +27,10 @@ MOST_CORRECTIONS = 5000
 _FOLDS, _ROWS_TO_SCALE_NOVELTY = 4, 100
 
 
+class RejectedUpdateError(BranchFitError):
+    """The new head failed its check against the old one."""
+
+
 class Compared(NamedTuple):
     """The old head's scores and the new one's, on the same rows."""
 
@@ -43,6 +47,7 @@ def updated_head(
     cells: Sequence[Cell],
     ngrams: bool = True,
     unadapted: Outputs | None = None,
+    redefine: Collection[str] = (),
 ) -> SavedHead:
     """`outputs` are what `head` makes of the corrections. It does not change, and the new one shares its adapter.
 
@@ -67,13 +72,15 @@ def refuse_too_many(rows: int) -> None:
 
 
 class Update:
-    def __init__(self, model: Model, old: SavedHead, rows: Labelled, ngrams: bool) -> None:
+    def __init__(
+        self, model: Model, old: SavedHead, rows: Labelled, ngrams: bool = True, redefine: Collection[str] = ()
+    ) -> None:
         rows = _with_latest_labels(rows, old.description.task)
         refuse_too_many(len(rows.cells))
         self._model, self._rows, self._ngrams, self.old = model, rows, ngrams, old
         self._tokens, self._outputs = model.tokenizer.encode(rows.documents), self._read(old, rows.documents)
         unadapted = self._read(old.without_adapter(), rows.documents) if old.summary and old.summary.unadapted else None
-        self.new = updated_head(old, self._tokens, self._outputs, rows.cells, ngrams, unadapted)
+        self.new = updated_head(old, self._tokens, self._outputs, rows.cells, ngrams, unadapted, redefine)
 
     @property
     def added_classes(self) -> dict[str, int]:
