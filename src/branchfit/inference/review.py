@@ -13,7 +13,7 @@ from torch import Tensor
 
 from branchfit.errors import BranchFitError
 from branchfit.nn.readout import Outputs
-from branchfit.nn.summary import CutOff, Summary
+from branchfit.nn.summary import CutOff, Evidence, Summary
 from branchfit.store.head import SavedHead
 from branchfit.tasks.base import Classes
 
@@ -44,17 +44,12 @@ class Reviewer:
             raise BranchFitError("a regression has no accuracy to promise: ask for none")
         self._task, self._summary = task, summary_of(head)
         evidence = self._summary.evidence
-        self.cut_off = lowest_safe(evidence.cut_offs, min_accuracy)
+        # A correction moves every confidence, so cut-offs that were measured before it promise nothing.
+        self.cut_off = None if evidence.corrections else lowest_safe(evidence.cut_offs, min_accuracy)
         self.notice: str | None = None
         """Why the accuracy is not promised."""
         if self.cut_off is None:
-            self.notice = f"every text is marked for review, as {_why_none(evidence.cut_offs, min_accuracy)}"
-        elif evidence.corrections:
-            self.notice = (
-                f"the accuracy is not promised, as the head has learned {evidence.corrections:,} "
-                f"correction{'s' * (evidence.corrections != 1)} since it was measured: "
-                "give `branchfit update` fresh rows as --validation"
-            )
+            self.notice = f"every text is marked for review, as {_why_none(evidence, min_accuracy)}"
 
     def needs_review(self, outputs: Outputs) -> Tensor:
         lowest = self.cut_off.confidence if self.cut_off else inf
@@ -78,13 +73,18 @@ def lowest_safe(cut_offs: Sequence[CutOff], min_accuracy: float) -> CutOff | Non
     return min((own for run in runs for own in run), default=None)
 
 
-def _why_none(cut_offs: Sequence[CutOff], min_accuracy: float) -> str:
-    if not cut_offs:
+def _why_none(evidence: Evidence, min_accuracy: float) -> str:
+    if evidence.corrections:
+        return (
+            f"the head has learned {evidence.corrections:,} correction{'s' * (evidence.corrections != 1)} "
+            "since it was measured: measure it again on fresh rows, with `branchfit update --validation`"
+        )
+    if not evidence.cut_offs:
         return (
             "this head was not measured on held-out rows: train again with data.holdout above 0, "
             "or give `branchfit update` fresh rows as --validation"
         )
-    wanted, rows = f"{100 * min_accuracy:g}%", cut_offs[-1].kept
+    wanted, rows = f"{100 * min_accuracy:g}%", evidence.cut_offs[-1].kept
     if rows < (needed := ceil(log(_RISK / len(_STARTS)) / log(min_accuracy))):
         return f"{rows:,} held-out rows are too few to promise {wanted}, which takes {needed:,} or more: label more"
     return f"no share of the {rows:,} held-out rows is surely {wanted} right: ask for less, or label more"
