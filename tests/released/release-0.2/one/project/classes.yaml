@@ -1,0 +1,4 @@
+billing: ''
+shipping: ''
+quality: ''
+other: None of the rest
