@@ -56,7 +56,8 @@ def read_delimited(
             raise BranchFitError(f"{place} has a value past the last named column: quote its text, or name the column")
         else:
             # Flair and fastText, whose files have no header, mark the labels instead.
-            yield Record(place, dict(zip(columns, map(fasttext_cell, cells) if given else cells, strict=False)))
+            values = map(fasttext_cell, cells) if given else cells
+            yield Record(place, dict(zip(columns, values, strict=False)), separator=header.separator)
 
 
 def check_header(names: list[str], wanted: Sequence[str], place: str) -> None:

@@ -31,6 +31,8 @@ class Record(NamedTuple):
     """Why its labels do not count, to follow the word "rows"."""
     file: int = 0
     """Its number among the source's."""
+    separator: str = ","
+    """Between the cells of the CSV or TSV file that it came from."""
 
 
 class Source(Protocol):
