@@ -2,6 +2,6 @@
 
 from branchfit_runtime.classifier import Classifier, load
 from branchfit_runtime.errors import BranchFitError
-from branchfit_runtime.explanation import Explanation, Token
+from branchfit_runtime.explanation import Explanation, Passage, Token
 
-__all__ = ["BranchFitError", "Classifier", "Explanation", "Token", "load"]
+__all__ = ["BranchFitError", "Classifier", "Explanation", "Passage", "Token", "load"]

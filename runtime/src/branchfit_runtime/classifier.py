@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from branchfit_runtime.errors import BranchFitError
-from branchfit_runtime.explanation import Explanation, explanation
+from branchfit_runtime.explanation import Explanation, tokens_of
 from branchfit_runtime.file import ExportedFile
 from branchfit_runtime.graphs import Floats, Graphs
 from branchfit_runtime.tasks import TASKS
@@ -55,8 +55,21 @@ class Classifier:
             raise BranchFitError(
                 f"a text of {len(ids):,} tokens is over this head's limit of {most:,} to explain: split it"
             )
-        by_field, spans = dict(zip(self._fields, document, strict=True)), self._tokenizer.spans(document)
-        return explanation(by_field, spans, self._graphs.explained(ids), self._task, self._note)
+        by_field = dict(zip(self._fields, document, strict=True))
+        spans = self._tokenizer.spans(document)
+        outputs = self._graphs.explained(ids)
+        labels = self._task.labels
+        return Explanation(
+            text=by_field,
+            prediction=self._task.prediction(outputs["logits"]),
+            exact="bias" in outputs,
+            note=self._note,
+            logits=dict(zip(labels, outputs["centred_logits"].tolist(), strict=True)),
+            bias=dict(zip(labels, outputs["bias"].tolist(), strict=True)) if "bias" in outputs else None,
+            tokens=tokens_of(by_field, spans, outputs["weights"], labels, outputs.get("contributions")),
+            threshold=self._task.threshold,
+            positive_label=self._task.positive_label,
+        )
 
     def _logits(self, texts: Iterable[Text]) -> Floats:
         return self._graphs.logits([self._tokenizer.encode(own) for own in as_documents(texts, self._fields)])

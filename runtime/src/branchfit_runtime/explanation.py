@@ -1,12 +1,13 @@
-"""Why a text got its scores, with the members of BranchFiT's own explanation."""
+"""Why a text got its scores, by token, word and sentence. BranchFiT's own explanation adds the pages to this one."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, fields
+from functools import cached_property
 from typing import Any
 
-from branchfit_runtime.graphs import Floats
-from branchfit_runtime.tasks import Task
-from branchfit_runtime.tokenizer import Span
+from numpy.typing import NDArray
+
+from branchfit_runtime.words import Stretch, find_sentences, find_words
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,19 @@ class Token:
 
 
 @dataclass(frozen=True)
+class Passage:
+    """A word or a sentence. Its numbers are the sums of its tokens'."""
+
+    field: str
+    start: int
+    end: int
+    text: str
+    weight: float
+    rows: list[float] | None
+    contributions: dict[str, float] | None
+
+
+@dataclass(frozen=True)
 class Explanation:
     """Where `exact`, a label's logit is its bias plus the tokens' contributions to it."""
 
@@ -37,34 +51,85 @@ class Explanation:
     """What the numbers show, in a sentence for readers."""
     logits: dict[str, float]
     bias: dict[str, float] | None
+    """For the labels that were explained."""
     tokens: list[Token] = field(repr=False)
+    notice: str | None = None
+    """Why the prediction should not be trusted, if the encoder cannot read the text."""
+    threshold: float | None = field(default=None, repr=False)
+    """The probability at which a label is given, if the task has one."""
+    positive_label: str | None = field(default=None, repr=False)
+    """Of two classes, the one that the threshold is for."""
+
+    @cached_property
+    def words(self) -> list[Passage]:
+        """Whole words, with no markers, in order. Punctuation and emoji are words of their own."""
+        return self._grouped(self.tokens, find_words)
+
+    @cached_property
+    def sentences(self) -> list[Passage]:
+        """In order."""
+        return self._grouped(self.words, find_sentences)
+
+    @cached_property
+    def starting_point(self) -> dict[str, float] | None:
+        """What no word explains, by label. With the words' contributions it adds up to the logit."""
+        if self.bias is None:
+            return None
+        by_word = [word.contributions for word in self.words if word.contributions]
+        return {label: self.logits[label] - sum(shares[label] for shares in by_word) for label in self.bias}
 
     def to_dict(self) -> dict[str, Any]:
         """What `branchfit explain --json` prints."""
-        return vars(self) | {"tokens": [dict(vars(token)) for token in self.tokens]}
+        members = {member.name: getattr(self, member.name) for member in fields(self)}
+        members["starting_point"] = self.starting_point
+        for name in ("tokens", "words", "sentences"):
+            members[name] = [dict(vars(part)) for part in getattr(self, name)]
+        return members
+
+    def _grouped(
+        self, parts: Sequence[Token | Passage], find: Callable[[str, list[tuple[int, int]]], list[Stretch]]
+    ) -> list[Passage]:
+        passages = []
+        for name, text in self.text.items():
+            placed = [part for part in parts if part.field == name and part.start is not None]
+            for stretch in find(text, [(part.start or 0, part.end or 0) for part in placed]):
+                passages.append(_summed(text, stretch, [placed[index] for index in stretch.members]))
+        return passages
 
 
-def explanation(
-    text: dict[str, str], spans: Sequence[Span], outputs: dict[str, Floats], task: Task, note: str
-) -> Explanation:
-    """`outputs` are those of the head's graph."""
+def _summed(text: str, stretch: Stretch, parts: Sequence[Token | Passage]) -> Passage:
+    rows = [part.rows for part in parts if part.rows]
+    shares = [part.contributions for part in parts if part.contributions]
+    return Passage(
+        field=parts[0].field,
+        start=stretch.start,
+        end=stretch.end,
+        text=text[stretch.start : stretch.end],
+        weight=sum(part.weight for part in parts),
+        rows=[sum(row) for row in zip(*rows, strict=True)] if rows else None,
+        contributions={label: sum(share[label] for share in shares) for label in shares[0]} if shares else None,
+    )
 
-    def by_label(values: Floats) -> dict[str, float]:
-        return dict(zip(task.labels, values.tolist(), strict=True))
 
-    fields, exact = list(text), "contributions" in outputs
-    tokens = [
+def tokens_of(
+    text: dict[str, str],
+    spans: Sequence[tuple[int, int | None, int | None]],
+    weights: NDArray[Any],
+    labels: Sequence[str],
+    contributions: NDArray[Any] | None,
+) -> list[Token]:
+    """From the tokenizer's spans, `weights` [tokens, rows] and `contributions` [tokens, labels]."""
+    names = list(text)
+    mean_weights = weights.mean(1).tolist()
+    return [
         Token(
-            field=fields[index],
+            field=names[index],
             start=start,
             end=end,
-            text="" if start is None else text[fields[index]][start:end],
-            weight=float(rows.mean()),
-            rows=rows.tolist() if len(rows) > 1 else None,
-            contributions=by_label(outputs["contributions"][at]) if exact else None,
+            text="" if start is None else text[names[index]][start:end],
+            weight=mean_weights[at],
+            rows=weights[at].tolist() if weights.shape[1] > 1 else None,
+            contributions=None if contributions is None else dict(zip(labels, contributions[at].tolist(), strict=True)),
         )
-        for at, ((index, start, end), rows) in enumerate(zip(spans, outputs["weights"], strict=True))
+        for at, (index, start, end) in enumerate(spans)
     ]
-    bias = by_label(outputs["bias"]) if exact else None
-    prediction = task.prediction(outputs["logits"])
-    return Explanation(text, prediction, exact, note, by_label(outputs["centred_logits"]), bias, tokens)

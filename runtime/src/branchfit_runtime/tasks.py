@@ -19,8 +19,8 @@ class Task(ABC):
         self.labels: list[str] = list(settings["labels"])
         weights, threshold = settings.get("class_weights") or {}, settings.get("threshold")
         self._log_weights = np.log([weights.get(label, 1) for label in self.labels])
-        self._threshold = threshold if isinstance(threshold, float) else None
-        self._positive = settings.get("positive_label")
+        self.threshold = threshold if isinstance(threshold, float) else None
+        self.positive_label = settings.get("positive_label")
 
     @abstractmethod
     def probabilities(self, logits: Floats) -> NDArray[np.float32]: ...
@@ -42,11 +42,11 @@ class SingleLabel(Task):
         return np.asarray(odds / odds.sum(1, keepdims=True), np.float32)
 
     def decide(self, logits: Floats) -> list[str]:
-        if self._threshold is None:
+        if self.threshold is None:
             chosen = (logits + self._log_weights).argmax(1)
         else:
-            positive = self.labels.index(str(self._positive))
-            chosen = np.where(self.probabilities(logits)[:, positive] >= self._threshold, positive, 1 - positive)
+            positive = self.labels.index(str(self.positive_label))
+            chosen = np.where(self.probabilities(logits)[:, positive] >= self.threshold, positive, 1 - positive)
         return [self.labels[index] for index in chosen]
 
 
@@ -57,10 +57,10 @@ class MultiLabel(Task):
         return np.asarray(np.exp(-np.logaddexp(0, -logits)), np.float32)
 
     def decide(self, logits: Floats) -> list[list[str]]:
-        if self._threshold is None:
+        if self.threshold is None:
             chosen = logits + self._log_weights >= 0
         else:
-            chosen = self.probabilities(logits) >= self._threshold
+            chosen = self.probabilities(logits) >= self.threshold
         return [list(compress(self.labels, row)) for row in chosen]
 
 

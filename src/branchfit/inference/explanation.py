@@ -1,54 +1,26 @@
 """Why a text got its scores: each token's weight and, where the head allows, its exact share of each logit."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 from torch import Tensor
 
+import branchfit_runtime
 from branchfit.errors import BranchFitError
 from branchfit.features.states import StateBatch, States
 from branchfit.store.head import SavedHead
 from branchfit.text.tokenizer import Document, Span
+from branchfit_runtime.explanation import Passage, Token, tokens_of
+
+__all__ = ["Explanation", "Passage", "Token", "explain_states", "refuse_if_too_long", "score_name"]
 
 MAX_CONTRIBUTIONS = 2_000_000
 """Tokens times labels, for one text."""
 
 
-@dataclass(frozen=True)
-class Token:
-    field: str
-    """The name of the text column."""
-    start: int | None
-    end: int | None
-    """Character offsets into that field. None for a marker that is not in the text."""
-    text: str
-    weight: float
-    """A text's weights sum to 1."""
-    rows: list[float] | None
-    """The weight in each row of attention, where there are several. `weight` is their mean."""
-    contributions: dict[str, float] | None
-    """By label. None if the head cannot be split exactly."""
-
-
-@dataclass(frozen=True)
-class Explanation:
+class Explanation(branchfit_runtime.Explanation):
     """Where `exact`, a label's logit is its bias plus the tokens' contributions to it."""
-
-    text: dict[str, str] = field(repr=False)
-    """By field."""
-    prediction: dict[str, Any]
-    exact: bool
-    note: str = field(repr=False)
-    """What the numbers show, in a sentence for readers."""
-    logits: dict[str, float]
-    bias: dict[str, float] | None
-    tokens: list[Token] = field(repr=False)
-
-    def to_dict(self) -> dict[str, Any]:
-        """What `branchfit explain --json` prints."""
-        return vars(self) | {"tokens": [dict(vars(token)) for token in self.tokens]}
 
     def to_html(self, label: str | None = None) -> str:
         """A page that needs no other file. It opens on `label`, or on the predicted one."""
@@ -98,28 +70,23 @@ def _explain_batch(
     def by_label(centred: Tensor, offset: float = 0) -> list[dict[str, float]]:
         return [dict(zip(task.labels, row, strict=True)) for row in (centred.cpu().double() + offset).tolist()]
 
+    threshold = getattr(task, "threshold", None)
     explanations = []
     for row, (document, places, prediction) in enumerate(zip(documents, spans, task.predictions(logits), strict=True)):
-        own, nothing = weights[row, : len(places)], [None] * len(places)
-        tokens = [
-            Token(fields[index], start, end, "" if start is None else document[index][start:end], weight, rows, shares)
-            for (index, start, end), weight, rows, shares in zip(
-                places,
-                own.mean(1).tolist(),
-                own.tolist() if own.shape[1] > 1 else nothing,
-                nothing if contributions is None else by_label(contributions[row, : len(places)]),
-                strict=True,
-            )
-        ]
+        text = dict(zip(fields, document, strict=True))
+        shares = None if contributions is None else contributions[row].numpy(force=True)
+        tokens = tokens_of(text, places, weights[row].numpy(), task.labels, shares)
         explanations.append(
             Explanation(
-                text=dict(zip(fields, document, strict=True)),
+                text=text,
                 prediction=prediction,
                 exact=attribution is not None,
                 note=head.readout.head.explains.replace("logit", score_name(prediction)),
                 logits=by_label(task.centred(logits[row, None]), task.offset)[0],
                 bias=by_label(task.centred(attribution.bias[None]), task.offset)[0] if attribution else None,
                 tokens=tokens,
+                threshold=threshold if isinstance(threshold, float) else None,
+                positive_label=getattr(task, "positive_label", None),
             )
         )
     return explanations
