@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 from support.deployed import PATIENCE, TEXTS, open_model, random_encoder, random_head, served, wait_until
 from support.encoder_zoo import hub_folder, saved
-from support.feedback import contents, learned, predicted, scores, state, teach
+from support.feedback import as_owner, contents, learned, predicted, scores, state, teach
 
 from branchfit.inference.updating import updated_head
 from branchfit.nn.adapter import Adapter, AdapterLayout
@@ -37,7 +37,7 @@ def learn(tmp_path):
 @pytest.fixture
 def client(single, learn):
     with served(single, learn=learn) as client:
-        yield client
+        yield as_owner(client, learn)
 
 
 def same(first, second):
@@ -63,7 +63,7 @@ def refits_held(monkeypatch):
     """Gives the labels of each refit that has begun."""
     gate, begun = threading.Event(), []
 
-    def held(head, tokens, outputs, cells):
+    def held(head, tokens, outputs, cells, redefine):
         begun.append(cells)
         gate.wait(PATIENCE)
         return updated_head(head, tokens, outputs, cells)
@@ -113,6 +113,7 @@ def test_feedback_shares_a_refit_reads_each_text_once_and_keeps_its_latest_label
 
 def test_one_of_the_model_s_heads_learns_and_those_started_from_it_do_not_follow(single, learn):
     with served(single, learn=learn) as client:
+        as_owner(client, learn)
         original, wanted = scores(client, "plain"), opposite(client)
         learned(client, "early", ["a"], ["neg"])
         learned(client, "plain", SOME, wanted, base=None)
@@ -123,6 +124,7 @@ def test_one_of_the_model_s_heads_learns_and_those_started_from_it_do_not_follow
         assert client.delete("/feedback?head=plain").json() == {"deleted": "plain"}
         assert same(scores(client, "plain"), original)
     with served(single, learn=learn) as client:
+        as_owner(client, learn)
         for name, start in [("early", original), ("late", taught)]:
             learned(client, name, ["a"], ["neg"])
             assert same(scores(client, name), before[name])
@@ -144,6 +146,7 @@ def test_every_task_learns_from_texts_of_several_fields(single, learn, task, lab
         learned(client, "anna", texts, given, base=task)
         before, after = (predicted(client, name, texts) for name in (task, "anna"))
         assert teach(client, "anna", texts, ["d", "d"], base=task).status_code == 422
+        assert teach(client, "anna", texts, given, base=task, redefine=["value"]).status_code == 422
     assert [row[-1] for row in stored(learn)] == kept
     if task == "regression":
         assert after[0]["value"] > before[0]["value"] and after[1]["value"] < before[1]["value"]
@@ -186,7 +189,9 @@ REFUSED = [
     ({"heads": ["anna"]}, 422, "heads is not"),
     ({"base": None}, 404, 'start it from another with "base"'),
     ({"base": "nope"}, 404, "no head 'nope'"),
-    ({"head": "plain", "base": "anna"}, 409, "exists"),
+    ({"redefine": ["pos", "happy"]}, 422, "redefine names 'happy', which is unknown: use 'neg' or 'pos'"),
+    ({"redefine": "pos"}, 422, "redefine"),
+    ({"head": "plain", "base": None}, 403, "takes a token"),
     ({"head": "anna", "base": "anna"}, 409, "exists"),
     ({"texts": ["a"] * 4, "labels": ["pos"] * 4}, 413, "3 texts of feedback"),
     ({"texts": ["a " * 30]}, 413, "20 tokens"),
@@ -206,6 +211,7 @@ def test_refused_feedback_is_told_its_cause_and_changes_nothing(single, learn):
             assert (response.status_code, cause in response.json()["detail"]) == (status, True), response.text
         for headers in [{"Sec-Fetch-Site": "cross-site"}, {"Origin": "http://example.test"}, {"Origin": "null"}]:
             assert client.post("/feedback", json=good, headers=headers).status_code == 403
+        as_owner(client, learn)
         assert "?head=" in client.get("/feedback").json()["detail"]
         assert client.delete("/feedback?head=plain").status_code == 404
         assert "choose from 0, 1" in client.post("/restore", json={"head": "anna", "version": 2}).json()["detail"]
@@ -230,7 +236,9 @@ def test_feedback_past_the_rate_is_refused_and_a_refusal_costs_nothing(monkeypat
         refused = teach(client, "anna", ["c", "d"], ["pos", "pos"])
         assert refused.status_code == 429 and "2 texts a minute" in refused.json()["detail"]
         assert 0 < int(refused.headers["Retry-After"]) <= 60
-        assert teach(client, "bob", ["e"], ["pos"]).status_code == 200
+        assert teach(client, "bob", ["c", "d"], ["pos", "pos"]).status_code == 429
+        assert teach(as_owner(client, learn), "bob", ["e"], ["pos"]).status_code == 200
+        assert teach(client, "carl", ["c", "d"], ["pos", "pos"]).status_code == 429
     assert sorted(text for _, text, _ in stored(learn)) == ["a", "b", "e"]
 
 
@@ -250,10 +258,10 @@ def test_the_example_requests_are_answered(client):
 
 @pytest.mark.parametrize("step", ["fit", "file"])
 def test_a_failed_refit_is_shown_and_leaves_the_old_head_until_one_succeeds(monkeypatch, client, learn, caplog, step):
-    def failing(*arguments):
+    def failing(*arguments, **options):
         if step == "fit":
             raise RuntimeError("no memory")
-        head = updated_head(*arguments)
+        head = updated_head(*arguments, **options)
         head.readout.calibration = head.readout.calibration * np.nan
         return head
 
@@ -280,7 +288,7 @@ def test_restoring_takes_back_later_feedback_and_can_be_undone_until_more_arrive
         return client.post("/restore", json={"head": "anna", "version": version})
 
     with served(single, learn=learn) as client:
-        learned(client, "anna", SOME, good := opposite(client))
+        learned(as_owner(client, learn), "anna", SOME, good := opposite(client))
         first = scores(client, "anna")
         learned(client, "anna", [*SOME, "spam"], [*opposite(client, "anna"), "pos"])
         second = scores(client, "anna")
@@ -288,7 +296,7 @@ def test_restoring_takes_back_later_feedback_and_can_be_undone_until_more_arrive
             assert restore(version).json()["version"] == version
             assert same(scores(client, "anna"), wanted) and not same(first, second)
     with served(single, learn=learn) as client:
-        assert same(scores(client, "anna"), first)
+        assert same(scores(as_owner(client, learn), "anna"), first)
         found = learned(client, "anna", SOME[:1], good[:1])
         assert [(own["version"], own["corrections"]) for own in found["versions"]] == [(0, 0), (1, 4), (3, 4)]
         assert labels_of(client, "anna") == good and restore(2).status_code == 404
@@ -331,7 +339,7 @@ def test_a_deleted_head_leaves_no_trace_in_the_folder(client, learn):
     assert b"pin is 4711" in (learn / store.DATABASE).read_bytes() and "annabel" in client.get("/metrics").text
     assert client.delete("/feedback?head=annabel").status_code == 200
     left = contents(learn)
-    assert set(left) - {learn / ".lock"} == {learn / name for name in (store.DATABASE, *files)}
+    assert set(left) - {learn / ".lock"} == {learn / name for name in (store.DATABASE, store.OWNER_TOKEN, *files)}
     assert not [word for word in (b"is 4711", b"on 4711", b"annabel") for content in left.values() if word in content]
     assert "annabel" not in client.get("/heads").text + client.get("/metrics").text
     assert client.get("/feedback?head=annabel").status_code == 404 and same(scores(client, "bob"), bob)
@@ -392,7 +400,7 @@ def test_a_folder_that_does_not_suit_gets_one_line(tmp_path, single, learn, bran
     assert "holds other files" in refusal(tmp_path / "other")
     assert "cannot use" in refusal(learn / store.DATABASE)
     with closing(sqlite3.connect(learn / store.DATABASE)) as database:
-        database.execute("PRAGMA user_version = 2")
+        database.execute("PRAGMA user_version = 3")
     assert "upgrade BranchFiT" in refusal(learn)
     shutil.copy(single / "heads/plain.safetensors", learn / store.DATABASE)
     assert "is damaged" in refusal(learn)

@@ -1,7 +1,7 @@
 from collections import Counter
 
 from prometheus_client.parser import text_string_to_metric_families
-from support.deployed import TEXTS, random_head, served
+from support.deployed import TEXTS, random_head, served, wait_until
 from support.feedback import predicted
 
 from branchfit.serving.http import metrics
@@ -67,3 +67,20 @@ def test_series_are_bounded_and_names_stay_text(monkeypatch, single):
     counts = Counter(label if label in labels[:2] else "" for own in given for label in own)
     classes = {key[2]: value for key, value in found.items() if key[:2] == ("classes_total", odd)}
     assert classes == {label: counts[label] for label in (*labels[:2], "")}
+
+
+def test_the_sum_of_the_other_heads_never_falls(monkeypatch, prompt, single):
+    monkeypatch.setattr(metrics, "MOST_HEAD_SERIES", 12)
+    files = {name: random_head(single, name) for name in ("first", "second", "third")}
+    with served(single) as client:
+        for name in files:
+            predicted(client, name, ["a"])
+        sums = [samples(client)["predictions_total", ""]]
+        # The first head's series become free, and then each of the summed heads goes.
+        for name, path in files.items():
+            predicted(client, "third", ["a"])
+            sums.append(samples(client)["predictions_total", ""])
+            path.unlink()
+            wait_until(lambda name=name: name not in client.service.heads.loaded)
+            sums.append(samples(client)["predictions_total", ""])
+    assert sums == [2, 3, 3, 4, 4, 5, 5]

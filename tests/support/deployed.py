@@ -76,13 +76,13 @@ def open_model(folder):
 
 
 @contextmanager
-def served(folder, token=None, tokens=None, default=None, learn=None, **limits):
+def served(folder, token=None, tokens=None, default=None, learn=None, loopback=True, **limits):
     """Gives a client, whose `service` and `server` are the ones that it talks to."""
     model = open_model(folder)
     learning = FeedbackStore.open(learn, model.saved.fingerprint) if learn else nullcontext()
     with learning as store, listen("127.0.0.1", 0) as listener:
         service = Service(model, Limits(**limits), default, store)
-        server = server_for(create_app(service, token, True, tokens and TokenFile(tokens)))
+        server = server_for(create_app(service, token, loopback, tokens and TokenFile(tokens)))
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"
         thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
         thread.start()

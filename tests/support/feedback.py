@@ -5,8 +5,15 @@ import numpy as np
 from support.deployed import TEXTS, wait_until
 
 
-def teach(client, head, texts, labels, base="plain", **options):
+def as_owner(client, learn):
+    """From now on it sends the token that a service without one makes."""
+    client.headers["Authorization"] = f"Bearer {(learn / 'owner.token').read_text()}"
+    return client
+
+
+def teach(client, head, texts, labels, base="plain", redefine=None, **options):
     body = {"head": head, "texts": texts, "labels": labels} | ({"base": base} if base else {})
+    body |= {"redefine": redefine} if redefine else {}
     return client.post("/feedback", json=body, **options)
 
 
@@ -14,12 +21,16 @@ def state(client, head, **options):
     return client.get("/feedback", params={"head": head}, **options).json()
 
 
-def learned(client, head, *feedback, **options):
-    """The head's state, once it has learned this feedback and all before it."""
+def settled(client, head, *feedback, **options):
+    """The head's state, once a refit has dealt with this feedback and all before it."""
     if feedback:
         teach(client, head, *feedback, **options).raise_for_status()
     wait_until(lambda: not (found := state(client, head))["pending"] or found["error"])
-    found = state(client, head)
+    return state(client, head)
+
+
+def learned(client, head, *feedback, **options):
+    found = settled(client, head, *feedback, **options)
     assert not found["error"], found
     return found
 

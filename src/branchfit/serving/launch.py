@@ -11,7 +11,7 @@ from branchfit.serving.http.limits import Limits
 from branchfit.serving.http.server import Listener
 from branchfit.serving.http.service import Service
 from branchfit.serving.http.tokens import TokenFile
-from branchfit.serving.learning.store import FeedbackStore
+from branchfit.serving.learning.store import OWNER_TOKEN, FeedbackStore
 
 
 def serve(
@@ -20,7 +20,7 @@ def serve(
     if learn and learn.resolve().is_relative_to(model.folder.resolve()):
         raise BranchFitError(f"{learn} is inside the model's folder, which is never written: give --learn another")
     users = TokenFile(tokens) if tokens else None
-    offer = None if users else "use, teach and delete these heads" if learn else "use these heads"
+    offer = None if users else "use these heads"
     with (
         Listener(host, port, token, offer) as listener,
         FeedbackStore.open(learn.absolute(), model.saved.fingerprint) if learn else nullcontext() as store,
@@ -32,4 +32,7 @@ def serve(
         elif default is not None and default not in loaded and default not in refused:
             raise BranchFitError(f"there is no head {default!r}: give --default-head {listing(list(loaded))}")
         greeting = f"Serving {len(loaded):,} {'head' if len(loaded) == 1 else 'heads'} at {listener.url}"
+        if learn and not token and not users:
+            actions = "teach the model's own heads" if listener.loopback else "teach"
+            greeting += f"\nTo {actions}, restore or delete, send the bearer token in {learn / OWNER_TOKEN}"
         listener.run(create_app(service, token, listener.loopback, users), greeting)

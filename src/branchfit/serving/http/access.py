@@ -8,19 +8,23 @@ from typing import Annotated, Any
 from fastapi import Depends, HTTPException, Request
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
-from branchfit.serving.http.tokens import ALL_RIGHTS, Rights, TokenFile
+from branchfit.serving.http.tokens import ALL_RIGHTS, ANONYMOUS, Rights, TokenFile
 
 RightsCheck = Callable[..., Awaitable[Rights]]
 _LOCAL_HOST = re.compile(r"(([\w-]+\.)*localhost|[\d.]+|\[[\da-f:.]+\])(:\d+)?", re.IGNORECASE)
+_Bearer = Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))]
 
 
-def rights_check(token: str | None, users: TokenFile | None, loopback: bool) -> RightsCheck:
-    """A dependency that refuses a client, or gives its rights. `token` opens everything."""
+def rights_check(
+    token: str | None, users: TokenFile | None, loopback: bool, owner_token: str | None = None
+) -> RightsCheck:
+    """A dependency that refuses a client, or gives its rights.
 
-    async def by_token(
-        given: Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))],
-    ) -> Rights:
-        if given and token and hmac.compare_digest(given.credentials.encode(), token.encode()):
+    `token` opens everything. So does `owner_token`, which is for a service that also answers clients with no token.
+    """
+
+    async def by_token(given: _Bearer) -> Rights:
+        if _is_token(given, token):
             return ALL_RIGHTS
         if given and users and (rights := users.rights(given.credentials)):
             return rights
@@ -33,9 +37,18 @@ def rights_check(token: str | None, users: TokenFile | None, loopback: bool) -> 
             raise HTTPException(
                 403, "the Host header is not localhost or an address: to use a name, serve with a token"
             )
-        return ALL_RIGHTS
+        return ANONYMOUS
 
-    return by_token if token or users else by_host
+    async def by_owner_token_or_host(request: Request, given: _Bearer) -> Rights:
+        return ALL_RIGHTS if _is_token(given, owner_token) else await by_host(request)
+
+    if token or users:
+        return by_token
+    return by_owner_token_or_host if owner_token else by_host
+
+
+def _is_token(given: HTTPAuthorizationCredentials | None, token: str | None) -> bool:
+    return bool(given and token and hmac.compare_digest(given.credentials.encode(), token.encode()))
 
 
 def is_local(request: Request) -> bool:

@@ -33,7 +33,10 @@ def create_app(service: Service, token: str | None, loopback: bool, users: Token
 
     app = FastAPI(title="BranchFiT", version=version("branchfit"), openapi_url=None, lifespan=lifespan)
     app.add_middleware(service.metrics.timing)
-    given = Depends(check := rights_check(token, users, loopback))
+    is_open = not token and not users
+    owner_token = service.learned.owner_token() if service.learned and is_open else None
+    check = rights_check(token, users, loopback, owner_token)
+    given = Depends(check)
 
     @app.exception_handler(RequestValidationError)
     async def no_head_named(request: Request, error: RequestValidationError) -> Response:
@@ -75,9 +78,11 @@ def create_app(service: Service, token: str | None, loopback: bool, users: Token
         """Answers once the model is loaded. Needs no token."""
         return responses.Health()
 
-    app.include_router(feedback_routes(service, service.learned, check) if service.learned else routes_turned_off())
+    if service.learned:
+        app.include_router(feedback_routes(service, service.learned, check, loopback))
+    else:
+        app.include_router(routes_turned_off())
     demo = sealed_page("branchfit.serving.http.page", "demo.html", ["demo.css"], ["demo.js"], STYLE, SCRIPT)
     app.add_api_route("/", demo, include_in_schema=False)
-    is_open = not token and not users
     add_docs(app, lambda request: service.heads if is_open and (not loopback or is_local(request)) else None)
     return app

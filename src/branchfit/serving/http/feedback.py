@@ -12,18 +12,19 @@ from branchfit.errors import BranchFitError, listing
 from branchfit.inference.updating import MOST_CORRECTIONS
 from branchfit.serving.http import responses
 from branchfit.serving.http.access import RightsCheck, same_site_check
-from branchfit.serving.http.limits import Rate, refuse_over
+from branchfit.serving.http.limits import Limits, Rate, refuse_over
 from branchfit.serving.http.requests import Texts, body_of, documents_for, parsed
 from branchfit.serving.http.service import Service, failures_told
 from branchfit.serving.http.tokens import Rights
-from branchfit.serving.learning.heads import ConflictError, LearnedHeads, NotFoundError
-from branchfit.serving.learning.store import Correction, StorageError
+from branchfit.serving.learning.heads import ConflictError, LearnedHeads, NotFoundError, Teacher, TokenNeededError
+from branchfit.serving.learning.store import OWNER_TOKEN, Correction, StorageError
 from branchfit.store.head import check_head_name
 from branchfit.tasks.base import Task
 from branchfit.tasks.cell import Cell, as_value
 
 _STATUSES = {NotFoundError: 404, ConflictError: 409, StorageError: 507}
-_REFUSALS = {403: "Not this token's head", 404: "An unknown head or version", 422: "A malformed request"}
+_REFUSALS = {403: "Not this client's to change", 404: "An unknown head or version", 422: "A malformed request"}
+_SEND_TOKEN = f"send the header Authorization: Bearer TOKEN, with the token in the learn folder's {OWNER_TOKEN}"
 
 
 class Feedback(BaseModel):
@@ -33,6 +34,7 @@ class Feedback(BaseModel):
     texts: Texts = Field(min_length=1)
     labels: list[Any] = Field(description="For each text: a label, a list of labels or a number, as the head gives.")
     base: str | None = Field(None, min_length=1, description="If the head is new, the one that it starts from.")
+    redefine: list[str] = Field([], description="Classes that now mean something else, as these texts show.")
 
 
 class Restoration(BaseModel):
@@ -42,7 +44,7 @@ class Restoration(BaseModel):
     version: int = Field(strict=True, description="From GET /feedback. 0 is the base.")
 
 
-def feedback_routes(service: Service, heads: LearnedHeads, rights_check: RightsCheck) -> APIRouter:
+def feedback_routes(service: Service, heads: LearnedHeads, rights_check: RightsCheck, loopback: bool) -> APIRouter:
     router = APIRouter(dependencies=[Depends(same_site_check)], responses=responses.refusals(_REFUSALS))
     limits, rate = service.limits, Rate(service.limits.feedback_a_minute)
     given = Depends(rights_check)
@@ -50,6 +52,8 @@ def feedback_routes(service: Service, heads: LearnedHeads, rights_check: RightsC
     async def in_thread(work: Callable[..., Any], *arguments: object) -> Any:
         try:
             return await asyncio.to_thread(work, *arguments)
+        except TokenNeededError as error:
+            raise HTTPException(403, f"{error}, or {_SEND_TOKEN}") from None
         except (NotFoundError, ConflictError, StorageError) as error:
             if isinstance(error, StorageError):
                 log.error(str(error))
@@ -63,14 +67,18 @@ def feedback_routes(service: Service, heads: LearnedHeads, rights_check: RightsC
     )
     async def teach(request: Request, rights: Annotated[Rights, given]) -> Response:
         """Store corrections. The head learns them in the background."""
+        if not loopback:
+            _require_token(rights, "teaching a service that other machines can reach")
+        teacher = _teacher(rights, limits)
         with failures_told():
             body = await service.body(request)
             with service.place_in_queue(len(body)):
                 form = '{"head": "…", "texts": ["…"], "labels": ["…"]}'
                 feedback = await asyncio.to_thread(parsed, body, Feedback, form)
                 _check(feedback, rights, min(limits.feedback_texts, MOST_CORRECTIONS))
-                start = await in_thread(heads.start, feedback.head, feedback.base)
+                start = await in_thread(heads.start, feedback.head, feedback.base, teacher)
                 cells = await asyncio.to_thread(_cells, feedback.labels, start.description.task)
+                redefine = await asyncio.to_thread(_redefined, feedback.redefine, start.description.task)
                 documents = documents_for(feedback.texts, [start])
                 longest = max(sum(map(len, document)) for document in documents)
                 refuse_over(limits.feedback_text_characters, longest, "characters in one text of feedback")
@@ -79,9 +87,9 @@ def feedback_routes(service: Service, heads: LearnedHeads, rights_check: RightsC
                 tokens = await service.tokenising(service.tokenizer.encode, documents)
                 refuse_over(limits.feedback_text_tokens, max(map(len, tokens)), "tokens in one text of feedback")
                 corrections = list(map(Correction, documents, tokens, cells))
-                # By user where there is one, who could otherwise spread it over many heads.
-                with rate.spending((rights.user, "" if rights.user else feedback.head), len(corrections)):
-                    status = await in_thread(heads.teach, feedback.head, feedback.base, corrections)
+                # Not by head, since a client can make up new names.
+                with rate.spending((rights.has_token, rights.user), len(corrections)):
+                    status = await in_thread(heads.teach, feedback.head, feedback.base, teacher, corrections, redefine)
             return responses.json_response(status)
 
     @router.get("/feedback", response_model=responses.Learning)
@@ -93,6 +101,7 @@ def feedback_routes(service: Service, heads: LearnedHeads, rights_check: RightsC
     @router.delete("/feedback")
     async def delete(head: str, rights: Annotated[Rights, given]) -> responses.Deleted:
         """Delete a head's feedback and all its versions. A head that was started from another is then gone."""
+        _require_token(rights, "deleting a head")
         _require_own(head, rights)
         await in_thread(heads.delete, head)
         service.metrics.forget(head)
@@ -101,6 +110,7 @@ def feedback_routes(service: Service, heads: LearnedHeads, rights_check: RightsC
     @router.post("/restore", response_model=responses.Learning, openapi_extra=body_of(Restoration))
     async def restore(request: Request, rights: Annotated[Rights, given]) -> Response:
         """Put a kept version in service, and set aside the feedback that came after it."""
+        _require_token(rights, "restoring a version")
         with failures_told():
             asked = parsed(await service.body(request), Restoration, '{"head": "…", "version": 1}')
             _require_own(asked.head, rights)
@@ -117,6 +127,17 @@ def routes_turned_off() -> APIRouter:
     router.add_api_route("/feedback", refuse, methods=["GET", "POST", "DELETE"])
     router.add_api_route("/restore", refuse, methods=["POST"])
     return router
+
+
+def _require_token(rights: Rights, action: str) -> None:
+    if not rights.has_token:
+        raise HTTPException(403, f"{action} takes a token: {_SEND_TOKEN}")
+
+
+def _teacher(rights: Rights, limits: Limits) -> Teacher:
+    is_owner = rights.has_token and not rights.user
+    most_heads = None if is_owner else rights.max_heads or limits.learned_heads_a_user
+    return Teacher(rights.has_token, rights.owns, most_heads)
 
 
 def _require_own(name: str, rights: Rights) -> None:
@@ -138,6 +159,16 @@ def _check(feedback: Feedback, rights: Rights, most_texts: int) -> None:
     refuse_over(most_texts, len(feedback.texts), "texts of feedback")
     if (texts := len(feedback.texts)) != (labels := len(feedback.labels)):
         raise HTTPException(422, f"there are {texts:,} texts and {labels:,} labels: give one label for each text")
+
+
+def _redefined(names: list[str], task: Task) -> set[str]:
+    if names and not task.has_classes:
+        raise HTTPException(422, 'a regression has no classes: leave "redefine" out')
+    if unknown := set(names) - set(task.labels):
+        raise HTTPException(
+            422, f"redefine names {min(unknown)[:60]!r}, which is unknown: use {listing(task.labels, 20)}"
+        )
+    return set(names)
 
 
 def _cells(labels: list[Any], task: Task) -> list[Cell]:

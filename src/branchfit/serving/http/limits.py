@@ -27,8 +27,10 @@ class Limits:
     feedback_text_characters: int = 100_000
     """White space makes no tokens, but is stored."""
     feedback_a_minute: int = 2_000
-    """Texts from one user or, where tokens name no users, for one head."""
+    """Texts from one token, or from all the clients that have none."""
     learned_heads: int = 10_000
+    learned_heads_a_user: int = 100
+    """The clients that have no token count as one user."""
 
 
 class Rate:

@@ -33,6 +33,33 @@ class _Tally:
     classes: Counts[str] = field(default_factory=Counts)
 
 
+@dataclass
+class _Overflow:
+    """The heads that one reader sees summed. A counter must never fall, so no head takes its count out of the sum."""
+
+    heads: dict[str, _Tally] = field(default_factory=dict)
+    departed: Counts[str] = field(default_factory=Counts)
+
+    def shown(self, tallies: Mapping[str, _Tally]) -> dict[str, _Tally]:
+        """Heads get series in the order of their first use, while there are any left."""
+        for name, tally in list(self.heads.items()):
+            if tallies.get(name) is not tally:
+                self.departed.update(self.heads.pop(name).texts)
+        shown: dict[str, _Tally] = {}
+        series = len(_BY_HEAD)
+        for name, tally in tallies.items():
+            needed = len(_BY_HEAD) + len(tally.classes)
+            if name in self.heads or series + needed > MOST_HEAD_SERIES:
+                self.heads[name] = tally
+            else:
+                series += needed
+                # A file's name can hold a lone surrogate.
+                shown[name.encode(errors="backslashreplace").decode()] = tally
+        if self.heads or self.departed:
+            shown[_OTHERS] = _Tally(sum((tally.texts for tally in self.heads.values()), self.departed))
+        return shown
+
+
 class Metrics:
     """Only the event loop uses it."""
 
@@ -43,6 +70,7 @@ class Metrics:
             "branchfit_request_seconds", "The time to answer.", ["route"], buckets=_SECONDS, registry=registry
         )
         self._tallies: dict[str, _Tally] = {}
+        self._overflow_by_user: dict[str, _Overflow] = {}
 
     def gauge(self, name: str, meaning: str, read: Callable[[], float]) -> None:
         Gauge(f"branchfit_{name}", meaning, registry=self._registry).set_function(read)
@@ -95,9 +123,10 @@ class Metrics:
     def text(self, rights: Rights, loaded: Collection[str]) -> bytes:
         """A user gets only the series of their own heads, since the rest tell of other users' traffic."""
         self._tallies = {name: tally for name, tally in self._tallies.items() if name in loaded}
-        own = {name: tally for name, tally in self._tallies.items() if rights.owns(name)}
+        visible = {name: tally for name, tally in self._tallies.items() if rights.owns(name)}
+        shown = self._overflow_by_user.setdefault(rights.user, _Overflow()).shown(visible)
         return (b"" if rights.user else generate_latest(self._registry)) + generate_latest(
-            _Families(lambda: _by_head(own))
+            _Families(lambda: _by_head(shown))
         )
 
 
@@ -109,17 +138,7 @@ class _Families(Collector):
         return self._families()
 
 
-def _by_head(tallies: Mapping[str, _Tally]) -> Iterator[Metric]:
-    """Heads get series in the order of their first use, while there are any left. The rest are summed."""
-    shown: dict[str, _Tally] = {}
-    series = len(_BY_HEAD)
-    for name, tally in tallies.items():
-        series += len(_BY_HEAD) + len(tally.classes)
-        if series <= MOST_HEAD_SERIES:
-            # A file's name can hold a lone surrogate.
-            shown[name.encode(errors="backslashreplace").decode()] = tally
-        else:
-            shown.setdefault(_OTHERS, _Tally()).texts.update(tally.texts)
+def _by_head(shown: Mapping[str, _Tally]) -> Iterator[Metric]:
     for kind, meaning in _BY_HEAD.items():
         family = CounterMetricFamily(f"branchfit_{kind}", meaning, labels=["head"])
         for name, tally in shown.items():

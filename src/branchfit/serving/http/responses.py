@@ -46,7 +46,7 @@ class Version(BaseModel):
     version: int
     time: str
     corrections: int = Field(description="The texts that it learned.")
-    left_out: int = Field(description="Those with a label that its base lacked.")
+    left_out: int = Field(description="Those that were rejected, or had a label that its base lacked.")
     file: str | None = Field(description="Within the learn folder.")
 
 
@@ -54,8 +54,10 @@ class Learning(BaseModel):
     head: str
     base: str
     version: int = Field(description="The one that answers. 0 is the base.")
-    pending: int = Field(description="Corrections that are stored, and not learned yet.")
-    error: str | None = Field(description="Why the last refit failed.")
+    pending: int = Field(description="Corrections that are stored, and wait for a refit.")
+    rejected: int = Field(description="Corrections that are stored, and not learned, as they would harm the head.")
+    redefined: list[str] = Field(description="The classes that feedback has given a new meaning.")
+    error: str | None = Field(description="Why the last refit failed or was rejected.")
     versions: list[Version]
 
 

@@ -13,6 +13,9 @@ from fastapi import FastAPI
 from branchfit.console import log
 from branchfit.errors import BranchFitError
 
+KEEP_ALIVE_SECONDS = 75
+"""Over the 60 s of most load balancers, which would otherwise reuse a connection just as it closes, and answer 502."""
+
 
 class Listener:
     """It takes its port at once, so that one in use is named before any slow work."""
@@ -48,7 +51,10 @@ class Listener:
 
 
 def server_for(app: FastAPI) -> uvicorn.Server:
-    return uvicorn.Server(uvicorn.Config(app, log_config=None, access_log=False, lifespan="on", ws="none"))
+    config = uvicorn.Config(
+        app, log_config=None, access_log=False, lifespan="on", ws="none", timeout_keep_alive=KEEP_ALIVE_SECONDS
+    )
+    return uvicorn.Server(config)
 
 
 def listen(host: str, port: int) -> socket.socket:

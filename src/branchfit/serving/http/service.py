@@ -109,7 +109,7 @@ class Service:
             metrics.gauge("failing_heads", "Heads whose last refit failed.", lambda: len(learned.failures))
             metrics.gauge(
                 "pending_corrections",
-                "Corrections that are stored, and not learned yet.",
+                "Corrections that are stored, and wait for a refit.",
                 lambda: sum(record.pending for record in learned.records.values()),
             )
         return metrics

@@ -3,10 +3,10 @@
 import hashlib
 import re
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, ClassVar
 
 import yaml
-from pydantic import BeforeValidator, ValidationError, field_validator
+from pydantic import BeforeValidator, PositiveInt, ValidationError, field_validator
 
 from branchfit.console import log
 from branchfit.errors import BranchFitError
@@ -27,12 +27,15 @@ _SHORTEST_TOKEN = 16
 class Rights(Spec):
     """A name that ends in * stands for all that begin so."""
 
+    has_token: ClassVar[bool] = True
     user: str = ""
     """Empty for a client that no token limits."""
     heads: _Names = ()
     """The user's own, to use, teach, restore, delete and watch."""
     shared: _Names = ()
     """To use, and to start an own head from."""
+    max_heads: PositiveInt | None = None
+    """How many own heads may have feedback, if not as many as the service allows a user."""
 
     def owns(self, name: str) -> bool:
         return _matches(name, self.heads)
@@ -41,7 +44,13 @@ class Rights(Spec):
         return self.owns(name) or _matches(name, self.shared)
 
 
+class _Anonymous(Rights):
+    has_token = False
+
+
 ALL_RIGHTS = Rights(heads=("*",))
+ANONYMOUS = _Anonymous(heads=("*",))
+"""Of every client of a service that asks for no token. They may use all heads, and change few."""
 
 
 class _Entry(Rights):
@@ -124,7 +133,7 @@ def _read(path: Path) -> dict[bytes, Rights]:
             raise BranchFitError(
                 f"{path}: the user {user!r} has {cause.replace('Value error, ', '')}: {_FORM}"
             ) from None
-        rights = Rights(user=user, heads=entry.heads, shared=entry.shared)
+        rights = Rights(user=user, heads=entry.heads, shared=entry.shared, max_heads=entry.max_heads)
         if (first := found.setdefault(_hashed(entry.token), rights)) is not rights:
             raise BranchFitError(f"{path}: {first.user!r} and {user!r} have the same token: give each their own")
     return found

@@ -3,7 +3,7 @@
 import hashlib
 import threading
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
@@ -15,7 +15,7 @@ from branchfit.inference.model import Model
 from branchfit.inference.updating import MOST_CORRECTIONS
 from branchfit.nn.adapter import Adapter
 from branchfit.serving.engine.heads import HeadFolder, Heads, reason_refused
-from branchfit.serving.learning.store import Correction, FeedbackStore, Record, Row
+from branchfit.serving.learning.store import Correction, FeedbackStore, Origin, Record, Row
 from branchfit.store.head import SavedHead
 
 
@@ -27,6 +27,18 @@ class ConflictError(BranchFitError):
     pass
 
 
+class TokenNeededError(BranchFitError):
+    pass
+
+
+class Teacher(NamedTuple):
+    """The client that sends feedback."""
+
+    has_token: bool
+    owns: Callable[[str], bool]
+    most_heads: int | None
+
+
 class Refit(NamedTuple):
     """All that one refit needs, as it stood at one moment."""
 
@@ -36,6 +48,9 @@ class Refit(NamedTuple):
     reader: str
     """Names what gives the rows' outputs: the base, in one precision."""
     rows: list[Row]
+    unrejected: list[Row]
+    """Those in force if the rejected rows are passed over, where a text has its latest label that was not rejected."""
+    redefine: list[str]
     restores: int
 
 
@@ -73,10 +88,18 @@ class LearnedHeads:
             merged = self._merged = (files, serving, _laid_over(files, serving))
         return merged[2]
 
-    def start(self, name: str, base: str | None) -> SavedHead:
+    def owner_token(self) -> str:
+        return self._store.owner_token()
+
+    def start(self, name: str, base: str | None, teacher: Teacher) -> SavedHead:
         """The head whose task, labels and fields this feedback must fit."""
         with self._lock:
             record = self.records.get(name)
+            if not teacher.has_token and self._is_shared(name):
+                raise TokenNeededError(
+                    f"others may rely on the head {name!r}, so teaching it takes a token: "
+                    f'start a head of your own from it with "base"'
+                )
             current = record.base if record else name if name in self._folder.heads.loaded else None
             if current and base not in (None, current):
                 raise ConflictError(f'the head {name!r} exists, and not from {base!r}: leave "base" out, or delete it')
@@ -87,18 +110,28 @@ class LearnedHeads:
                 raise NotFoundError(f"no head {base or name!r} is loaded: {fix}")
             if len(self.records) >= self._most_heads:
                 raise ConflictError(f"{self._most_heads:,} heads have feedback, which is the limit: delete some")
+            self._refuse_one_head_too_many(teacher)
             return found
 
-    def teach(self, name: str, base: str | None, corrections: Sequence[Correction]) -> dict[str, Any]:
+    def teach(
+        self,
+        name: str,
+        base: str | None,
+        teacher: Teacher,
+        corrections: Sequence[Correction],
+        redefine: Collection[str],
+    ) -> dict[str, Any]:
         with self._lock:
-            start, record, base = self.start(name, base), self.records.get(name), base or name
+            start = self.start(name, base, teacher)
+            record = self.records.get(name)
+            base = base or name
             if record and record.pending >= MOST_CORRECTIONS:
                 raise ConflictError(
                     f"{record.pending:,} corrections of {name!r} are not learned yet: wait, and see GET /feedback"
                 )
             # A base that has learned is copied, so that one user's later feedback moves no other's head.
             copy = start if base in self._serving and start is not self._folder.heads.loaded.get(base) else None
-            self._store.add(name, corrections, base, _form(start), copy)
+            self._store.add(name, corrections, redefine, Origin(base, _form(start), copy, teacher.has_token))
             if not record:
                 self._serve(name, _Serving(base, copy is None, copy))
             return self.status(name)
@@ -111,8 +144,17 @@ class LearnedHeads:
                 has_file = own["version"] or record.has_copy
                 path = self._store.file(record.id, own["version"]).relative_to(self._store.folder)
                 own["file"] = path.as_posix() if has_file else None
-            state = {"head": name, "base": record.base, "version": record.version, "pending": record.pending}
-            return state | {"error": self.failures.get(record.id), "versions": versions}
+            return {
+                "head": name,
+                "base": record.base,
+                "version": record.version,
+                "pending": record.pending,
+                "rejected": self._store.count_rejected(record),
+                "redefined": self._store.redefined(record),
+                # While new feedback is pending, an earlier rejection says nothing of how its refit will end.
+                "error": self.failures.get(record.id) or (None if record.pending else record.rejection),
+                "versions": versions,
+            }
 
     def restore(self, name: str, version: int) -> dict[str, Any]:
         with self._lock:
@@ -156,24 +198,39 @@ class LearnedHeads:
             base = self._base(record)
             base_digest = "copy" if record.has_copy else self._digest(record.base, base)
             reader = f"{base_digest} {self._model.compute.precision}"
-            return Refit(record, base, base_digest, reader, self._store.rows(record, reader), self._restores[record.id])
+            rows = self._store.rows(record, reader, with_rejected=True)
+            has_rejected = any(row.rejected for row in rows)
+            unrejected = self._store.rows(record, reader, with_rejected=False) if has_rejected else rows
+            redefine = self._store.redefined(record)
+            return Refit(record, base, base_digest, reader, rows, unrejected, redefine, self._restores[record.id])
 
     def keep_outputs(self, refit: Refit, outputs: Mapping[int, bytes]) -> None:
         with self._lock:
             if self._still(refit.record):
                 self._store.keep_outputs(refit.record, refit.reader, outputs)
 
-    def end_refit(self, refit: Refit, head: SavedHead, used: int) -> bool:
-        """Says whether the head is now in service: a restore or a deletion in the meantime wins."""
+    def end_refit(self, refit: Refit, head: SavedHead, used: Sequence[Row]) -> bool:
+        """Says whether the head is now in service."""
         with self._lock:
-            record = refit.record
-            if not self._still(record) or refit.restores != self._restores[record.id]:
+            if self._is_overtaken(refit):
                 return False
-            with self._store.new_version(record, head, refit.base_digest, used, len(refit.rows) - used) as path:
+            record = refit.record
+            unused = len({row.id for row in refit.rows} - {row.id for row in used})
+            with self._store.new_version(record, head, refit.base_digest, used, unused) as path:
                 # Read back, so that it answers now as it will after a restart, and a file that cannot is never kept.
                 saved = self._load(path, record)
             self.failures.pop(record.id, None)
             self._serve(record.name, _Serving(record.base, False, saved))
+            return True
+
+    def reject(self, refit: Refit, reason: str) -> bool:
+        """Says whether it was recorded. The head is then not refitted until it gets feedback or a new base."""
+        with self._lock:
+            if self._is_overtaken(refit):
+                return False
+            self._store.reject(refit.record, refit.base_digest, reason)
+            self.failures.pop(refit.record.id, None)
+            log.warning(f"the head {refit.record.name!r} stays as it was, since its refit was rejected: {reason}")
             return True
 
     def fail(self, record: Record, error: Exception) -> None:
@@ -191,9 +248,30 @@ class LearnedHeads:
 
     def _is_due(self, record: Record) -> bool:
         _, follows, own = self._serving[record.name]
-        if record.pending or not (follows or own):
+        if record.pending or not (follows or own or record.rejection):
             return True
         return record.version > 0 and self.base_digest(record) not in (None, record.base_digest)
+
+    def _is_overtaken(self, refit: Refit) -> bool:
+        """A restore or a deletion while it ran wins."""
+        return not self._still(refit.record) or refit.restores != self._restores[refit.record.id]
+
+    def _is_shared(self, name: str) -> bool:
+        """One of the model's own heads, the default head, or one that a client with a token started."""
+        files = self._folder.heads
+        if name in files.loaded or name in files.refused or name == files.default:
+            return True
+        return name in self.records and bool(self.records[name].needs_token)
+
+    def _refuse_one_head_too_many(self, teacher: Teacher) -> None:
+        most = teacher.most_heads
+        if most is None:
+            return
+        if teacher.has_token:
+            if sum(map(teacher.owns, self.records)) >= most:
+                raise ConflictError(f"this token's limit of {most:,} heads is reached: delete one, or raise max_heads")
+        elif sum(not record.needs_token for record in self.records.values()) >= most:
+            raise TokenNeededError(f"the limit of {most:,} heads without a token is reached: teach one that exists")
 
     def _record(self, name: str) -> Record:
         if name not in self.records:

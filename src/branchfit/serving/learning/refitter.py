@@ -3,14 +3,14 @@
 import threading
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import cast
 
 import numpy as np
 import torch
 
-from branchfit.inference.updating import updated_head
+from branchfit.inference.updating import RejectedUpdateError, updated_head
 from branchfit.nn.readout import Outputs
 from branchfit.serving.engine.batcher import Batcher
 from branchfit.serving.engine.jobs import Job
@@ -34,7 +34,7 @@ class Refitter:
         self._last_turn: dict[int, float] = {}
         self._failed: dict[int, tuple[Record, object]] = {}
         """What stood when a refit failed. It is tried again at once if that changes."""
-        self.outcomes = Counter({"learned": 0, "failed": 0})
+        self.outcomes = Counter({"learned": 0, "rejected": 0, "failed": 0})
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -76,16 +76,12 @@ class Refitter:
         standing, steps, started = self._standing(record), self._batcher.steps, time.monotonic()
         try:
             if refit := self._heads.begin_refit(record):
-                task = refit.base.description.task
-                # A new base may lack a label. Its rows stay stored, in case the label comes back.
-                known = {*task.labels}
-                rows = [row for row in refit.rows if known.issuperset(task.classes(row.cell))]
-                unread = [row for row in rows if row.outputs is None]
+                rows = {row.id: row for row in _with_known_labels(refit.base, [*refit.rows, *refit.unrejected])}
+                unread = [row for row in rows.values() if row.outputs is None]
                 read = self._read(refit, unread[:_TEXTS_A_TURN])
                 steps, started = self._batcher.steps, time.monotonic()
                 if len(read) == len(unread):
-                    rows = [row._replace(outputs=row.outputs or read[row.id]) for row in rows]
-                    self.outcomes["learned"] += self._heads.end_refit(refit, _fitted(refit.base, rows), len(rows))
+                    self._learn(refit, read)
         except Exception as error:  # The old version goes on serving, and other heads go on learning.
             self._failed[record.id] = standing
             self.outcomes["failed"] += 1
@@ -93,6 +89,23 @@ class Refitter:
         self._last_turn[record.id] = ended = time.monotonic()
         if self._batcher.has_worked_since(steps):
             self._stop.wait(_REST * (ended - started))
+
+    def _learn(self, refit: Refit, read: Mapping[int, bytes]) -> None:
+        """New feedback may bear out the rows that were rejected. If it does not, they must not hold it up."""
+        attempts = [refit.rows]
+        if any(row.rejected for row in refit.rows):
+            attempts.append(refit.unrejected)
+        for attempt in attempts:
+            known = _with_known_labels(refit.base, attempt)
+            rows = [row._replace(outputs=row.outputs or read[row.id]) for row in known]
+            try:
+                head = _fitted(refit.base, rows, refit.redefine)
+            except RejectedUpdateError as error:
+                reason = str(error)
+            else:
+                self.outcomes["learned"] += self._heads.end_refit(refit, head, rows)
+                return
+        self.outcomes["rejected"] += self._heads.reject(refit, reason)
 
     def _read(self, refit: Refit, rows: Sequence[Row]) -> dict[int, bytes]:
         """The base's outputs for these rows, which wait their turn in the queue like any request."""
@@ -109,9 +122,17 @@ class Refitter:
         return read
 
 
-def _fitted(base: SavedHead, rows: Sequence[Row]) -> SavedHead:
+def _with_known_labels(base: SavedHead, rows: Sequence[Row]) -> list[Row]:
+    """A new base may lack a label. Its rows stay stored, in case the label comes back."""
+    task = base.description.task
+    known = set(task.labels)
+    return [row for row in rows if known.issuperset(task.classes(row.cell))]
+
+
+def _fitted(base: SavedHead, rows: Sequence[Row], redefine: Sequence[str]) -> SavedHead:
     if not rows:
         return base
     values = torch.from_numpy(np.stack([np.frombuffer(row.outputs or b"", "<f4") for row in rows]))
     outputs = Outputs(*values.tensor_split([base.readout.outputs], 1))
-    return updated_head(base, [row.tokens for row in rows], outputs, [row.cell for row in rows])
+    redefine = [label for label in redefine if label in base.description.task.labels]
+    return updated_head(base, [row.tokens for row in rows], outputs, [row.cell for row in rows], redefine=redefine)
