@@ -23,7 +23,7 @@ from sklearn.preprocessing import normalize
 
 from branchfit.features.compute import Compute
 from branchfit.inference.model import Model
-from branchfit.nn.kernels.bf16 import has_bf16
+from branchfit.nn.kernels.bf16 import bf16_is_faster, has_bf16
 
 TRANSFORMER_WORKS = ("short_texts", "reviews", "cold_predict", "fit_head", "fit_adapter")
 SHORT_TEXTS, REVIEWS, HEAD_ROWS, LABELS_A_CLASS = 1500, 256, 500, 64
@@ -144,7 +144,7 @@ class TransformerBench(Sides):
         tokens = rounds[self._ours][0].tokens
         operations = tokens * LAYERS * (24 * WIDTH**2 + 4 * WIDTH * tokens / count)
         # OpenVINO takes bf16 where the CPU has it.
-        runs_in = {side: side[1].replace("default", "bf16" if has_bf16() else "fp32") for side in rounds}
+        runs_in = {side: side[1].replace("default", "bf16" if bf16_is_faster() else "fp32") for side in rounds}
         best = peaks(self._options.device, set(runs_in.values()))
         print(f"\n{name}, {count:,} texts of {tokens / count:.0f} tokens")
         print("  peak:", ", ".join(f"{own} {rate / 1e9:,.0f}" for own, rate in best.items()), "G operations/s")

@@ -179,6 +179,7 @@ def test_a_cpu_gets_only_what_it_has_instructions_for(monkeypatch, capability, b
     monkeypatch.setattr(torch.backends.mkldnn, "is_available", lambda: True)
     monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: capability)
     monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: bf16)
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"cpu_name": "AMD EPYC"})
     chosen = Compute.choose("cpu")
     assert (chosen.precision, chosen.tries_int8) == expected
 
@@ -242,3 +243,11 @@ def test_a_heads_dropout_is_the_same_on_its_weights_as_on_the_states(widths):
     torch.testing.assert_close(pooled.weights, weights)
     torch.testing.assert_close(pooled.vector[:, : averaged.shape[1]], averaged)
     assert not torch.allclose(weights, head.eval().pool(states, mask).weights, atol=1e-3)
+
+
+@pytest.mark.parametrize(("amx", "precision"), [(True, "bf16"), (False, "fp32")])
+def test_a_xeon_takes_bf16_only_with_amx(monkeypatch, amx, precision):
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: True)
+    monkeypatch.setattr(torch.cpu, "_is_amx_tile_supported", lambda: amx)
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"cpu_name": "Intel Xeon"})
+    assert Compute.choose("cpu").precision == precision

@@ -9,7 +9,7 @@ import torch
 from branchfit.errors import BranchFitError
 from branchfit.nn.autocast import no_autocast
 from branchfit.nn.encoders.base import BaseEncoderSpec, Encoder
-from branchfit.nn.kernels.bf16 import has_bf16
+from branchfit.nn.kernels.bf16 import bf16_is_faster
 from branchfit.nn.kernels.int8.switch import try_int8, use_int8
 from branchfit.store.compiled import bert_config, compiled
 from branchfit.store.encoder import SavedEncoder
@@ -127,4 +127,4 @@ def _fastest_float(device: torch.device, overflows_fp16: bool = False) -> str:
     if device.type == "cuda":
         # cuDNN's LSTM runs in fp16 on every GPU, and in bf16 only on some.
         return "fp16"
-    return "bf16" if device.type == "cpu" and has_bf16() else "fp32"
+    return "bf16" if device.type == "cpu" and bf16_is_faster() else "fp32"
