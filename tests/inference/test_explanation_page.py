@@ -4,6 +4,7 @@ import pytest
 from playwright.sync_api import expect
 from support.browser import LABELS, MARKUP, PHONE, browser, inaccessible  # noqa: F401
 from support.deployed import PATIENCE, random_encoder, random_head
+from support.explanations import made_up
 
 import branchfit
 
@@ -47,8 +48,8 @@ def test_a_saved_page_works_alone(tmp_path, model, page):
     for label in LABELS:
         page.select_option("select.view", label)
         numbers = [float(number) for number in re.findall(r"[+-][\d.]+", page.text_content(".sum"))]
-        bias, logit = explanation.bias[label], explanation.logits[label]
-        assert numbers == pytest.approx([logit - bias, bias, logit], abs=1e-3)
+        start, logit = explanation.starting_point[label], explanation.logits[label]
+        assert numbers == pytest.approx([start, logit - start, logit], abs=0.0051)
     assert (faults, requested) == ([], [path.as_uri()])
 
 
@@ -74,25 +75,50 @@ def test_the_strongest_words_are_whole_and_follow_the_chosen_class(model, page):
             if token.end is not None and not token.text.isspace():
                 sums[TEXT.split()[TEXT[: token.end].count(" ")]] += token.contributions[label]
         strongest = max(sums, key=lambda word: abs(sums[word]))
-        assert next(word for word in listed if word in sums) == strongest
-        assert float(listed[strongest]) == pytest.approx(sums[strongest], abs=1e-3)
+        assert listed.keys() == sums.keys() and next(iter(listed)) == strongest
+        assert float(listed[strongest]) == pytest.approx(sums[strongest], abs=0.0051)
+    assert page.locator(".word").all_text_contents() == TEXT.split()
 
 
-def test_the_keyboard_alone_reaches_each_token_s_numbers(model, page):
+def test_a_long_text_leads_with_its_deciding_sentences_which_follow_the_chosen_class(model, page):
+    text = " ".join(f"{TEXT} in scene {number}." for number in range(12))
+    explanation = shown(page, model, "many", text)
+    for label in CLASSES[:2]:
+        page.select_option("select.view", label)
+        ranked = sorted(explanation.sentences, key=lambda sentence: -abs(sentence.contributions[label]))
+        assert set(page.locator(".sentences bdi").all_text_contents()) == {sentence.text for sentence in ranked[:3]}
+    assert page.locator(".sentences").bounding_box()["y"] < page.locator(".text").bounding_box()["y"]
+    assert inaccessible(page) == {}
+
+
+def test_a_multi_label_page_gives_its_threshold_and_any_notice(page):
+    prediction = {"labels": ["a", "c"], "probabilities": {"a": 0.3, "b": 0.1, "c": 0.6}}
+    explanation = made_up("so good", [1, 2], prediction, threshold=0.25, notice="<b>It cannot read this.")
+    page.set_content(explanation.to_html())
+    assert page.inner_text(".decision") == "Prediction: c (60.0%), a (30.0%)"
+    assert page.locator(".probabilities bdi").all_text_contents() == ["c", "a", "b"]
+    assert page.inner_text(".rule") == "A label is given when its probability is at least 25.0%."
+    assert page.inner_text(".notice") == "<b>It cannot read this."
+    assert inaccessible(page) == {}
+
+
+def test_the_keyboard_alone_reaches_each_word_s_numbers(model, page):
     explanation = shown(page, model, "price", "the film was good")
     for _ in range(2):
         page.keyboard.press("Tab")
     for key, at in [("ArrowRight", 0), ("End", -1), ("ArrowLeft", -2), ("Home", 0)]:
         page.keyboard.press(key)
-        token = explanation.tokens[at]
-        numbers = f"weight {token.weight:.2%}, contribution {token.contributions['value']:+.4f}"
-        expect(page.get_by_role("status")).to_contain_text(numbers)
+        word = explanation.words[at]
+        expect(page.get_by_role("status")).to_contain_text(f"{word.text}: contribution")
+        contribution, weight = map(float, re.findall(r"[+-]?\d[\d.]*", page.get_by_role("status").inner_text()))
+        assert contribution == pytest.approx(word.contributions["value"], rel=0.05)
+        assert weight == pytest.approx(100 * word.weight, abs=0.051)
 
 
 def test_the_legend_stays_in_view_beside_a_long_text_on_a_phone_and_never_hides_the_prediction(model, page):
     shown(page, model, "label", f"{TEXT}. " * 60)
-    tokens, legend = page.locator(".token"), page.locator(".legend")
-    tokens.nth(tokens.count() // 2).click()
+    words, legend = page.locator(".word"), page.locator(".legend")
+    words.nth(words.count() // 2).click()
     expect(legend).to_be_in_viewport(ratio=0.99)
     expect(legend).to_contain_text("contribution")
 
@@ -107,7 +133,8 @@ def test_a_regression_s_value_is_not_called_a_logit(model, page, branchfit_cli):
     value = shown(page, model, "price").prediction["value"]
     code, printed, _ = branchfit_cli("explain", model, TEXT, "--head", "price")
     for words in (page.inner_text("body"), printed):
-        assert f"value {value:+.3f}" in words and "logit" not in words
+        assert float(re.search(r"value ([+-][\d.]+)", words)[1]) == pytest.approx(value, rel=0.01)
+        assert "logit" not in words
     assert code == 0
 
 

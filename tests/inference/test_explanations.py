@@ -7,17 +7,13 @@ from html.parser import HTMLParser
 import numpy as np
 import pytest
 import torch
-from hypothesis import example, given
-from hypothesis import strategies as st
 from support.runs import TEST, sample_rows, train, write_csv
 
 import branchfit
 from branchfit.features.compute import Compute
 from branchfit.inference import explanation as explanation_module
-from branchfit.inference.explanation import Explanation, Token
 from branchfit.inference.model import Model
-from branchfit.inference.page.colours import hue
-from branchfit.inference.page.overlay import Overlay
+from branchfit.inference.page.colours import STEPS, hue
 
 TEXTS = [*(text for text, _ in sample_rows(TEST)[:6]), "", " ", "映画 🎬", "  ﬁne\r\nfilm ", "so very long " * 200]
 MARKUP = '</div><script>document.title="run"</script><img src=x onerror=alert(1)> $x^$ [bold] &amp;'
@@ -108,38 +104,6 @@ def test_tokens_point_into_their_own_fields(six_classes):
         assert "".join(token.text for token in own) == written
 
 
-@given(st.text(" \n\r\t\0aﬁé\u0301\u200d\u3000🎬🏽㍿א<", max_size=20))
-@example("  ﬁ e\u0301\u0301 👩🏽\u200d💻 ㍿\r\n ")
-def test_the_overlay_holds_every_character_and_token_once(model, text):
-    explanation = model.explain(text)
-    [fragments] = Overlay(explanation).fields.values()
-    assert "".join(fragment.text for fragment in fragments) == text
-    assert [token for fragment in fragments for token in fragment.tokens] == explanation.tokens
-
-
-def made_up(text, *tokens):
-    tokens = [Token("text", start, end, "", weight, None, {"a": share}) for start, end, weight, share in tokens]
-    return Explanation({"text": text}, {"value": 1.0}, True, "", {"a": 1.0}, {"a": 0.0}, tokens)
-
-
-def test_tokens_that_share_a_character_are_drawn_as_one():
-    spans = [(None, None), (0, 1), (1, 2), (None, None), (3, 4), (3, 4), (4, 4), (4, 6), (None, None)]
-    overlay = Overlay(made_up("e\u0301 🎬 x", *((*span, 1 / 9, 0.1) for span in spans)))
-    drawn = [(fragment.text, len(fragment.tokens)) for fragment in overlay.fields["text"]]
-    assert drawn == [("", 1), ("e\u0301", 2), (" ", 0), ("🎬", 3), (" ", 0), ("x", 2), ("", 1)]
-
-
-def test_an_encoders_prefix_is_not_credited_to_the_first_word():
-    overlay = Overlay(made_up("so scared", *[(None, None, 0.2, 0.2)] * 3, (0, 2, 0.1, 0.1), (3, 9, 0.3, 0.3)))
-    assert overlay.strongest(overlay.views(["a"])[0], 5) == [("scared", 0.3), *[("▸", 0.2)] * 3, ("so", 0.1)]
-
-
-def test_opacity_follows_weight_and_hue_follows_direction():
-    explanation = made_up("abcd", (0, 1, 0.5, 0.0), (1, 2, 0.25, 2.0), (2, 3, 0.25, -1.0), (3, 4, 0.0, 0.0))
-    [view] = Overlay(explanation).views(["a"])
-    assert [(shade.opacity, shade.direction) for shade in view.shades] == [(20, 0), (10, 20), (10, -20), (0, 0)]
-
-
 @pytest.mark.parametrize(("head", "rows"), [("head=self_attention head.rows=3", 3), ("head=concat", 0)])
 def test_a_head_that_cannot_be_split_shows_weights_and_says_so(tmp_path, tiny_lm, branchfit_cli, head, rows):
     run = train(
@@ -167,13 +131,6 @@ def test_other_tasks_add_up_without_centring(tmp_path, tiny_lm, branchfit_cli, t
         summed = contributions(explanation).sum(0) + list(explanation.bias.values())
         np.testing.assert_allclose([summed, list(explanation.logits.values())], [logits, logits], atol=1e-4)
     assert "raises or lowers" in branchfit_cli("explain", run, "a film")[1]
-
-
-def test_a_page_opens_on_the_predicted_label_though_another_has_a_higher_logit():
-    prediction = {"label": "rare", "probabilities": {"common": 0.7, "rare": 0.3}}
-    overlay = Overlay(Explanation({}, prediction, True, "", {"common": 0.4, "rare": -0.4}, None, []))
-    assert (overlay.decision, overlay.labels()) == ("rare (30.0%)", ["rare", "common"])
-    assert overlay.labels("common") == ["common", "rare"]
 
 
 def test_json_is_what_python_gives(tiny_classifier, model, branchfit_cli):
@@ -204,10 +161,11 @@ def test_a_terminal_gets_colours(monkeypatch, tiny_classifier, model, branchfit_
     for name, value in {"FORCE_COLOR": "1", "COLORTERM": "truecolor", "TERM": "xterm"}.items():
         monkeypatch.setenv(name, value)
     out = branchfit_cli("explain", tiny_classifier, "a dull and lovely film", "--precision", "fp32")[1]
-    overlay = Overlay(model.explain("a dull and lovely film"))
-    [view] = overlay.views(overlay.labels()[:1])
-    heaviest = max(view.shades)
-    assert "48;2;{};{};{}m".format(*hue(heaviest.direction)) in out.splitlines()[2]
+    explanation = model.explain("a dull and lovely film")
+    label = explanation.prediction["label"]
+    strongest = max(explanation.words, key=lambda word: abs(word.contributions[label]))
+    colour = hue(STEPS if strongest.contributions[label] > 0 else -STEPS)
+    assert "48;2;{};{};{}m{}".format(*colour, strongest.text) in out.splitlines()[2]
     assert "a dull and lovely film" in re.sub(r"\x1b\[[\d;]*m", "", out)
 
 

@@ -95,11 +95,13 @@ def test_the_explanation_adds_up_to_the_guess(tmp_path):
     with opened(unlabelled(tmp_path)) as loop:
         row, views = answer(loop, 20)[-2].row, Views(loop, loop.file)
         guesser = loop.guesser
-        logits = guesser.logits(guesser.space.features(loop.texts.texts([row]))) - guesser.bias
+        logits = guesser.logits(guesser.space.features(loop.texts.texts([row])))
         for name, expected in zip(guesser.task.labels, guesser.task.centred(logits)[0], strict=True):
-            [parts] = views.explanation(loop.pool.keys[row], name)["fields"]
+            explanation = views.explanation(loop.pool.keys[row], name)
+            [parts] = explanation["fields"]
             assert "".join(text for text, _ in parts) == loop.pool.documents[row][0]
-            assert sum(amount for _, amount in parts) == pytest.approx(float(expected), abs=0.05)
+            total = explanation["starting_point"] + sum(amount for _, amount in parts)
+            assert total == pytest.approx(float(expected), abs=0.05)
 
 
 def test_nobody_waits_for_the_encoder_or_a_fit(tmp_path, monkeypatch):

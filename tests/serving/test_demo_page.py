@@ -8,6 +8,7 @@ import pytest
 from playwright.sync_api import expect
 from support.browser import LABELS, MARKUP, PHONE, browser, inaccessible  # noqa: F401
 from support.deployed import PATIENCE, random_encoder, random_head, served, wait_until
+from support.runs import sample_rows
 
 import branchfit
 from branchfit.serving.engine import heads as head_folder
@@ -80,8 +81,8 @@ def visited(browser, client, path="/"):
 
 
 def colours(page):
-    """Each token's hue and opacity, as the browser painted them."""
-    painted = page.eval_on_selector_all(".token", "all => all.map(token => getComputedStyle(token).backgroundColor)")
+    """Each word's hue and opacity, as the browser painted them."""
+    painted = page.eval_on_selector_all(".word", "all => all.map(word => getComputedStyle(word).backgroundColor)")
     channels = [[*map(float, re.findall(r"[\d.]+", colour)), 1] for colour in painted]
     return [tuple(colour[:3]) for colour in channels], [colour[3] for colour in channels]
 
@@ -99,15 +100,15 @@ def test_a_typed_text_is_explained_and_markup_stays_text(browser, model, client)
         assert sorted(page.locator("select.view option").all_text_contents()) == sorted(LABELS)
         assert page.locator("main img, main u, main script, .text b, .decision i").count() == 0
 
-        last = branchfit.load(model, HEAD, precision="fp32").explain(MARKUP).tokens[-1]
+        last = branchfit.load(model, HEAD, precision="fp32").explain(MARKUP).words[-1]
         for label in LABELS[:2]:
             page.select_option("select.view", label)
             page.mouse.move(0, 0)
-            page.locator(".token").last.hover()
-            numbers = map(float, re.findall(r"[+-]?[\d.]+", page.inner_text("output").rpartition(": weight")[2]))
+            page.locator(".word").last.hover()
+            numbers = map(float, re.findall(r"[+-]?[\d.]+", page.inner_text("output").rpartition(": contribution")[2]))
             assert [*numbers] == [
-                pytest.approx(100 * last.weight, abs=0.01),
-                pytest.approx(last.contributions[label], abs=2e-4),
+                pytest.approx(last.contributions[label], abs=6e-4),
+                pytest.approx(100 * last.weight, abs=0.06),
             ]
 
         varies = {}
@@ -118,8 +119,8 @@ def test_a_typed_text_is_explained_and_markup_stays_text(browser, model, client)
 
         page.fill("textarea", "סרט נפלא")
         expect(page.locator(".text")).to_have_text("סרט נפלא")
-        assert page.locator(".token").last.bounding_box()["x"] < page.locator(".token").nth(2).bounding_box()["x"]
-        assert [page.input_value(f"select.{name}") for name in ("view", "mode")] == [LABELS[1], "direction"]
+        assert page.locator(".word").last.bounding_box()["x"] < page.locator(".word").first.bounding_box()["x"]
+        assert page.input_value("select.mode") == "direction"
 
         page.select_option("#head", "mail")
         page.get_by_role("textbox", name="body").fill("Second field")
@@ -127,12 +128,25 @@ def test_a_typed_text_is_explained_and_markup_stays_text(browser, model, client)
         expect(page.locator("#fields label")).to_have_text(["<s>subject</s>", "body"])
 
 
+def test_a_picked_class_is_shown_until_the_prediction_changes(browser, tiny_classifier):
+    texts = [text[:200] for text, _ in sample_rows()[:30]]
+    by_label = {"neg": [], "pos": []}
+    for text, label in zip(texts, branchfit.load(tiny_classifier, precision="fp32").predict(texts), strict=True):
+        by_label[label].append(text)
+    with served(tiny_classifier) as client, visited(browser, client) as page:
+        explained(page, by_label["neg"][0])
+        page.select_option("select.view", "pos")
+        for text, shown in [(by_label["neg"][1], "pos"), (by_label["pos"][0], "pos"), (by_label["neg"][0], "neg")]:
+            explained(page, text)
+            assert page.input_value("select.view") == shown
+
+
 def test_the_page_asks_for_the_token_and_shows_refusals(browser, model):
     with served(model, token="s3cret", text_tokens=20) as client, visited(browser, client) as page:
         for token, message in [("wrong", "Enter this service's token."), ("s3cret", "That token is wrong.")]:
             expect(page.get_by_role("alert")).to_have_text(message)
             page.fill("#token", token)
-            page.press("#token", "Enter")
+            page.get_by_role("button", name="Enter").click()
         page.fill("textarea", "too long " * 20)
         expect(page.get_by_role("alert")).to_contain_text("limit of 20 tokens")
         page.fill("textarea", "short")

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from branchfit.inference.page.overlay import value_text
+from branchfit.inference.page.digits import value_text
 from branchfit.reports.plots import Line, Plot
 from branchfit.run.outcome import Scored
 from branchfit.tasks.base import Classes

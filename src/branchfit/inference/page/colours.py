@@ -3,7 +3,7 @@
 Rgb = tuple[int, int, int]
 
 STEPS = 20
-"""An opacity runs from 0 to STEPS, and a direction from -STEPS to STEPS."""
+"""An opacity runs from 0 to STEPS, and a strength or a direction from -STEPS to STEPS."""
 
 # Light enough for black text.
 _RAISES, _NEUTRAL, _LOWERS = (66, 153, 235), (190, 190, 190), (242, 142, 20)
@@ -14,9 +14,7 @@ LINES = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00")
 FAINT = "#c4c4c4"
 
 
-def hue(direction: int | None) -> Rgb:
-    if direction is None:
-        return WEIGHT
+def hue(direction: int) -> Rgb:
     return _blend(_NEUTRAL, _RAISES if direction > 0 else _LOWERS, abs(direction) / STEPS)
 
 

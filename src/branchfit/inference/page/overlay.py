@@ -1,44 +1,62 @@
-"""An explanation laid over the user's own text, ready to draw in any medium.
+"""An explanation laid over the words of the user's own text, ready to draw in any medium.
+
+    strength = contribution ÷ largest |contribution|
+
+The article's view of attention has two measures in its place:
 
     opacity = weight ÷ largest weight        direction = tanh(2 · contribution ÷ weight ÷ Σ|contributions|)
 
-Weights sum to 1, so Σ|contributions| is the size of a typical token's contribution per unit of weight.
+There the words' weights are scaled to sum to 1, so Σ|contributions| is a typical contribution per unit of weight.
 """
 
 import re
-import unicodedata
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
-from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from branchfit.errors import BranchFitError
-from branchfit.inference.explanation import Explanation, Token, score_name
+from branchfit.inference.explanation import Explanation, Passage, score_name
 from branchfit.inference.page.colours import STEPS
+from branchfit.inference.page.digits import LOGIT_DECIMALS, decimals_for, signed
+
+# A text with this many words and sentences is too long to take in at a glance, and leads with a few of the latter.
+LONG_TEXT_WORDS = 60
+LONG_TEXT_SENTENCES = 4
+DECIDING_SENTENCES = 3
+QUOTED_CHARACTERS = 240
+"""The most of a sentence or a word that a list repeats: a stack trace or an address may have no end."""
 
 # Controls, and the marks that reorder whatever follows them.
 _OBEYED = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
-_JOINER = "\u200d"
-MARKER = "▸"
-# A longer run of letters is a phrase, in a script without spaces.
-_LONGEST_WORD = 24
+_TINY = 1e-30
 
 
-@dataclass
-class Fragment:
-    """A stretch of text, with its tokens. A marker has no text, and a gap between tokens has no tokens."""
+class Fragment(NamedTuple):
+    """A word, or the gap between two."""
 
     text: str
-    tokens: list[Token] = field(default_factory=list)
+    word: Passage | None = None
 
 
 class Shade(NamedTuple):
+    """How a word is drawn. Where the head cannot be split, it has only a weight and an opacity."""
+
     weight: float
-    contribution: float | None
     opacity: int
-    direction: int | None
+    contribution: float | None = None
+    strength: int | None = None
+    direction: int | None = None
+
+
+class Quote(NamedTuple):
+    """A word or a sentence in a list."""
+
+    text: str
+    amount: str
+    """Its contribution or, where there are none, its weight."""
+    raises: bool | None
 
 
 class View(NamedTuple):
@@ -49,85 +67,134 @@ class View(NamedTuple):
     """What the contributions raise or lower."""
     sum: str
     shades: list[Shade]
-    """One for each fragment that has tokens."""
+    """One for each word."""
+    words: list[Quote]
+    """The strongest first, each spelling once."""
+    sentences: list[Quote]
+    """Those that decided, if the text is long."""
 
 
 class Overlay:
     def __init__(self, explanation: Explanation) -> None:
         self.explanation = explanation
         self.fields = {
-            name: list(_fragments(text, [token for token in explanation.tokens if token.field == name]))
+            name: list(_fragments(text, [word for word in explanation.words if word.field == name]))
             for name, text in explanation.text.items()
         }
-        self.shaded = [fragment for fragments in self.fields.values() for fragment in fragments if fragment.tokens]
-        self._weights = np.array([sum(token.weight for token in fragment.tokens) for fragment in self.shaded])
-        self._words = [word for fragments in self.fields.values() for word in _words(fragments)]
+        self._probabilities: dict[str, float] = explanation.prediction.get("probabilities", {})
+        self.decimals = LOGIT_DECIMALS if self._probabilities else self._decimals_of_a_value()
+
+    def _decimals_of_a_value(self) -> int:
+        sizes = [abs(share) for word in self.explanation.words for share in (word.contributions or {}).values()]
+        return decimals_for(max(sizes, default=0) or self.explanation.prediction["value"])
+
+    @property
+    def chosen(self) -> list[str]:
+        """The predicted labels, the likeliest first."""
+        prediction = self.explanation.prediction
+        labels = [prediction["label"]] if "label" in prediction else prediction.get("labels", ())
+        return sorted(labels, key=lambda label: -self._probabilities[label])
 
     @property
     def decision(self) -> str:
-        prediction = self.explanation.prediction
-        if "value" in prediction:
-            return value_text(prediction["value"])
-        return ", ".join(map(self._with_probability, self._chosen)) or "no label"
-
-    def _with_probability(self, label: str) -> str:
-        return f"{label} ({self.explanation.prediction['probabilities'][label]:.1%})"
+        if "value" in self.explanation.prediction:
+            return f"{self.explanation.prediction['value']:z.{self.decimals}f}"
+        return ", ".join(map(self._with_probability, self.chosen)) or "no label"
 
     @property
-    def _chosen(self) -> list[str]:
-        prediction = self.explanation.prediction
-        return [prediction["label"]] if "label" in prediction else list(prediction.get("labels", ()))
+    def rule(self) -> str:
+        """The threshold in words, if the decision has one."""
+        if self.explanation.threshold is None:
+            return ""
+        label = "A label" if self.explanation.positive_label is None else f"“{self.explanation.positive_label}”"
+        return f"{label} is given when its probability is at least {self.explanation.threshold:.1%}."
+
+    @property
+    def note(self) -> str:
+        """What the numbers show."""
+        if not self.explanation.exact:
+            return self.explanation.note
+        total = score_name(self.explanation.prediction)
+        return f"The starting point is what no word explains. It and the words add up to the {total} exactly."
+
+    def _with_probability(self, label: str) -> str:
+        return f"{label} ({self._probabilities[label]:.1%})"
 
     def labels(self, first: str | None = None) -> list[str]:
-        """`first`, then the predicted ones, which a threshold may set above a higher logit, then the rest."""
-        logits, chosen = self.explanation.logits, set(self._chosen)
+        """Those that were explained: `first`, the predicted ones, which a threshold may favour, and then by logit."""
+        logits = self.explanation.logits
+        explained = self.explanation.bias or logits
         if first is not None and first not in logits:
             known = ", ".join(map(repr, list(logits)[:20]))
             raise BranchFitError(f"the model has no label {first!r}: choose from {known}")
-        return sorted(logits, key=lambda label: (label != first, label not in chosen, -logits[label]))
+        if first is not None and first not in explained:
+            raise BranchFitError(f"this explanation leaves out {first!r}: use explain(text, label={first!r})")
+        chosen = set(self.chosen)
+        return sorted(explained, key=lambda label: (label != first, label not in chosen, -logits[label]))
 
     def views(self, labels: Sequence[str]) -> list[View]:
         if self.explanation.exact:
-            return [self._contributions(label) for label in labels]
-        weights = {"mean of the rows": self._weights}
-        if self.explanation.tokens[0].rows:
-            rows = np.array([np.sum([token.rows or [] for token in fragment.tokens], 0) for fragment in self.shaded])
-            weights |= {f"row {number}": row for number, row in enumerate(rows.T, 1)}
-        return [
-            View(name, "", "", [Shade(weight, None, opacity, None) for weight, opacity in _with_opacity(row)])
-            for name, row in weights.items()
-        ]
+            return [self._view_of_label(label) for label in labels]
+        rows = len(self.explanation.tokens[0].rows or ())
+        return [self._view_of_weights(row) for row in (None, *range(rows))]
 
-    def _contributions(self, label: str) -> View:
-        shares = np.array(
-            [sum((token.contributions or {})[label] for token in fragment.tokens) for fragment in self.shaded]
+    def _view_of_label(self, label: str) -> View:
+        explanation = self.explanation
+        shares = _contributions(explanation.words, label)
+        weights = _weights(explanation.words)
+        typical = weights / (weights.sum() + _TINY) * np.abs(shares).sum()
+        directions = np.rint(STEPS * np.tanh(2 * shares / (typical + _TINY))).astype(int).tolist()
+        measures = zip(weights.tolist(), _steps(weights), shares.tolist(), _steps(shares), directions, strict=True)
+
+        parts = {
+            "starting point": (explanation.starting_point or {})[label],
+            "words": shares.sum(),
+            score_name(explanation.prediction): explanation.logits[label],
+        }
+        raised = label in self.chosen if self._probabilities else shares.sum() > 0
+        return View(
+            name=label,
+            subject=self._with_probability(label) if self._probabilities else "the value",
+            sum=", ".join(f"{name} {signed(amount, self.decimals)}" for name, amount in parts.items()),
+            shades=[Shade(*word_measures) for word_measures in measures],
+            words=self._strongest_words(shares),
+            sentences=self._deciding_sentences(_contributions(explanation.sentences, label), raised),
         )
-        directions = np.rint(STEPS * np.tanh(2 * shares / (self._weights * np.abs(shares).sum() + 1e-30))).astype(int)
-        shades = [
-            Shade(weight, share, opacity, direction)
-            for (weight, opacity), share, direction in zip(
-                _with_opacity(self._weights), shares.tolist(), directions.tolist(), strict=True
-            )
-        ]
-        bias, logit = (self.explanation.bias or {})[label], self.explanation.logits[label]
-        prediction = self.explanation.prediction
-        subject = self._with_probability(label) if "probabilities" in prediction else "the value"
-        total = f"tokens {shares.sum():+.3f}, bias {bias:+.3f}, {score_name(prediction)} {logit:+.3f}"
-        return View(label, subject, total, shades)
 
-    def strongest(self, view: View, count: int) -> list[tuple[str, float]]:
-        """Words, each with the sum of its tokens' contributions or, where there are none, of their weights."""
-        amounts = [shade.weight if shade.contribution is None else shade.contribution for shade in view.shades]
-        sums = np.add.reduceat(amounts, np.cumsum([0, *map(len, self._words[:-1])]))
-        return [
-            ("".join(part.text for part in self._words[at]) or MARKER, float(sums[at]))
-            for at in np.argsort(-np.abs(sums), kind="stable")[:count]
-        ]
+    def _view_of_weights(self, row: int | None) -> View:
+        weights = _weights(self.explanation.words, row)
+        return View(
+            name="mean of the rows" if row is None else f"row {row + 1}",
+            subject="",
+            sum="",
+            shades=list(map(Shade, weights.tolist(), _steps(weights))),
+            words=self._strongest_words(weights),
+            sentences=self._deciding_sentences(_weights(self.explanation.sentences, row), raised=True),
+        )
 
+    def _strongest_words(self, amounts: NDArray[np.float64]) -> list[Quote]:
+        """A repeated word stands for its strongest use. Sums would put a long text's "the" first."""
+        quotes: dict[str, Quote] = {}
+        for at in _largest_first(amounts):
+            word = self.explanation.words[at]
+            quotes.setdefault(word.text.casefold(), self._quote(word, amounts[at]))
+        return list(quotes.values())
 
-def value_text(value: float) -> str:
-    """Six digits, or more if the whole part needs them: dates and prices differ in their last ones."""
-    return f"{value:.6g}" if abs(value) < 1e4 else f"{value:.2f}".removesuffix(".00")
+    def _deciding_sentences(self, amounts: NDArray[np.float64], raised: bool) -> list[Quote]:
+        """The strongest few, with those on the side that won before the others."""
+        if len(self.explanation.words) < LONG_TEXT_WORDS or len(amounts) < LONG_TEXT_SENTENCES:
+            return []
+        strongest = _largest_first(amounts)[:DECIDING_SENTENCES]
+        strongest.sort(key=lambda at: (amounts[at] > 0) != raised)
+        return [self._quote(self.explanation.sentences[at], amounts[at]) for at in strongest]
+
+    def _quote(self, passage: Passage, amount: float) -> Quote:
+        text = " ".join(passage.text.split())
+        if len(text) > QUOTED_CHARACTERS:
+            text = text[:QUOTED_CHARACTERS] + "…"
+        if self.explanation.exact:
+            return Quote(inert(text), signed(amount, self.decimals), bool(amount > 0))
+        return Quote(inert(text), f"{amount:.1%}", None)
 
 
 def inert(text: str) -> str:
@@ -135,67 +202,30 @@ def inert(text: str) -> str:
     return _OBEYED.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r", " "))
 
 
-def _with_opacity(weights: np.ndarray) -> Iterator[tuple[float, int]]:
-    return zip(weights.tolist(), np.rint(STEPS * weights / weights.max()).astype(int).tolist(), strict=True)
+def _contributions(passages: Sequence[Passage], label: str) -> NDArray[np.float64]:
+    return np.array([(passage.contributions or {})[label] for passage in passages], float)
 
 
-def _fragments(text: str, tokens: Sequence[Token]) -> Iterator[Fragment]:
-    """Every character once, and every token once."""
+def _weights(passages: Sequence[Passage], row: int | None = None) -> NDArray[np.float64]:
+    return np.array([passage.weight if row is None else (passage.rows or [])[row] for passage in passages], float)
+
+
+def _largest_first(amounts: NDArray[np.float64]) -> list[int]:
+    return [int(at) for at in np.argsort(-np.abs(amounts), kind="stable")]
+
+
+def _steps(amounts: NDArray[np.float64]) -> list[int]:
+    """Relative to the largest in size."""
+    return [round(share) for share in (STEPS * amounts / np.abs(amounts).max(initial=_TINY)).tolist()]
+
+
+def _fragments(text: str, words: Sequence[Passage]) -> Iterator[Fragment]:
+    """Every character once, and every word once."""
     done = 0
-    for start, end, members in _clusters(text, tokens):
-        if word := text[start:end].lstrip():
-            start = end - len(word)
-        if start > done:
-            yield Fragment(text[done:start])
-        yield Fragment(text[start:end], members)
-        done = end
+    for word in words:
+        if word.start > done:
+            yield Fragment(text[done : word.start])
+        yield Fragment(word.text, word)
+        done = word.end
     if done < len(text):
         yield Fragment(text[done:])
-
-
-def _words(fragments: Sequence[Fragment]) -> Iterator[list[Fragment]]:
-    """Those with tokens, each once, with the subwords of a word together."""
-    for spelled, run in groupby(fragments, lambda part: bool(part.tokens) and _is_subword(part.text)):
-        parts = [part for part in run if part.tokens]
-        if spelled and sum(len(part.text) for part in parts) <= _LONGEST_WORD:
-            yield parts
-        else:
-            yield from ([part] for part in parts)
-
-
-def _is_subword(text: str) -> bool:
-    """Wide characters are those of Chinese and Japanese, where only the tokenizer marks words."""
-    return bool(text) and all(
-        unicodedata.category(character)[0] in "LMN" and unicodedata.east_asian_width(character) != "W"
-        for character in text
-    )
-
-
-def _clusters(text: str, tokens: Sequence[Token]) -> list[tuple[int, int, list[Token]]]:
-    """Tokens that share a character, such as its bytes or its accent, are drawn as one."""
-    clusters: list[tuple[int, int, list[Token]]] = []
-    waiting: list[Token] = []
-    for token in tokens:
-        # An encoder's prefix is several markers, whose shares would make the first word look the strongest.
-        if token.start is None and not waiting and not (clusters and clusters[-1][1]):
-            clusters.append((0, 0, [token]))
-            continue
-        waiting.append(token)
-        if token.start is None or token.end is None or token.start == token.end:
-            continue
-        start, end, members = clusters[-1] if clusters else (0, 0, [])
-        if end and (token.start < end or (token.start == end and _continues(text, end))):
-            members += waiting
-            clusters[-1] = (start, max(end, token.end), members)
-        else:
-            clusters.append((token.start, token.end, waiting))
-        waiting = []
-    if waiting:
-        end = clusters[-1][1] if clusters else 0
-        clusters.append((end, end, waiting))
-    return clusters
-
-
-def _continues(text: str, at: int) -> bool:
-    skin_tone = "\U0001f3fb" <= text[at] <= "\U0001f3ff"
-    return skin_tone or _JOINER in text[at - 1 : at + 1] or unicodedata.category(text[at]).startswith("M")

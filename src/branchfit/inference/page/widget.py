@@ -8,62 +8,71 @@ from markupsafe import Markup
 
 from branchfit.inference.explanation import Explanation
 from branchfit.inference.page import colours
+from branchfit.inference.page.digits import signed
 from branchfit.inference.page.html import render
 from branchfit.inference.page.overlay import Overlay, Shade, View, inert
 
 STYLE = render("explanation.css", colours=colours)
 SCRIPT = render("explanation.js")
-_STRONGEST = 6
+LISTED_WORDS = 6
 
 
-def fragment(explanation: Explanation, labels: Sequence[str] | None = None) -> Markup:
-    """Needs `STYLE`, and `SCRIPT` to change its view. It offers `labels`, or all, and opens on the first."""
+def fragment(explanation: Explanation, labels: Sequence[str] | None = None, first: str | None = None) -> Markup:
+    """Needs `STYLE`, and `SCRIPT` to change its view.
+
+    It offers `labels` alone, and opens on the first of them. Without any it lists every label, offers those that were
+    explained, and opens on `first` or the predicted one.
+    """
     overlay = Overlay(explanation)
-    labels = labels or overlay.labels()
-    views = overlay.views(labels)
-    drawn = [_drawn_view(overlay, view) for view in views]
+    offered = labels or overlay.labels(first)
+    views = overlay.views(offered)
+    drawn = [_drawn_view(view, overlay.decimals) for view in views]
     probabilities = explanation.prediction.get("probabilities", {})
-    listed = probabilities.keys() & labels
-    shades = iter(drawn[0]["tokens"])
+    listed = sorted(probabilities.keys() & (labels or probabilities), key=lambda label: (-probabilities[label], label))
+    shades = iter(drawn[0]["shades"])
     fields = {
-        name: [(part.text, next(shades) if part.tokens else None) for part in fragments]
+        name: [(part.text, next(shades) if part.word else None) for part in fragments]
         for name, fragments in overlay.fields.items()
     }
     return render(
         "explanation.html",
         explanation=explanation,
-        decision=overlay.decision,
+        overlay=overlay,
         fields=fields,
         views=views,
         first=drawn[0],
-        probabilities=[(label, probabilities[label]) for label in overlay.labels() if label in listed],
+        probabilities=[(label, probabilities[label]) for label in listed],
+        unexplained=[label for label in listed if label not in offered],
         data=json.dumps(drawn, separators=(",", ":")),
+        predicted=json.dumps(overlay.labels()[0]),
         steps=colours.STEPS,
     )
 
 
 def standalone(explanation: Explanation, label: str | None = None) -> Markup:
     """With its style and script, to embed in a page that has neither."""
-    widget = fragment(explanation, Overlay(explanation).labels(label))
-    return Markup("<style>{}</style>\n{}\n<script>{}</script>").format(STYLE, widget, SCRIPT)
+    return Markup("<style>{}</style>\n{}\n<script>{}</script>").format(
+        STYLE, fragment(explanation, first=label), SCRIPT
+    )
 
 
 def page(explanation: Explanation, label: str | None = None) -> str:
     return str(render("page.html", title="BranchFiT explanation", widget=standalone(explanation, label)))
 
 
-def _drawn_view(overlay: Overlay, view: View) -> dict[str, Any]:
-    form = "+.3f" if overlay.explanation.exact else ".1%"
-    strongest = [
-        (inert(word).replace("\n", "↵").replace(" ", "␣"), format(amount, form))
-        for word, amount in overlay.strongest(view, _STRONGEST)
-    ]
-    tokens = [_drawn(shade) for shade in view.shades]
-    return {"subject": inert(view.subject), "sum": view.sum, "strongest": strongest, "tokens": tokens}
+def _drawn_view(view: View, decimals: int) -> dict[str, Any]:
+    return {
+        "subject": inert(view.subject),
+        "sum": view.sum,
+        "words": view.words[:LISTED_WORDS],
+        "sentences": view.sentences,
+        "shades": [_drawn(shade, decimals) for shade in view.shades],
+    }
 
 
-def _drawn(shade: Shade) -> tuple[str, str]:
-    """A token's classes, and its numbers."""
+def _drawn(shade: Shade, decimals: int) -> tuple[str, str]:
+    """A word's classes, and its numbers."""
     if shade.contribution is None:
-        return f"w{shade.opacity}", f"weight {shade.weight:.2%}"
-    return f"w{shade.opacity} d{shade.direction}", f"weight {shade.weight:.2%}, contribution {shade.contribution:+.4f}"
+        return f"w{shade.opacity}", f"weight {shade.weight:.1%}"
+    numbers = f"contribution {signed(shade.contribution, decimals + 1)}, weight {shade.weight:.1%}"
+    return f"w{shade.opacity} d{shade.direction} s{shade.strength}", numbers

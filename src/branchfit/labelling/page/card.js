@@ -70,29 +70,16 @@ function showOptions() {
   if (turn.guess) explain(current === null || options[current].isNew ? likeliest : options[current].name);
 }
 
-// A token is often a piece of a word, or only the space before one, and a person reads words.
-function byWord(parts) {
-  const whole = parts.map(([text]) => text).join("");
-  const shares = parts.flatMap(([text, amount]) => Array(text.length).fill(amount / text.length));
-  let carried = 0;
-  return [...new Intl.Segmenter(undefined, { granularity: "word" }).segment(whole)].map(({ segment, index }) => {
-    const amount = shares.slice(index, index + segment.length).reduce((sum, share) => sum + share, carried);
-    carried = segment.trim() ? 0 : amount;
-    return [segment, amount - carried];
-  });
-}
-
 // It follows the text, so that nobody waits for the encoder.
 async function explain(name) {
   if (explained === name) return;
   explained = name;
   const asked = turn;
-  const { fields } = await call("GET", "explanation", { key: asked.key, name }).catch(() => ({}));
+  const { fields, starting_point } = await call("GET", "explanation", { key: asked.key, name }).catch(() => ({}));
   if (!fields || turn !== asked || explained !== name) return;
-  const words = fields.map(byWord);
-  const largest = Math.max(1e-9, ...words.flat().map(([, amount]) => Math.abs(amount)));
+  const largest = Math.max(1e-9, ...fields.flat().map(([, amount]) => Math.abs(amount)));
   byId("fields").querySelectorAll(".text").forEach((box, at) => {
-    const parts = words[at].map(([text, amount]) => {
+    const parts = fields[at].map(([text, amount]) => {
       if (!amount) return text;
       const part = element("span", { className: amount > 0 ? "for" : "against", title: amount.toFixed(3) }, text);
       part.style.setProperty("--strength", 0.7 * (Math.abs(amount) / largest) ** 1.5);
@@ -103,6 +90,7 @@ async function explain(name) {
     box.replaceChildren(...parts);
   });
   say("explained", name);
+  say("starting-point", `${starting_point < 0 ? "" : "+"}${starting_point.toFixed(2)}`);
   byId("legend").hidden = false;
 }
 

@@ -80,7 +80,7 @@ class Views:
         }
 
     def explanation(self, key: str, name: str) -> Json:
-        """For each field, stretches of its text with what each adds to that class's logit."""
+        """For each field, its words and the gaps between them, with what each adds to that class's logit."""
         document, guesser = self._pool.documents[self._place(key)], self._loop.guesser
         if not guesser or name not in guesser.task.labels:
             return {"fields": None}
@@ -90,15 +90,12 @@ class Views:
         [[explanation]] = explain_states(embedder.states(tokens), [self._head(guesser)], [read], [spans])
         fields = [
             [
-                *(
-                    (inert(part.text), sum((token.contributions or {})[name] for token in part.tokens))
-                    for part in parts
-                ),
+                *((inert(text), (word.contributions or {})[name] if word else 0) for text, word in parts),
                 (inert(_cut(whole, _CHARACTERS_SHOWN)[len(own) :]), 0),
             ]
             for parts, own, whole in zip(Overlay(explanation).fields.values(), read, document, strict=True)
         ]
-        return {"fields": fields}
+        return {"fields": fields, "starting_point": (explanation.starting_point or {})[name]}
 
     def _head(self, guesser: Guesser) -> SavedHead:
         if (explainer := self._explainer) and explainer[0] is guesser:

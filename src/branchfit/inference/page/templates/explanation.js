@@ -4,11 +4,18 @@ if (!window.branchfitListens) {
 
   const isolated = (text) => Object.assign(document.createElement("bdi"), { textContent: text });
 
-  const point = (token) => {
-    const widget = token.closest(".branchfit");
+  const quote = ([text, amount, raises]) => {
+    const item = document.createElement("li");
+    item.dataset.raises = raises;
+    item.append(isolated(text), " ", Object.assign(document.createElement("span"), { textContent: amount }));
+    return item;
+  };
+
+  const point = (word) => {
+    const widget = word.closest(".branchfit");
     widget.querySelector(".current")?.classList.remove("current");
-    token.classList.add("current");
-    widget.querySelector("output").replaceChildren(isolated(token.dataset.sign ?? token.textContent), `: ${token.title}`);
+    word.classList.add("current");
+    widget.querySelector("output").replaceChildren(isolated(word.textContent), `: ${word.title}`);
   };
 
   document.addEventListener("change", ({ target }) => {
@@ -19,42 +26,39 @@ if (!window.branchfitListens) {
       return;
     }
     const view = JSON.parse(widget.dataset.views)[target.selectedIndex];
+    // The class has not been explained yet, and the page around the widget asks for it.
+    if (!view) return;
     const current = widget.querySelector(".current");
     widget.querySelector(".sum").textContent = view.sum;
-    widget.querySelector(".subject")?.replaceChildren(view.subject);
-    widget.querySelector(".strongest ul").replaceChildren(
-      ...view.strongest.map(([word, amount]) => {
-        const item = document.createElement("li");
-        item.append(isolated(word), ` ${amount}`);
-        return item;
-      }),
-    );
-    widget.querySelectorAll(".token").forEach((token, index) => {
-      const [classes, numbers] = view.tokens[index];
-      token.className = `token ${classes}`;
-      token.title = numbers;
+    widget.querySelectorAll(".subject").forEach((subject) => (subject.textContent = view.subject));
+    widget.querySelector(".sentences ul")?.replaceChildren(...view.sentences.map(quote));
+    widget.querySelector(".strongest ul")?.replaceChildren(...view.words.map(quote));
+    widget.querySelectorAll(".word").forEach((word, index) => {
+      const [classes, numbers] = view.shades[index];
+      word.className = `word ${classes}`;
+      word.title = numbers;
     });
     if (current) point(current);
   });
 
   // A title alone is slow to show, and never shows on a touch screen. Not `pointerover`, which also fires when the
-  // arrow keys scroll a token under a resting pointer.
+  // arrow keys scroll a word under a resting pointer.
   for (const kind of ["pointermove", "pointerdown"]) {
-    document.addEventListener(kind, ({ target }) => target.matches?.(".branchfit .token:not(.current)") && point(target));
+    document.addEventListener(kind, ({ target }) => target.matches?.(".branchfit .word:not(.current)") && point(target));
   }
 
-  // A text is one stop for the Tab key, however many tokens it has.
+  // A text is one stop for the Tab key, however many words it has.
   document.addEventListener("keydown", (event) => {
     if (!event.target.matches?.(".branchfit .text") || event.altKey || event.ctrlKey || event.metaKey) return;
-    const tokens = [...event.target.querySelectorAll(".token")];
-    const at = tokens.findIndex((token) => token.matches(".current"));
+    const words = [...event.target.querySelectorAll(".word")];
+    const at = words.findIndex((word) => word.matches(".current"));
     const right = event.target.matches(":dir(rtl)") ? -1 : 1;
-    const to = { ArrowRight: at + right, ArrowLeft: at - right, Home: 0, End: tokens.length - 1 }[event.key];
-    if (to === undefined || !tokens.length) return;
+    const to = { ArrowRight: at + right, ArrowLeft: at - right, Home: 0, End: words.length - 1 }[event.key];
+    if (to === undefined || !words.length) return;
     event.preventDefault();
     event.stopPropagation();
-    const token = tokens[Math.max(0, Math.min(to, tokens.length - 1))];
-    point(token);
-    token.scrollIntoView({ block: "nearest" });
+    const word = words[Math.max(0, Math.min(to, words.length - 1))];
+    point(word);
+    word.scrollIntoView({ block: "nearest" });
   }, true);
 }

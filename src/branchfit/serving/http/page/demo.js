@@ -4,12 +4,13 @@ const RETRY_MS = 3000;
 const VISIBLE = /[^\s\p{Cc}\p{Cf}]/u;
 // A proxy may serve the page under a prefix, with or without a last slash.
 const ROOT = location.origin + location.pathname.replace(/\/?$/, "/");
-const [token, head, fields, notice, message, explanation] = [
-  "token", "head", "fields", "notice", "message", "explanation",
+const [tokenForm, token, head, fields, notice, message, explanation] = [
+  "token-form", "token", "head", "fields", "notice", "message", "explanation",
 ].map((id) => document.getElementById(id));
 
 // The reader's head, texts by the place of their field, and choices in the widget. They last as long as the tab.
-const draft = { head: null, texts: [], picked: {}, ...stored() };
+// `asked` is a class that the service explains only on request, and `predicted` is the one that was shown last.
+const draft = { head: null, texts: [], picked: {}, asked: null, predicted: null, ...stored() };
 let asking = new AbortController();
 let next, listed, shown;
 
@@ -46,7 +47,7 @@ async function call(path, options) {
   }
   if (response.ok) return body;
   if (response.status === 401) {
-    document.getElementById("token-row").hidden = false;
+    tokenForm.hidden = false;
     throw new Error(secret ? "That token is wrong." : "Enter this service's token.");
   }
   const detail = response.headers.get("Content-Type") === "application/json" && JSON.parse(body).detail;
@@ -97,10 +98,11 @@ async function explain(signal) {
   showFields(names ?? (fields.children.length ? [...fields.children].map((label) => label.firstChild.data) : ["text"]));
   const entries = (names ?? []).map((name, index) => [name, draft.texts[index] ?? ""]);
   if (!entries.some(([, text]) => VISIBLE.test(text))) return "";
+  const label = loaded.get(draft.head).labels.includes(draft.asked) ? draft.asked : undefined;
   return call("explain", {
     method: "POST",
     headers: { "Content-Type": "application/json", Accept: "text/html" },
-    body: JSON.stringify({ texts: [Object.fromEntries(entries)], heads: [draft.head] }),
+    body: JSON.stringify({ texts: [Object.fromEntries(entries)], heads: [draft.head], label }),
     signal,
   });
 }
@@ -110,12 +112,23 @@ function say(element, words) {
   if (element.textContent !== words) element.textContent = words;
 }
 
+// A class that the reader picked is shown until the prediction changes.
+function followPrediction() {
+  const predicted = explanation.querySelector('[data-mode="contribution"]')?.dataset.predicted ?? draft.predicted;
+  if (predicted === draft.predicted) return;
+  delete draft.picked.view;
+  Object.assign(draft, { asked: null, predicted });
+  store();
+}
+
 function show(widget, problem = "") {
   say(message, problem);
   explanation.ariaBusy = "false";
   if (widget === shown) return;
   // The service has escaped every text and label in it.
   explanation.innerHTML = shown = widget;
+  explanation.querySelector("optgroup")?.removeAttribute("disabled");
+  followPrediction();
   for (const select of explanation.querySelectorAll("select")) {
     const option = [...select.options].find(({ value }) => value === draft.picked[select.className]);
     if (option) {
@@ -156,9 +169,17 @@ head.addEventListener("change", () => {
 });
 explanation.addEventListener("change", ({ target }) => {
   draft.picked[target.className] = target.value;
+  const { label } = target.selectedOptions[0].dataset;
+  if (label && JSON.parse(label) !== draft.asked) {
+    draft.asked = JSON.parse(label);
+    changed(0);
+  }
   store();
 });
-token.addEventListener("change", update);
+tokenForm.addEventListener("submit", (event) => {
+  event.preventDefault();
+  update();
+});
 window.addEventListener("focus", update);
 document.getElementById("docs").href = `${ROOT}docs`;
 update().then(() => fields.querySelector("textarea")?.focus());
