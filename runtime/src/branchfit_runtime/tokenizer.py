@@ -7,6 +7,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from branchfit_runtime.emoji import NamedText, with_names
 from branchfit_runtime.file import ExportedFile
 from branchfit_runtime.texts import Document
 
@@ -63,9 +64,9 @@ class HubTokenizer:
 
     def encode(self, document: Document) -> Ids:
         frame, parts = self._frame, []
-        for index, text in enumerate(self._with_gap(document)):
+        for index, field in enumerate(self._prepared(document)):
             parts.append(np.array(frame["between" if index else "opening"], np.int64))
-            for passage in _passages(text):
+            for passage in _passages(field.text):
                 ids = np.array(self._backend.encode(passage, add_special_tokens=False).ids, np.int64)
                 # A unigram vocabulary lists its markers among its tokens, and would match them all the same.
                 if frame["unknown"] is not None:
@@ -75,19 +76,23 @@ class HubTokenizer:
 
     def spans(self, document: Document) -> list[Span]:
         spans = []
-        for index, text in enumerate(self._with_gap(document)):
+        for index, field in enumerate(self._prepared(document)):
             spans += [Span(index)] * len(self._frame["between" if index else "opening"])
-            shift, reached = len(text) - len(document[index]), 0
-            for passage in _passages(text):
+            gap = 0 if index else len(self._frame["gap"])
+            passed = reached = 0
+            for passage in _passages(field.text):
                 for start, end in self._backend.encode(passage, add_special_tokens=False).offsets:
-                    # Where several tokens share a character, the first takes it.
-                    start, reached = max(start - shift, reached), max(end - shift, start - shift, reached)
+                    start, end = field.origin(passed + start, passed + end)
+                    # Where several tokens share a character or an emoji, the first takes it.
+                    start = max(start - gap, reached)
+                    reached = max(end - gap, start)
                     spans.append(Span(index, start, reached))
-                shift -= len(passage)
+                passed += len(passage)
         return spans + [Span(len(document) - 1)] * len(self._frame["closing"])
 
-    def _with_gap(self, document: Document) -> Document:
-        return (self._frame["gap"] + document[0], *document[1:])
+    def _prepared(self, document: Document) -> list[NamedText]:
+        names = self._frame.get("emoji", {})
+        return [with_names(text, names) for text in (self._frame["gap"] + document[0], *document[1:])]
 
 
 def _passages(text: str) -> list[str]:

@@ -61,7 +61,7 @@ def tokenise(documents: Callable[[], Iterable[Document]], content: str, tokenize
             if not tokens.tell():
                 raise BranchFitError("every text is blank or excluded: check data.text and data.exclude")
 
-    folder = cached_entry(cache / "tokens" / digest(content, tokenizer.fingerprint)[:32], build)
+    folder = cached_entry(cache / "tokens" / digest(content, tokenizer.fingerprint, tokenizer.names_emoji)[:32], build)
     lengths = np.fromfile(folder / "lengths", np.int64)
     tokens = np.asarray(np.memmap(folder / "tokens", np.int32, mode="r"))
     return Corpus(tokens, lengths.cumsum() - lengths, lengths, np.fromfile(folder / "keys", np.uint64))

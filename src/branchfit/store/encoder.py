@@ -15,6 +15,7 @@ from branchfit.files import digest, file_digest, write_json
 from branchfit.nn.encoders import EncoderSpec, build_encoder
 from branchfit.nn.encoders.base import Encoder
 from branchfit.spec import Spec, first_problem
+from branchfit.store.head import head_files, learned_emoji_names
 from branchfit.store.hub.pushed import fetch_model
 from branchfit.store.tensors import (
     DamagedFileError,
@@ -79,7 +80,10 @@ class SavedEncoder:
 
     @cached_property
     def tokenizer(self) -> Tokenizer:
-        return TOKENIZERS[self.manifest.tokenizer].load(self.folder)
+        """It names emoji, unless its model has a head that learned without, whose predictions that would change."""
+        tokenizer = TOKENIZERS[self.manifest.tokenizer].load(self.folder)
+        heads = head_files(self.folder.parent).values()
+        return tokenizer.with_emoji_names() if all(map(learned_emoji_names, heads)) else tokenizer
 
     def load(self) -> Encoder:
         encoder = build_encoder(self.manifest.encoder, self.manifest.vocab_size)

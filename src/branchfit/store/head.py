@@ -52,6 +52,9 @@ class HeadDescription(Spec):
     """That of the files that it was trained on."""
     int8: bool = False
     """Whether it learned from states in int8."""
+    # Left out when false, since a service that learns knows its base heads by their descriptions.
+    emoji_names: bool = Field(False, exclude_if=lambda names: not names)
+    """Whether it learned from texts in which emoji were named."""
 
 
 @dataclass(frozen=True)
@@ -72,6 +75,7 @@ class SavedHead:
         group: tuple[str, str] | None = None,
         summary: Summary | None = None,
         int8: bool = False,
+        emoji_names: bool = True,
     ) -> Self:
         description = HeadDescription(
             encoder=encoder,
@@ -84,6 +88,7 @@ class SavedHead:
             adapter=readout.selection.adapter.layout if readout.selection.adapter else None,
             encoding=data.encoding,
             int8=int8,
+            emoji_names=emoji_names,
         )
         return cls(description, readout, summary)
 
@@ -144,10 +149,18 @@ def head_labels(path: Path) -> list[str]:
 
 
 def learned_in_int8(path: Path) -> bool:
+    return _is_set(path, "int8")
+
+
+def learned_emoji_names(path: Path) -> bool:
+    return _is_set(path, "emoji_names")
+
+
+def _is_set(path: Path, flag: str) -> bool:
     """A file that cannot be read is left for `load_head` to refuse."""
     try:
         with opened(path) as file:
-            return bool(written_description(file).get("int8"))
+            return bool(written_description(file).get(flag))
     except (AttributeError, OSError, BranchFitError):
         return True
 

@@ -49,6 +49,10 @@ class FastaiTokenizer(Tokenizer):
     def vocabulary(self) -> list[str]:
         return list(self._vocabulary)
 
+    @property
+    def unknown_ids(self) -> frozenset[int]:
+        return frozenset([_UNKNOWN])
+
     def tokens(self, document: Document) -> list[str]:
         """The document's tokens, known to the vocabulary or not."""
         text = "".join(opening + field for opening, field in zip(_openings(document), document, strict=True))

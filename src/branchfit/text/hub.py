@@ -1,5 +1,6 @@
 """A hub model's tokenizer, with the markers and the prefix that the model expects around a text."""
 
+import copy
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import accumulate, groupby, islice
@@ -8,9 +9,12 @@ from typing import Self
 
 import numpy as np
 import tokenizers
+from pydantic import Field
 
 from branchfit.files import digest
 from branchfit.spec import Spec
+from branchfit.text.emoji import NamedText, emoji_names, with_names
+from branchfit.text.scripts import known_scripts
 from branchfit.text.tokenizer import Document, Ids, Span, Tokenizer
 
 _RULES, _FRAME = "tokenizer.json", "frame.json"
@@ -29,6 +33,9 @@ class Frame(Spec):
     closing: tuple[int, ...]
     reserved: tuple[int, ...]
     unknown: int | None
+    # Left out when empty, so that a hub model that is fetched again has the same files, and fits its old heads.
+    emoji: dict[str, str] = Field({}, exclude_if=lambda names: not names)
+    """The names that stand in for the emoji which the vocabulary lacks."""
 
 
 class HubTokenizer(Tokenizer):
@@ -44,15 +51,38 @@ class HubTokenizer(Tokenizer):
 
     @cached_property
     def fingerprint(self) -> str:
-        return digest(self._rules, self.frame.model_dump())
+        return digest(self._rules, self.frame.model_dump(exclude={"emoji"}))
 
     @property
     def vocabulary(self) -> list[str]:
         by_id = {index: token for token, index in self._backend.get_vocab().items()}
         return [by_id.get(index, "") for index in range(max(by_id) + 1)]
 
+    @cached_property
+    def unknown_ids(self) -> frozenset[int]:
+        return frozenset(() if self.frame.unknown is None else [self.frame.unknown])
+
+    @cached_property
+    def scripts(self) -> frozenset[str]:
+        # A vocabulary of bytes writes every script in Latin letters.
+        return known_scripts(self._backend.decode([index]) for index in range(self._backend.get_vocab_size()))
+
+    @property
+    def names_emoji(self) -> bool:
+        return bool(self.frame.emoji)
+
+    def with_emoji_names(self) -> Self:
+        if self.names_emoji:
+            return self
+        names = emoji_names()
+        encoded = zip(names, self._encoded(list(names)), strict=True)
+        lacking = {emoji: names[emoji] for emoji, ids in encoded if self.frame.unknown in ids.tolist()}
+        naming = copy.copy(self)
+        naming.frame = self.frame.model_copy(update={"emoji": lacking})
+        return naming
+
     def encode(self, documents: Sequence[Document]) -> list[Ids]:
-        passages = [[_passages(text) for text in self._with_gap(document)] for document in documents]
+        passages = [[_passages(field.text) for field in self._prepared(document)] for document in documents]
         frame, found = self.frame, self._encoded([own for fields in passages for field in fields for own in field])
         encoded = []
         for fields in passages:
@@ -73,19 +103,22 @@ class HubTokenizer(Tokenizer):
 
     def spans(self, document: Document) -> list[Span]:
         spans = []
-        for index, text in enumerate(self._with_gap(document)):
+        for index, field in enumerate(self._prepared(document)):
             spans += [Span(index, None, None)] * len(self.frame.between if index else self.frame.opening)
-            shift, reached = len(text) - len(document[index]), 0
-            for passage in _passages(text):
+            gap = 0 if index else len(self.frame.gap)
+            passed = reached = 0
+            for passage in _passages(field.text):
                 for start, end in self._backend.encode(passage, add_special_tokens=False).offsets:
-                    # Where several tokens share a character, the first takes it.
-                    start, reached = max(start - shift, reached), max(end - shift, start - shift, reached)
+                    start, end = field.origin(passed + start, passed + end)
+                    # Where several tokens share a character or an emoji, the first takes it.
+                    start = max(start - gap, reached)
+                    reached = max(end - gap, start)
                     spans.append(Span(index, start, reached))
-                shift -= len(passage)
+                passed += len(passage)
         return spans + [Span(len(document) - 1, None, None)] * len(self.frame.closing)
 
-    def _with_gap(self, document: Document) -> Document:
-        return (self.frame.gap + document[0], *document[1:])
+    def _prepared(self, document: Document) -> list[NamedText]:
+        return [with_names(text, self.frame.emoji) for text in (self.frame.gap + document[0], *document[1:])]
 
     def save(self, folder: Path) -> None:
         (folder / _RULES).write_bytes(self._rules.encode())

@@ -65,6 +65,12 @@ class SentencePieceTokenizer(Tokenizer):
     def vocabulary(self) -> list[str]:
         return list(self._processor.id_to_piece(list(range(self._processor.get_piece_size()))))
 
+    @cached_property
+    def unknown_ids(self) -> frozenset[int]:
+        """A character that was too rare for a piece falls into bytes."""
+        ids = range(self._processor.get_piece_size())
+        return frozenset(filter(self._processor.is_byte, ids)) | {self._processor.unk_id()}
+
     def encode(self, documents: Sequence[Document]) -> list[Ids]:
         fields = iter(self._processor.encode([field for doc in documents for field in doc], return_type="numpy"))
         begin, between = np.array([_BEGIN], np.int32), np.array([_FIELD], np.int32)

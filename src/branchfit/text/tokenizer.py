@@ -2,11 +2,15 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
+from string import ascii_letters
 from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
+
+from branchfit.text.scripts import known_scripts
 
 Document = tuple[str, ...]
 """One text, as its fields. Most have one."""
@@ -33,6 +37,30 @@ class Tokenizer(ABC):
     @abstractmethod
     def vocabulary(self) -> list[str]:
         """The vocabulary, by id."""
+
+    @property
+    @abstractmethod
+    def unknown_ids(self) -> frozenset[int]:
+        """Those that stand for text which the vocabulary lacks."""
+
+    @cached_property
+    def scripts(self) -> frozenset[str]:
+        """The writing systems in which the vocabulary has more than an alphabet."""
+        return known_scripts(self.vocabulary)
+
+    @cached_property
+    def spells_english(self) -> bool:
+        """Whether any word in ASCII has tokens. That is not so in a vocabulary of whole words."""
+        return self.unknown_ids.isdisjoint(self.encode([(ascii_letters,)])[0].tolist())
+
+    @property
+    def names_emoji(self) -> bool:
+        """Whether it reads the emoji that its vocabulary lacks as their names."""
+        return False
+
+    def with_emoji_names(self) -> Self:
+        """One that names emoji, if this kind cannot otherwise tell them apart. Its fingerprint is the same."""
+        return self
 
     @abstractmethod
     def encode(self, documents: Sequence[Document]) -> list[Ids]:
