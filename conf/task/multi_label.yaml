@@ -1,2 +1,4 @@
 defaults:
   - /multi_label_spec@_here_
+
+blank: auto

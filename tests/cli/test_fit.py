@@ -202,9 +202,9 @@ def test_labels_under_another_name_are_not_dropped_in_silence(branchfit_cli, tmp
 
 
 def test_mostly_empty_label_lists_are_queried(fit, tmp_path):
-    rows = [(text, "" if n > 5 else label) for n, (text, label) in enumerate(tickets(20))]
+    rows = [(text, "[]" if n > 5 else label) for n, (text, label) in enumerate(tickets(20))]
     run, _ = fit(write_csv(tmp_path / "rows.csv", rows), "--task", "multi_label", "data.holdout=0")
-    assert "14 training rows have an empty label cell" in warnings_of(run)
+    assert "14 training rows say that no label applies" in warnings_of(run)
 
 
 def test_one_row_a_class_gives_a_model_and_no_false_score(fit, tmp_path):

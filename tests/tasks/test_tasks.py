@@ -90,7 +90,7 @@ def test_every_spelling_of_a_label_list_is_read(cell):
 
 def test_flag_columns_and_empty_lists():
     assert MultiLabel().cell({"a": "TRUE", "b": "0", "c": "", "d": "1"}) == ["a", "d"]
-    assert [MultiLabel().cell({"label": cell}) for cell in ("", "[]", "[3 12]")] == [[], [], ["3", "12"]]
+    assert [MultiLabel().cell({"label": cell}) for cell in ("", "[]", "[3 12]")] == [None, [], ["3", "12"]]
     with pytest.raises(branchfit.BranchFitError, match="'b' holds '2'"):
         MultiLabel().cell({"a": "1", "b": "2"})
 

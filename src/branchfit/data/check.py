@@ -35,8 +35,8 @@ def warnings(tables: dict[str, Table], task: Task, text: Sequence[str] = ()) -> 
         if len(texts := {row.document[at].strip() for row in tables["train"]}) == 1:
             held = repr(own[:40]) if (own := texts.pop()) else "nothing"
             yield f"the column {column!r} holds {held} in every training row, so it tells the model nothing"
-    if 2 * (blank := sum(row.cells[0] == [] for row in tables["train"])) > len(tables["train"]):
-        yield f"{blank:,} training rows have an empty label cell, which means no label applies: drop unlabelled ones"
+    if 2 * (bare := sum(row.cells[0] == [] for row in tables["train"])) > len(tables["train"]):
+        yield f"{bare:,} training rows say that no label applies: if they are not labelled yet, leave their cells blank"
     trained = {(row.group, repeat_key(row.document)) for row in tables["train"]}
     for split in ("validation", "test"):
         if repeats := [row for row in tables.get(split, ()) if (row.group, repeat_key(row.document)) in trained]:

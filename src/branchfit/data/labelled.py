@@ -5,11 +5,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
+from branchfit.data.blanks import fix_for_blanks, settle_blanks
 from branchfit.data.readers.records import Source
 from branchfit.data.readers.rows import Row, Rows, find_cell
 from branchfit.errors import BranchFitError, listing
 from branchfit.tasks.base import Task
 from branchfit.tasks.cell import Cell, ClassNumber, Value, whole_characters
+from branchfit.tasks.multi_label import MultiLabel
 from branchfit.text.tokenizer import Document
 
 _VERDICTS = ("accept", "reject", "ignore")
@@ -52,6 +54,12 @@ def read_table(
             f"the column {listing(text)} is empty in every row of {source.name}: "
             "name the one that holds the texts with data.text=NAME (--text NAME)"
         )
+    unlabelled = f"with no {lacking}"
+    fixes = {}
+    if isinstance(task, MultiLabel):
+        settled = settle_blanks([row.record for row in rows], [row.values[: len(label)] for row in rows], task)
+        rows = [row._replace(values=tuple(values)) for row, values in zip(rows, settled, strict=True)]
+        fixes[unlabelled] = f". {fix_for_blanks(len(label))}" if task.blank == "auto" else ""
     written = {column: _names_or_numbers([row.values[at] for row in rows], task) for at, column in enumerate(label)}
     by_head = [_labels(rows, {column: written[column] for column in columns}, task) for columns in heads]
     table = []
@@ -60,13 +68,17 @@ def read_table(
             name = find_cell(row.record, group) if group else None
             name = None if name is None and not (group and group_needed) else whole_characters(str(name or ""))
         if all(cell is None for cell in cells) or (name is not None and not name.strip()):
-            skipped[f"with no {lacking}"].append(row.record.place)
+            skipped[unlabelled].append(row.record.place)
         else:
             table.append(LabelledRow(row.document, cells, name, row.record.place, row.number))
     if not table:
-        unusable = "".join(f", or is among the rows {why}" for why in skipped if why != f"with no {lacking}")
-        raise BranchFitError(f"every row of {source.name} has no {lacking}{unusable}: fill in the column {label[0]!r}")
-    return table, [f"rows {why} are skipped: {len(own):,}, the first at {own[0]}" for why, own in skipped.items()]
+        unusable = "".join(f", or is among the rows {why}" for why in skipped if why != unlabelled)
+        fix = f"fill in the column {label[0]!r}{fixes.get(unlabelled, '')}"
+        raise BranchFitError(f"every row of {source.name} has no {lacking}{unusable}: {fix}")
+    return table, [
+        f"rows {why} are skipped: {len(places):,}, the first at {places[0]}{fixes.get(why, '')}"
+        for why, places in skipped.items()
+    ]
 
 
 def _usable(rows: list[Row], label: Sequence[str], skipped: dict[str, list[str]]) -> list[Row]:

@@ -17,7 +17,8 @@ from branchfit.evaluation.metrics import head_scores, keyed
 from branchfit.inference.model import Model
 from branchfit.inference.review import Reviewer
 from branchfit.store.head import SavedHead
-from branchfit.tasks.base import Metrics
+from branchfit.tasks.base import Metrics, Task
+from branchfit.tasks.multi_label import Blank, MultiLabel
 from branchfit.text.tokenizer import Document
 
 Prediction = dict[str, Any]
@@ -77,12 +78,13 @@ def evaluate_rows(
     source: Source,
     text: Sequence[str] | None,
     label: Sequence[str] | None,
+    blank: Blank | None = None,
 ) -> Metrics:
     """Keyed as in a run's `metrics.json`. Among several heads, a group's head is scored on that group's rows."""
     fields, rows = text_columns(heads, text), {}
     tables: dict[object, Table] = {}
     for name, head in heads.items():
-        task, columns = head.description.task, _label_columns(head, label)
+        task, columns = _reading(head, blank), _label_columns(head, label)
         column, value = head.description.group or (None, None)
         if (key := (columns, column, task.kind)) not in tables:
             tables[key], skipped = read_table(source, task, fields, columns, column, group_needed=len(heads) > 1)
@@ -104,16 +106,24 @@ def evaluate_rows(
     return keyed({"test": by_head}, grouped or len(heads) > 1, grouped)
 
 
-def labelled_rows(head: SavedHead, source: Source, text: Sequence[str] | None, label: Sequence[str] | None) -> Labelled:
+def labelled_rows(
+    head: SavedHead, source: Source, text: Sequence[str] | None, label: Sequence[str] | None, blank: Blank | None = None
+) -> Labelled:
     """One head's. If the file has the column of its group, those of other groups are left out."""
     column, value = head.description.group or (None, None)
     fields, columns = text_columns({"": head}, text), _label_columns(head, label)
-    table, skipped = read_table(source, head.description.task, fields, columns, column, group_needed=False)
+    table, skipped = read_table(source, _reading(head, blank), fields, columns, column, group_needed=False)
     for warning in skipped:
         log.warning(warning)
     if not (rows := labelled(row for row in table if row.group in (None, value))):
         raise BranchFitError(f"no row of {source.name} is in this head's group: check the column {column!r}")
     return rows
+
+
+def _reading(head: SavedHead, blank: Blank | None) -> Task:
+    """The head's task, which reads blank cells as training did unless `blank` says otherwise."""
+    task = head.description.task
+    return task.model_copy(update={"blank": blank}) if blank and isinstance(task, MultiLabel) else task
 
 
 def _label_columns(head: SavedHead, given: Sequence[str] | None) -> tuple[str, ...]:

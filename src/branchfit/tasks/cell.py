@@ -92,6 +92,13 @@ def labels_in(value: Value) -> Cell:
     return [whole_characters(name) for name, is_set in flags.items() if is_set]
 
 
+def is_blank(value: Value) -> bool:
+    """Whether a cell says nothing. An empty list says something, and spaCy's empty object does not."""
+    if isinstance(value, dict):
+        return all(map(is_blank, value.values()))
+    return isinstance(value, str) and value.strip() in ("", "{}")
+
+
 def only_label(value: Value) -> str:
     """Empty if there is none."""
     labels = labels_in(value)
@@ -113,6 +120,8 @@ def _structure(text: str) -> Value:
     if _QUOTED_LIST.fullmatch(stripped):
         # NumPy writes no commas, and Python's own parser would join its items into one.
         return [_ESCAPES.sub(_unescaped, double or single) for double, single in re.findall(_QUOTED, stripped)]
+    if stripped in ("()", "set()"):
+        return []
     if not _STRUCTURE.match(stripped):
         return text
     with suppress(ValueError, RecursionError):

@@ -14,8 +14,10 @@ from torch.nn import functional
 from branchfit.errors import BranchFitError
 from branchfit.tasks.base import CERTAIN, Affine, Classes, Metrics, check_labels, rounded
 from branchfit.tasks.calibration import best_threshold, most_likely
-from branchfit.tasks.cell import FLAGS, Cell, Value, labels_in, whole_characters
+from branchfit.tasks.cell import FLAGS, Cell, Value, is_blank, labels_in, whole_characters
 from branchfit.tasks.ranking import average_precision
+
+Blank = Literal["auto", "unlabelled", "no_label"]
 
 
 class MultiLabel(Classes):
@@ -23,14 +25,19 @@ class MultiLabel(Classes):
     constant = "the commonest labels"
     kind: Literal["multi_label"] = "multi_label"
     separators: str = Field(",;|", min_length=1)
+    # Left out at its default, so that the runs and the heads from before it existed are described as they were.
+    blank: Blank = Field("auto", exclude_if=lambda reading: reading == "auto")
+    """What a blank label cell means. `auto` is `unlabelled`, but refuses 0/1 columns that leave it in doubt."""
 
     def head_columns(self, columns: Sequence[str]) -> dict[str, tuple[str, ...]]:
         return {columns[0] if len(columns) == 1 else "label": tuple(columns)}
 
-    def cell(self, written: dict[str, Value]) -> list[str]:
-        """An empty cell says that no label applies."""
+    def cell(self, written: dict[str, Value]) -> list[str] | None:
+        """An empty list, or 0 in every column, says that no label applies."""
+        if all(map(is_blank, written.values())):
+            return [] if self.blank == "no_label" else None
         if len(written) > 1:
-            return [whole_characters(column) for column, cell in written.items() if _is_set(column, cell)]
+            return [whole_characters(column) for column, cell in written.items() if is_set(column, cell)]
         labels = labels_in(*written.values())
         return [label for label in (self._split(labels) if isinstance(labels, str) else labels) if label]
 
@@ -56,15 +63,17 @@ class MultiLabel(Classes):
             )
         # A plain [0, 1] also names the labels 0 and 1, so it proves nothing.
         if odd or not any(cell[1:] for cell in filled - {("0", "1")}):
-            return [sorted(set(cell or ())) for cell in cells]
+            return [cell and sorted(set(cell)) for cell in cells]
         if len(widths := sorted(set(map(len, filled)))) == 1:
-            return [sorted(str(at) for at, item in enumerate(cell or ()) if FLAGS[item.casefold()]) for cell in cells]
+            return [
+                cell and sorted(str(at) for at, item in enumerate(cell) if FLAGS[item.casefold()]) for cell in cells
+            ]
         if any(len(set(cell)) < len(cell) for cell in filled):
             raise BranchFitError(
                 f"the labels look like a 0 or 1 for each class, but one row has {widths[0]} and another {widths[-1]}: "
                 "give every row as many"
             )
-        return [sorted(cell or ()) for cell in cells]
+        return [cell and sorted(cell) for cell in cells]
 
     def classes(self, cell: Cell) -> list[str]:
         return list(cell)
@@ -177,7 +186,7 @@ class MultiLabel(Classes):
         return ((targets.sum(0) + 0.5) / (len(targets) + 1)).logit()
 
 
-def _is_set(column: str, cell: Value) -> bool:
+def is_set(column: str, cell: Value) -> bool:
     if (flag := FLAGS.get(str(cell).strip().casefold())) is None:
         raise BranchFitError(f"the label column {column!r} holds {str(cell)[:40]!r}: write 1 or 0")
     return flag

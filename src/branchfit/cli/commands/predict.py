@@ -2,7 +2,7 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from typer import Option, Typer
 
@@ -12,6 +12,11 @@ from branchfit.cli.output import Destination, json_line
 from branchfit.errors import BranchFitError
 
 commands = Typer()
+
+BlankCells = Annotated[
+    Literal["unlabelled", "no_label"] | None,
+    Option("--blank", help="What a blank label cell means under multi_label; as in training by default."),
+]
 
 
 @commands.command()
@@ -87,6 +92,7 @@ def evaluate(
     heads: options.Heads = None,
     text: options.TextColumns = None,
     label: Annotated[list[str] | None, Option(metavar="NAME", help="The label column; training's by default.")] = None,
+    blank: BlankCells = None,
     encoding: options.TrainedEncoding = None,
     columns: options.Columns = None,
     sheet: options.Sheet = None,
@@ -105,4 +111,4 @@ def evaluate(
     loaded = options.open_model(model, device, precision, threads)
     chosen = loaded.load_heads(heads or ())
     source = (source if encoding else read_as_trained(source, chosen)).narrowed("test", "validation")
-    sys.stdout.buffer.write(json_line(evaluate_rows(loaded, chosen, source, text, label)))
+    sys.stdout.buffer.write(json_line(evaluate_rows(loaded, chosen, source, text, label, blank)))
