@@ -24,7 +24,9 @@ from branchfit.tracking.csv import CsvTracker
 from branchfit.tracking.wandb.privacy import MOST_HEADS, MetricNames, shared_settings
 from branchfit.training.runner import Run
 
-WANDB, FEW_ROWS = "logger=wandb", ["data.sample=60", "data.test_sample=20", "data.folds=null"]
+WANDB = "logger=wandb"
+WITH_TEXT = "logger.with_text=true"
+FEW_ROWS = ["data.sample=60", "data.test_sample=20", "data.folds=null"]
 
 
 @pytest.fixture(autouse=True)
@@ -57,16 +59,17 @@ def chain(tmp_path_factory):
     """The three stages, logged to one project, and its dashboard."""
     home = tmp_path_factory.mktemp("chain")
     with serving(home) as server, pytest.MonkeyPatch.context() as patch:
-        lm = train(home / "lm", "stage=pretrain", *TINY_ENCODER, *SHORT_LM, WANDB)
-        domain = train(home / "domain", "stage=finetune", f"pretrained={lm}", *SHORT_LM, WANDB)
+        lm = train(home / "lm", "stage=pretrain", *TINY_ENCODER, *SHORT_LM, WANDB, WITH_TEXT)
+        domain = train(home / "domain", "stage=finetune", f"pretrained={lm}", *SHORT_LM, WANDB, WITH_TEXT)
         moved = shutil.copytree(domain / "model", home / "moved")
-        classifier = train(home / "triage", f"pretrained={moved}", "layers=mix", "save.report=true", WANDB)
+        classifier = train(home / "triage", f"pretrained={moved}", "layers=mix", "save.report=true", WANDB, WITH_TEXT)
         adapter = ["head=hybrid", "schedule=adapter", "schedule.adapter.steps=2", *FEW_ROWS]
         train(
             home / "adapted",
             f"pretrained={pretrained(tmp_path_factory, 'masked')}",
             *adapter,
             WANDB,
+            WITH_TEXT,
             "logger.artifacts=false",
         )
         patch.setattr(sys, "argv", ["dashboard.py", "team/branchfit"])
@@ -115,6 +118,7 @@ def test_each_stage_uses_the_artifact_of_the_one_before_even_from_a_moved_folder
     models = {
         artifact["runName"]: artifact for artifact in service.artifacts if artifact["artifactTypeName"] == "model"
     }
+    assert len(models) == len(runs), "the run with logger.artifacts=false sends none"
     made = [models[run_id(folder)] for folder in runs.values()]
     names = [artifact["artifactCollectionName"] for artifact in made]
     assert [service.runs[run_id(folder)].used for folder in runs.values()] == [[], names[:1], names[1:2]]
@@ -175,6 +179,7 @@ def test_an_offline_run_needs_no_login_and_syncs_later(tmp_path, service, monkey
     with monkeypatch.context() as patch:
         patch.delenv("WANDB_API_KEY")
         arguments = [f"pretrained={tiny_lm}", *FEW_ROWS, WANDB, "logger.offline=true", "schedule.cache_states=false"]
+        arguments.append(WITH_TEXT)
         with pytest.raises(Stopped):
             train(tmp_path / "run", *arguments, "trainer.max_time=0.001")
         run = train(tmp_path / "run", *arguments)
@@ -200,7 +205,12 @@ def test_one_switch_keeps_texts_labels_columns_and_paths_out(tmp_path, service, 
         f"data.test={data}",
     ]
     arguments += ["data.text=zqcolumn", "data.label=zqhead", f"task.positive_label={rows[0][1]}", "save.name=zqname"]
-    arguments += [f"task.class_weights={{{rows[0][1]}:2}}", "save.report=true", WANDB, f"logger.private={private}"]
+    arguments += [
+        f"task.class_weights={{{rows[0][1]}:2}}",
+        "save.report=true",
+        WANDB,
+        "logger.private=true" if private else WITH_TEXT,
+    ]
     monkeypatch.chdir(home)
     monkeypatch.setattr(sys, "argv", [str(home / "zqscript.py"), "zqargument"])
     monkeypatch.setattr(CsvTracker, "finish", lambda *_: print("zqconsole", file=sys.stderr, flush=True))
@@ -238,6 +248,11 @@ def test_private_settings_keep_numbers_and_the_schemas_own_words():
     shared = shared_settings(compose_settings([WANDB, "logger.private=true", "data.train=mine.csv", "head.agg=[7,3]"]))
     assert (shared["stage"], shared["head"]["kind"], shared["head"]["agg"]) == ("classifier", "branching", [7, 3])
     assert (shared["data"]["train"], shared["data"]["test"]) == ("(private)", None)
+
+
+def test_private_and_with_text_are_refused_together():
+    with pytest.raises(BranchFitError, match="sends only numbers"):
+        compose_settings([WANDB, "logger.private=true", WITH_TEXT])
 
 
 def test_heads_are_numbered_in_private_and_bounded_in_number():

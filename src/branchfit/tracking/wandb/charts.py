@@ -19,17 +19,18 @@ PR_CURVES = "wandb/area-under-curve/v0", {"x": "recall", "y": "precision", "clas
 _HEADS, _CURVES, _CHARACTERS = 10, 20, 2000
 
 
-def charts(outcome: Outcome, names: MetricNames) -> dict[str, Any]:
+def charts(outcome: Outcome, names: MetricNames, with_text: bool) -> dict[str, Any]:
     heads = list(dict.fromkeys(scored.head for scored in outcome.scored))
     drawn = _scores_by_head(outcome.metrics, names)
     for scored in outcome.scored:
         if scored.head in heads[:_HEADS]:
             place = f"{scored.split}/{names.head(scored.head)}" if heads[1:] else scored.split
-            drawn |= {f"{place}/{key}": chart for key, chart in _charts(scored, place, names.private).items()}
+            by_key = _charts(scored, place, names.private, with_text)
+            drawn |= {f"{place}/{key}": chart for key, chart in by_key.items()}
     return drawn
 
 
-def _charts(scored: Scored, place: str, private: bool) -> dict[str, Any]:
+def _charts(scored: Scored, place: str, private: bool, with_text: bool) -> dict[str, Any]:
     diagnosis, drawn = diagnose(scored), {}
     shown = {label: f"class {index}" if private else label for index, label in enumerate(scored.task.labels)}
     rows: list[list[Any]]
@@ -45,7 +46,7 @@ def _charts(scored: Scored, place: str, private: bool) -> dict[str, Any]:
         ]
         titles = {"title": f"Precision and recall: {place}", "x-axis-title": "Recall", "y-axis-title": "Precision"}
         drawn["pr_curves"] = _chart(PR_CURVES, rows, titles)
-    if not private:
+    if with_text:
         rows = [
             [rank, " | ".join(scored.rows.documents[mistake.row])[:_CHARACTERS], mistake.truth, mistake.decided]
             for rank, mistake in enumerate(diagnosis.mistakes, 1)

@@ -1,4 +1,4 @@
-"""What W&B is told of a run's settings and metrics.
+"""What W&B is told of a run's settings, metrics and surroundings.
 
 In private, things pass because they are known to be ours, and not because they fail to look like the user's.
 """
@@ -8,6 +8,7 @@ from typing import Any, Literal, get_args, get_origin
 
 from pydantic import BaseModel
 
+from branchfit.settings.logger import LoggerSettings
 from branchfit.settings.run import BASELINES, LABELS_ALONE, Settings
 from branchfit.tasks.base import Metrics
 
@@ -18,6 +19,26 @@ HIDDEN = "(private)"
 _SPLIT = rf"(?:(?:{'|'.join([*BASELINES, LABELS_ALONE, 'majority'])})/)?[a-z]+"
 _OF_A_HEAD = re.compile(rf"({_SPLIT})/(.+)/([^/]+)", re.DOTALL)
 _OF_THE_RUN = re.compile(rf"({_SPLIT}/)?[^/]+")
+
+# Warnings and errors quote texts. Saved code includes the checkout's diff, which may be of a data file.
+_WITHOUT_TEXT: dict[str, Any] = {"console": "off", "save_code": False}
+# The command line, the working folder and the git remote name users' files and labels.
+_PRIVATE: dict[str, Any] = {
+    "disable_git": True,
+    "x_disable_meta": True,
+    "x_disable_machine_info": True,
+    "x_save_requirements": False,
+    "label_disable": True,
+    "host": "private",
+    "program": "branchfit",
+}
+
+
+def client_settings(logger: LoggerSettings) -> dict[str, Any]:
+    """What W&B's client must not gather by itself, whatever its variables and the account's settings say."""
+    if logger.with_text:
+        return {}
+    return _WITHOUT_TEXT | (_PRIVATE if logger.private else {})
 
 
 def shared_settings(settings: Settings) -> dict[str, Any]:

@@ -20,25 +20,12 @@ from branchfit.store.encoder import HUB, SavedEncoder, find_encoder
 from branchfit.tasks.base import Metrics
 from branchfit.tracking.tracker import Tracked, Tracker
 from branchfit.tracking.wandb.charts import charts
-from branchfit.tracking.wandb.privacy import MetricNames, shared_settings
+from branchfit.tracking.wandb.privacy import MetricNames, client_settings, shared_settings
 
 # Under the three minutes' warning that the Slurm scripts ask for. W&B's own default is to wait for ever.
 _SECONDS_TO_FINISH = 120
 # The client raises one kind of error both for a refusal and for an outage.
 _REFUSAL = re.compile(r"(error|status)\W+40[0-4]\b", re.IGNORECASE)
-
-# The console, the command line, the working folder and the git remote may all name or hold users' text.
-_PRIVATE: dict[str, Any] = {
-    "console": "off",
-    "disable_git": True,
-    "save_code": False,
-    "x_disable_meta": True,
-    "x_disable_machine_info": True,
-    "x_save_requirements": False,
-    "label_disable": True,
-    "host": "private",
-    "program": "branchfit",
-}
 
 
 def check_login(logger: LoggerSettings, verify: bool = False) -> bool:
@@ -66,7 +53,7 @@ def _named_refusals() -> Iterator[None]:
 def summary_run(logger: LoggerSettings, folder: Path, name: str) -> Iterator[wandb.Run]:
     """A run that only holds results."""
     options: dict[str, Any] = {"quiet": True, "finish_timeout": _SECONDS_TO_FINISH}
-    options |= ({"mode": "offline"} if logger.offline else {}) | (_PRIVATE if logger.private else {})
+    options |= ({"mode": "offline"} if logger.offline else {}) | client_settings(logger)
     project = logger.project or wandb.setup().settings.project or "branchfit"
     try:
         with wandb.init(
@@ -94,7 +81,7 @@ class WandbTracker(Tracker):
                 # The failed attempt still holds the run's id.
                 _abandon_client()
                 self._run = self._open(offline=True)
-        if self._logger.artifacts and not self._run.offline and not self._logger.private:
+        if self._logger.sends_model and not self._run.offline:
             for location in (own for own in tracked.settings.pretrained_locations if not own.startswith(HUB)):
                 # Only a model that an earlier run logged to this project is found.
                 with suppress(Exception):
@@ -124,7 +111,7 @@ class WandbTracker(Tracker):
             job_type=settings.stage,
             config=config,
             reinit="create_new",
-            settings=wandb.Settings(**options, **(_PRIVATE if self._logger.private else {})),
+            settings=wandb.Settings(**options, **client_settings(self._logger)),
         )
 
     def start(self, history: History) -> None:
@@ -177,12 +164,13 @@ class WandbTracker(Tracker):
         with self._tolerating("the scores"):
             self._run.summary.update(self._names.shared(outcome.metrics))
         with self._tolerating("the charts"):
-            drawn, report = charts(outcome, self._names), self._tracked.folder.report
-            if outcome.scored and report.is_file() and not self._logger.private:
+            drawn = charts(outcome, self._names, self._logger.with_text)
+            report = self._tracked.folder.report
+            if outcome.scored and report.is_file() and self._logger.with_text:
                 drawn["report"] = wandb.Html(report.read_text(encoding="utf-8"), inject=False, data_is_not_path=True)
             if drawn:
                 self._run.log(drawn)
-        if self._logger.artifacts and not self._logger.private and not self._tracked.settings.trial:
+        if self._logger.sends_model and not self._tracked.settings.trial:
             with self._tolerating("the model"):
                 self._log_model(outcome)
 
