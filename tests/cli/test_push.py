@@ -7,15 +7,16 @@ import safetensors.torch
 import yaml
 from markdown_it import MarkdownIt
 from support.deployed import TEXTS, random_encoder, random_head
-from support.encoder_zoo import saved
+from support.encoder_zoo import pretrained, saved
 from support.exported import HUB_MODEL
 from support.hub_stand_in import Repository, stand_in_hub
-from support.runs import metrics, train
+from support.runs import SHORT_LM, metrics, sample_rows, train, write_csv
 
 import branchfit
 from branchfit.errors import BranchFitError
-from branchfit.store.encoder import find_encoder
-from branchfit.store.hub.card import model_card
+from branchfit.files import shipped
+from branchfit.store.encoder import find_encoder, save_encoder
+from branchfit.store.hub.card import SharedHead, model_card
 
 
 @pytest.fixture(autouse=True)
@@ -27,7 +28,9 @@ def hub(monkeypatch, tmp_path):
 
 @pytest.fixture
 def model(tmp_path):
-    random_head(random_encoder(tmp_path / "model"), "label")
+    """On the bundled encoder, which holds no user's text."""
+    shutil.copytree(shipped("data") / "encoder", tmp_path / "model/encoder")
+    random_head(tmp_path / "model", "label")
     return tmp_path / "model"
 
 
@@ -36,7 +39,7 @@ def probabilities(location, head=None):
 
 
 def test_a_pushed_run_is_private_has_its_scores_and_loads_by_name(hub, tiny_classifier, tmp_path, branchfit_cli):
-    code, printed, messages = branchfit_cli("push", tiny_classifier, "me/triage")
+    code, printed, messages = branchfit_cli("push", tiny_classifier, "me/triage", "--with-text")
     repository = hub.repositories["me/triage"]
     assert (code, printed, repository.private) == (0, f"hf:me/triage@{repository.commit()}\n", True)
     assert "n-grams" not in messages
@@ -57,7 +60,7 @@ def test_a_pushed_run_is_private_has_its_scores_and_loads_by_name(hub, tiny_clas
 
 
 def test_a_pushed_language_model_is_a_pretrained(tiny_lm, tmp_path, branchfit_cli):
-    assert branchfit_cli("push", tiny_lm, "hf:me/language")[0] == 0
+    assert branchfit_cli("push", tiny_lm, "hf:me/language", "--with-text")[0] == 0
     run = train(tmp_path / "run", "pretrained=hf:me/language", "trainer.max_steps=2", "data.folds=null")
     assert find_encoder(run).fingerprint == find_encoder(tiny_lm).fingerprint
     assert saved("hf:me/language").has_decoder
@@ -65,7 +68,7 @@ def test_a_pushed_language_model_is_a_pretrained(tiny_lm, tmp_path, branchfit_cl
         saved("hf:me/language", "tokenizer.prefix=query")
 
 
-def test_ngrams_are_announced_and_can_be_left_out(hub, tmp_path, branchfit_cli):
+def test_a_head_that_was_not_measured_without_its_ngrams_promises_nothing_without_them(hub, tmp_path, branchfit_cli):
     run = shutil.copytree(HUB_MODEL, tmp_path / "run/model").parent
     (run / "metrics.json").write_text(json.dumps({"test/label/rows": 8, "test/label/accuracy": 0.625}))
 
@@ -75,11 +78,12 @@ def test_ngrams_are_announced_and_can_be_left_out(hub, tmp_path, branchfit_cli):
         [head] = [content for name, content in files.items() if name.startswith("heads/")]
         return messages, files["README.md"].decode(), safetensors.torch.load(head)
 
-    messages, card, whole = push()
-    assert "hold words of the training text" in messages and "--no-ngrams" in messages
+    messages, card, whole = push("--ngrams")
+    assert "stayed behind" not in messages
     assert "holds n-grams" in card and "0.625" in card and len(whole["terms.keys"]) == 40
-    messages, card, stripped = push("--no-ngrams")
-    assert "earlier revisions" in messages and "predicts differently" in messages
+    messages, card, stripped = push()
+    assert "Earlier revisions" in messages and "not measured without its n-grams" in messages
+    assert push("--with-text", "--no-ngrams")[2]["terms.keys"].numel() == 0
     assert "left out" in card and "holds n-grams" not in card and "0.625" not in card
     emptied = {name for name, tensor in stripped.items() if not tensor.equal(whole[name])}
     assert emptied == {"terms.keys", "terms.idf", "terms.ngram_weight"}
@@ -90,11 +94,34 @@ def test_ngrams_are_announced_and_can_be_left_out(hub, tmp_path, branchfit_cli):
         assert branchfit.load("hf:me/hybrid").needs_review(TEXTS, 0.1).all()
 
 
+def test_a_hub_model_that_was_trained_further_is_refused_under_any_name(hub, tmp_path, tmp_path_factory, branchfit_cli):
+    location = pretrained(tmp_path_factory, "masked")
+    renamed = train(tmp_path / "renamed", "stage=finetune", f"pretrained={location}", *SHORT_LM, "save.name=mine")
+    # As release 0.2 wrote it.
+    base = saved(location)
+    save_encoder(tmp_path / "older/encoder", base.load(), base.tokenizer, "owner/base@1234567, fine-tuned", None)
+    for trained in (renamed, tmp_path / "older"):
+        code, _, error = branchfit_cli("push", trained, "me/model", "--ngrams")
+        assert (code, hub.received) == (1, []) and "add --with-text" in error
+    assert branchfit_cli("push", renamed, "me/model", "--with-text")[0] == 0
+    assert b"The encoder reveals words" in hub.repositories["me/model"].files["README.md"]
+
+
+def test_a_summary_of_many_single_rows_stays_behind(hub, tmp_path, tmp_path_factory, branchfit_cli):
+    rows = [(text, f"class {index}") for index, (text, _) in enumerate(sample_rows()[:6])]
+    data = [f"data.train={write_csv(tmp_path / 'rows.csv', rows)}", "data.holdout=0", "data.folds=null"]
+    run = train(tmp_path / "run", f"pretrained={pretrained(tmp_path_factory, 'masked')}", *data)
+    assert "summary stayed behind" in branchfit_cli("push", run, "me/model")[2]
+    files = hub.repositories["me/model"].files
+    assert b"summary." not in files["heads/label.safetensors"] and b"cannot review" in files["README.md"]
+    np.testing.assert_array_equal(probabilities("hf:me/model"), probabilities(run))
+
+
 def test_a_new_push_replaces_the_heads_and_an_old_revision_still_loads(hub, model, tmp_path, branchfit_cli):
     first = branchfit_cli("push", model, "me/model")[1].strip()
     assert branchfit.load("hf:me/model").heads == ["label"]
     random_head(other := random_encoder(tmp_path / "other", seed=1), "Żółw/50%")
-    branchfit_cli("push", other, "me/model")
+    branchfit_cli("push", other, "me/model", "--with-text")
     assert branchfit.load("hf:me/model").heads == ["Żółw/50%"]
     np.testing.assert_array_equal(probabilities(first), probabilities(model))
     hub.refuses = "."
@@ -155,8 +182,8 @@ def test_users_text_stays_text_on_the_card(tmp_path):
         "映画",
     ]
     random_head(random_encoder(tmp_path), "```", labels, text=["<b>"])
-    heads = branchfit.load(tmp_path)._heads
-    card = model_card("me/name", "owner/base@1234567, <i>\n```", heads, {}, lost_ngrams=False)
+    heads = {"```": SharedHead(branchfit.load(tmp_path)._head, {})}
+    card = model_card("me/name", "owner/base@1234567, <i>\n```", True, heads)
     _, front, body = card.split("---\n", 2)
     assert yaml.safe_load(front).keys() == {"library_name", "pipeline_tag", "tags", "base_model"}
     assert yaml.safe_load(front)["base_model"] == "owner/base"

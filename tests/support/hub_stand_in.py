@@ -46,6 +46,7 @@ class Handler(BaseHTTPRequestHandler):
     def answer(self):
         path, hub = urlsplit(self.path).path, self.server
         self.body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        hub.received.append(self.path.encode() + b"\n" + self.body)
         self.signed_in = self.headers.get("Authorization") == f"Bearer {TOKEN}"
         if hub.refuses and re.search(hub.refuses, path):
             return self.send(400, {"error": "out of order"})
@@ -143,9 +144,10 @@ ROUTES = {
 
 @contextmanager
 def stand_in_hub(monkeypatch, cache):
-    """Gives the server, with its `repositories`. It refuses the paths that match its `refuses`."""
+    """Gives the server, with its `repositories` and all that it `received`. It refuses paths that match `refuses`."""
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.repositories, server.large, server.refuses = {}, {}, None
+        server.received = []
         server.address = f"http://127.0.0.1:{server.server_port}"
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         point_client_at(server.server_port, monkeypatch, cache)

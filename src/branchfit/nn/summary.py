@@ -28,6 +28,15 @@ class CutOff(NamedTuple):
     wrong: NonNegativeInt
 
 
+class WordlessEvidence(Spec):
+    """The same held-out rows, as the head answers them without its n-grams. That is how it is shared."""
+
+    rows: NonNegativeInt
+    scores: dict[str, float]
+    predicted: tuple[NonNegativeInt, ...]
+    cut_offs: tuple[CutOff, ...]
+
+
 class Evidence(Spec):
     """From rows that the head did not learn."""
 
@@ -40,6 +49,7 @@ class Evidence(Spec):
     """From the highest confidence down. There are none if no row was held out."""
     corrections: NonNegativeInt = 0
     """Those that the head has learned since."""
+    wordless: WordlessEvidence | None = None
 
 
 class Clusters(NamedTuple):

@@ -48,6 +48,8 @@ class Manifest(Spec):
     files: dict[str, str]
     pooling: str | None = None
     """How an embedding model was trained to make a text's vector, if not by the mean. It is outside the fingerprint."""
+    trained: bool = False
+    """Whether a run trained it, so that it reveals that run's text. It is outside the fingerprint too."""
 
 
 class SavedEncoder:
@@ -118,6 +120,7 @@ def save_encoder(
     decoder: Mapping[str, Tensor] | None = None,
     half: bool = False,
     pooling: str | None = None,
+    trained: bool = False,
 ) -> SavedEncoder:
     folder.mkdir(parents=True, exist_ok=True)
     tokenizer.save(folder)
@@ -134,6 +137,7 @@ def save_encoder(
         "pieces_per_letter": pieces_per_letter,
         "files": {path.name: file_digest(path) for path in sorted(folder.iterdir())},
         **({"pooling": pooling} if pooling else {}),
+        **({"trained": True} if trained else {}),
     }
     write_json(folder / MANIFEST, with_format(manifest))
     return SavedEncoder(folder)

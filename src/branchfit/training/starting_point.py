@@ -84,9 +84,8 @@ class StartingPoint:
 
     def save_trained(self, folder: Path, encoder: Encoder, decoder: Mapping[str, Tensor] | None = None) -> SavedEncoder:
         save = self._settings.save
-        return save_encoder(
-            folder, encoder, self.tokenizer, save.name or self._name(encoder), self._fit, decoder, save.half
-        )
+        name = save.name or self._name(encoder)
+        return save_encoder(folder, encoder, self.tokenizer, name, self._fit, decoder, save.half, trained=True)
 
     def _name(self, encoder: Encoder) -> str:
         """It names no file, since a model may travel further than its data should."""

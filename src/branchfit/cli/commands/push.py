@@ -1,7 +1,7 @@
 """`branchfit push`."""
 
 import tempfile
-from dataclasses import replace
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -9,9 +9,10 @@ from typer import Argument, Option, Typer
 
 from branchfit.cli import options
 from branchfit.console import log
+from branchfit.errors import BranchFitError
 
 if TYPE_CHECKING:
-    from branchfit.store.head import SavedHead
+    from branchfit.store.hub.card import SharedHead
 
 commands = Typer()
 
@@ -21,54 +22,77 @@ def push(
     model: options.ModelFolder,
     name: Annotated[str, Argument(metavar="OWNER/NAME", help="The repository; it is made if it is missing.")],
     public: Annotated[bool, Option("--public", help="Let anyone download it; private by default.")] = False,
-    ngrams: Annotated[bool, Option(help="Keep the n-grams, which hold words of the training text.")] = True,
+    with_text: Annotated[
+        bool, Option("--with-text", help="Also upload what reveals the training text: n-grams, and a trained encoder.")
+    ] = False,
+    ngrams: Annotated[
+        bool | None, Option(help="Upload the heads whole, with their n-grams; only with --with-text by default.")
+    ] = None,
     head: options.Heads = None,
 ) -> None:
     """Upload a model and its card to the Hugging Face hub. hf:OWNER/NAME then loads it."""
     from branchfit.inference.classifier import Classifier
+    from branchfit.inference.sharing import is_public, shared_head
     from branchfit.store.encoder import HUB
     from branchfit.store.head import head_files
-    from branchfit.store.hub.card import has_ngrams, model_card
+    from branchfit.store.hub.card import model_card
     from branchfit.store.hub.upload import check_name, upload
 
-    check_name(name := name.removeprefix(HUB))
+    name = name.removeprefix(HUB)
+    check_name(name)
     loaded = options.open_model(model, "cpu", "fp32", None)
     present = list(head_files(loaded.folder))
     # A language model has none, and is shared to be a `pretrained=`.
     heads = loaded.load_heads(head or ()) if present or head else {}
-    worded = [own for own in heads if has_ngrams(heads[own])]
-    if worded and ngrams:
-        log.warning("the model's n-grams hold words of the training text: to leave them out, add --no-ngrams")
-    if lost_ngrams := bool(worded) and not ngrams:
-        heads |= {own: _without_ngrams(heads[own]) for own in worded}
-    classifier = Classifier(loaded, heads)
-    scores = classifier.scores
-    if len(present) == 1:
+    public_encoder = is_public(loaded.saved)
+    if not (public_encoder or with_text):
+        raise BranchFitError(
+            "this encoder is neither the bundled one nor a hub model as published, so it reveals words of the text "
+            "that it was trained on: add --with-text to upload it all the same"
+        )
+    whole = with_text if ngrams is None else ngrams
+    run_scores = Classifier(loaded, heads).scores
+    shared = {
         # The scores of a run with one head do not name it.
-        scores |= {key.replace("/", f"/{present[0]}/", 1): score for key, score in scores.items()}
+        head_name: shared_head(saved, _scores_of(head_name if present[1:] else None, run_scores), whole)
+        for head_name, saved in heads.items()
+    }
     with tempfile.TemporaryDirectory() as scratch:
-        classifier.save(folder := Path(scratch) / "model")
-        card = model_card(name, loaded.saved.manifest.name, heads, scores, lost_ngrams)
+        folder = Path(scratch) / "model"
+        Classifier(loaded, {head_name: one.head for head_name, one in shared.items()}).save(folder)
+        card = model_card(name, loaded.saved.manifest.name, public_encoder, shared)
         (folder / "README.md").write_bytes(card.encode())
         done = upload(folder, name, public)
-    if lost_ngrams:
-        log.warning(
-            "without its n-grams the model predicts differently, and has no cut-offs for review: "
-            f"score it with branchfit evaluate {HUB}{name}"
-        )
-    if done.replaced and not ngrams:
-        log.warning(f"earlier revisions of {name} keep any n-grams that they had: push to a new name to share none")
+    _say_what_stayed_behind(shared.values(), f"{HUB}{name}")
+    if done.replaced and not whole:
+        log.info(f"Earlier revisions of {name} keep any n-grams that they had: push to a new name to share none")
     if public and done.private:
         log.warning(f"{name} was private, and stays so: make it public in its settings on the hub")
     log.info(f"Pushed to {name}, which is {'private' if done.private else 'public'}. This revision loads as:")
     print(f"{HUB}{name}@{done.commit}")
 
 
-def _without_ngrams(head: "SavedHead") -> "SavedHead":
-    """What was measured of its answers no longer holds, so that goes too."""
-    if terms := head.readout.terms:
-        terms.keys, terms.idf, terms.ngram_weight = terms.keys[:0], terms.idf[:0], terms.ngram_weight[:0]
-    if not head.summary:
-        return head
-    evidence = head.summary.evidence.model_copy(update={"cut_offs": (), "predicted": ()})
-    return replace(head, summary=replace(head.summary, evidence=evidence))
+def _scores_of(head: str | None, run_scores: Mapping[str, float]) -> dict[str, float]:
+    """Keyed as `test/accuracy`."""
+    scores = {}
+    for split in ("test", "validation"):
+        prefix = f"{split}/{head}/" if head else f"{split}/"
+        for key, score in run_scores.items():
+            if key.startswith(prefix):
+                scores[f"{split}/{key.removeprefix(prefix)}"] = score
+    return scores
+
+
+def _say_what_stayed_behind(heads: Collection["SharedHead"], location: str) -> None:
+    if any(head.lost_ngrams for head in heads):
+        log.info("The n-grams stayed behind, since they are words of the training text. --with-text uploads them")
+    if any(head.lost_ngrams and not head.scores for head in heads):
+        log.warning(
+            "a head was not measured without its n-grams, so it has no scores and no cut-offs for review: "
+            f"score it with branchfit evaluate {location}, or fit it again"
+        )
+    if any(head.lost_summary for head in heads):
+        log.warning(
+            "a head's summary stayed behind, since it would reveal the texts of its many classes with one or two rows. "
+            "That head cannot review texts or notice drift: label more of those classes, or add --with-text"
+        )

@@ -8,9 +8,11 @@ import json
 import re
 from collections.abc import Iterator, Mapping
 from itertools import islice
+from typing import NamedTuple
 
 import yaml
 
+from branchfit.nn.wordless import has_ngrams
 from branchfit.store.head import SavedHead
 
 _MOST_HEADS, _MOST_LABELS = 20, 200
@@ -26,18 +28,29 @@ model = branchfit.load("hf:{name}"{head})
 ```
 
 `hf:{name}` also works as the model of every `branchfit` command, and as `pretrained=`."""
-_NGRAMS = "The model holds n-grams: words and pairs of words of its training text, as hashes that can be reversed."
-_LEFT_OUT = "The model was trained with n-grams, which were left out of this copy. It was not scored without them."
+_TRAINED_ENCODER = "The encoder reveals words of the text that it was trained on."
+_NGRAMS = "This head holds n-grams: words and pairs of words of its training text, as hashes that can be reversed."
+_LEFT_OUT = (
+    "This head was trained and calibrated with n-grams. They are words of its training text, and were left out of this "
+    "copy, so its probabilities tend to be less confident than they should be."
+)
+_MEASURED = "The scores below, and any cut-offs for review, were measured without the n-grams."
+_NOT_MEASURED = "It was not scored without them, and promises no accuracy when asked which texts to review."
+_NO_SUMMARY = "The summary of its training rows was left out, so it cannot review texts or notice drift."
 
 
-def has_ngrams(head: SavedHead) -> bool:
-    return head.readout.terms is not None and len(head.readout.terms.keys) > 0
+class SharedHead(NamedTuple):
+    """A head as it is uploaded."""
+
+    head: SavedHead
+    scores: Mapping[str, float]
+    """Those that are true of it, keyed as `test/accuracy`."""
+    lost_ngrams: bool = False
+    lost_summary: bool = False
 
 
-def model_card(
-    name: str, encoder: str, heads: Mapping[str, SavedHead], scores: Mapping[str, float], lost_ngrams: bool
-) -> str:
-    """`encoder` is its manifest's name. `scores` are keyed as `test/HEAD/accuracy`."""
+def model_card(name: str, encoder: str, public_encoder: bool, heads: Mapping[str, SharedHead]) -> str:
+    """`encoder` is its manifest's name."""
     front = {"library_name": "branchfit", "pipeline_tag": "text-classification", "tags": ["branchfit"]}
     if base := _BASE_MODEL.match(encoder):
         front["base_model"] = base[0]
@@ -45,14 +58,14 @@ def model_card(
         f"---\n{yaml.safe_dump(front)}---",
         f"# `{name}`",
         _USE.format(name=name, head=", head=NAME" if len(heads) > 1 else ""),
-        *([_NGRAMS] if any(map(has_ngrams, heads.values())) else []),
-        *([_LEFT_OUT] if lost_ngrams else []),
         "## Encoder",
         _fenced(encoder),
+        *([] if public_encoder else [_TRAINED_ENCODER]),
     ]
-    for number, (own, head) in enumerate(islice(heads.items(), _MOST_HEADS), 1):
-        blocks += [f"## Head {number}" if len(heads) > 1 else "## Head", _fenced(_described(own, head))]
-        if not lost_ngrams and (rows := list(_score_rows(own, head, scores))):
+    for number, (head_name, shared) in enumerate(islice(heads.items(), _MOST_HEADS), 1):
+        blocks += [f"## Head {number}" if len(heads) > 1 else "## Head", _fenced(_described(head_name, shared.head))]
+        blocks += _notes(shared)
+        if rows := list(_score_rows(shared)):
             blocks.append("\n".join(["| scored on | rows | metric | score |", "|---|---|---|---|", *rows]))
     if len(heads) > _MOST_HEADS:
         blocks.append(f"There are {len(heads) - _MOST_HEADS:,} more heads in `heads/`.")
@@ -71,11 +84,20 @@ def _described(name: str, head: SavedHead) -> dict[str, object]:
     } | ({"more labels": len(labels) - _MOST_LABELS} if labels[_MOST_LABELS:] else {})
 
 
-def _score_rows(name: str, head: SavedHead, scores: Mapping[str, float]) -> Iterator[str]:
+def _notes(shared: SharedHead) -> Iterator[str]:
+    if has_ngrams(shared.head.readout):
+        yield _NGRAMS
+    if shared.lost_ngrams:
+        yield f"{_LEFT_OUT} {_MEASURED if shared.scores else _NOT_MEASURED}"
+    if shared.lost_summary:
+        yield _NO_SUMMARY
+
+
+def _score_rows(shared: SharedHead) -> Iterator[str]:
     for split in ("test", "validation"):
-        for metric in head.description.task.headline:
-            if (score := scores.get(f"{split}/{name}/{metric}")) is not None:
-                yield f"| {split} | {scores[f'{split}/{name}/rows']:,.0f} | `{metric}` | {score:.4g} |"
+        for metric in (*shared.head.description.task.headline, "calibration_error"):
+            if (score := shared.scores.get(f"{split}/{metric}")) is not None:
+                yield f"| {split} | {shared.scores[f'{split}/rows']:,.0f} | `{metric}` | {score:.4g} |"
 
 
 def _fenced(value: object) -> str:
