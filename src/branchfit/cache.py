@@ -16,7 +16,7 @@ from pathlib import Path
 from platformdirs import user_cache_path
 
 from branchfit.errors import BranchFitError
-from branchfit.files import PARTIAL, REPLACED, atomic, file_digest, remove
+from branchfit.files import PARTIAL, REPLACED, atomic, contents, file_digest, remove
 from branchfit.locks import locked
 
 DEFAULT_LIMIT_GB = 20
@@ -46,10 +46,10 @@ def size(entry: Path) -> int:
 def cached_entry(folder: Path, build: Callable[[Path], None], timeout: float = -1) -> Path:
     """Return `folder`, after `build` has filled it if it is missing or damaged. `timeout` is as for `locked`."""
     note_use(folder)
-    if not _is_whole(folder):
+    if not is_whole(folder):
         make_writable_folder(folder.parent, "cache")
         with locked(folder.with_suffix(".lock"), timeout):
-            if not _is_whole(folder):
+            if not is_whole(folder):
                 with atomic(folder) as scratch:
                     scratch.mkdir()
                     build(scratch)
@@ -128,10 +128,10 @@ def _starts_of_live_runs(root: Path) -> Iterator[int]:
 
 
 def _checksums(folder: Path) -> dict[str, str]:
-    return {file.name: file_digest(file) for file in sorted(folder.iterdir()) if file.name != _CHECKSUMS}
+    return {name: file_digest(folder / name) for name in sorted(contents(folder) - {_CHECKSUMS})}
 
 
-def _is_whole(folder: Path) -> bool:
+def is_whole(folder: Path) -> bool:
     try:
         return bool(json.loads((folder / _CHECKSUMS).read_bytes()) == _checksums(folder))
     except (OSError, ValueError):

@@ -3,26 +3,35 @@
 import hashlib
 import json
 import os
+import platform
+import re
 import shutil
 import stat
 import tempfile
+import time
 import uuid
 import weakref
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from functools import lru_cache
 from pathlib import Path
 
 PARTIAL, REPLACED = ".partial", ".replaced"
+_PARTIAL_NAME = re.compile(r"\.[0-9a-f]{12}\.partial")
+# What a write in progress holds, beside its lock.
+_NEW = "new"
+# A write whose lock cannot be tried counts as killed after this long without a change.
+_ABANDONED_SECONDS = 24 * 3600
+# What file managers leave in any folder that they show.
+_FILE_MANAGERS_NAME = re.compile(r"\.DS_Store|\._.*|\.localized|Icon\r|(eh)?thumbs\.db|desktop\.ini|\.directory", re.I)
 
 
 @contextmanager
 def atomic(target: Path) -> Iterator[Path]:
     """Yield a scratch path; the file or folder written there becomes `target` on success, with its permissions."""
     target.parent.mkdir(parents=True, exist_ok=True)
-    scratch = target.with_name(f".{uuid.uuid4().hex[:12]}{PARTIAL}")
-    try:
-        if target.is_file():
-            scratch.touch(0o600)
+    _remove_killed_writes(target.parent.absolute())
+    with _write_in_progress(target.parent) as scratch:
         yield scratch
         for file in scratch.rglob("*") if scratch.is_dir() else [scratch]:
             if file.is_file():
@@ -31,8 +40,50 @@ def atomic(target: Path) -> Iterator[Path]:
         with suppress(FileNotFoundError):
             _keep_permissions(target.stat(), scratch)
         (_replace_folder if target.is_dir() else os.replace)(scratch, target)
-    finally:
-        remove(scratch)
+
+
+@contextmanager
+def _write_in_progress(parent: Path) -> Iterator[Path]:
+    """A path in a private folder, whose lock is held for as long as its writer lives."""
+    partial = parent / f".{uuid.uuid4().hex[:12]}{PARTIAL}"
+    with ExitStack() as stack:
+        # Windows would give a private folder's files an access list that stays with them when they are moved.
+        partial.mkdir(0o700 if os.name == "posix" else 0o777)
+        stack.callback(remove, partial)
+        # Some shared disks have no locks.
+        with suppress(OSError, NotImplementedError):
+            stack.enter_context(_lock(partial))
+        yield partial / _NEW
+
+
+def _lock_file(partial: Path) -> Path:
+    """Named after the machine, since a shared disk may not show one machine's locks to another."""
+    return partial / f"{digest(platform.node())[:12]}.lock"
+
+
+def _lock(partial: Path) -> AbstractContextManager[object]:
+    from filelock import FileLock
+
+    return FileLock(_lock_file(partial), timeout=0, fallback_to_soft=False)
+
+
+# Once for each folder, or writing thousands of files would list it thousands of times.
+@lru_cache(maxsize=1024)
+def _remove_killed_writes(folder: Path) -> None:
+    for partial in folder.glob(f".*{PARTIAL}"):
+        # A live writer's lock raises one of these too. Housekeeping never fails a write.
+        with suppress(OSError, NotImplementedError):
+            if _PARTIAL_NAME.fullmatch(partial.name) and _was_killed(partial):
+                remove(partial)
+
+
+def _was_killed(partial: Path) -> bool:
+    # A writer takes its lock before it writes, so a lone lock file may be that of one that is just starting.
+    if _lock_file(partial).exists() and len(os.listdir(partial)) > 1:
+        with _lock(partial):
+            return True
+    changed = max(path.lstat().st_mtime for path in [partial, *partial.rglob("*")])
+    return time.time() - changed > _ABANDONED_SECONDS
 
 
 def _keep_permissions(old: os.stat_result, new: Path) -> None:
@@ -53,7 +104,8 @@ def _replace_folder(new: Path, target: Path) -> None:
     except BaseException:
         os.replace(old, target)
         raise
-    remove(old)
+    # It is removed with the write's folder, so a kill during that leaves nothing that stays.
+    os.replace(old, new.with_name("old"))
 
 
 def write_text(target: Path, text: str) -> None:
@@ -70,6 +122,12 @@ def remove(path: Path) -> None:
         shutil.rmtree(path)
     else:
         path.unlink(missing_ok=True)
+
+
+def contents(folder: Path) -> set[str]:
+    """The names in a folder, without what a file manager or an unfinished write put there."""
+    names = os.listdir(folder)
+    return {name for name in names if not _FILE_MANAGERS_NAME.fullmatch(name) and not _PARTIAL_NAME.fullmatch(name)}
 
 
 class TemporaryFolder:

@@ -43,7 +43,7 @@ def test_a_folder_that_cannot_be_replaced_is_put_back(tmp_path, tiny_classifier,
     model, replace = branchfit.load(tiny_classifier).save(tmp_path / "model"), os.replace
 
     def failing(source, target):
-        if target == tmp_path / "model" and source.suffix == files.PARTIAL:
+        if target == tmp_path / "model" and source.parent.suffix == files.PARTIAL:
             raise OSError("the disk went away")
         replace(source, target)
 

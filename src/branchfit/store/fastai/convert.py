@@ -6,7 +6,7 @@ from sentencepiece import SentencePieceProcessor
 
 from branchfit.console import log
 from branchfit.errors import BranchFitError
-from branchfit.files import atomic
+from branchfit.files import atomic, contents
 from branchfit.store.encoder import save_encoder
 from branchfit.store.fastai.files import Direction, direction_by_name, find_sentencepiece, find_vocabulary, find_weights
 from branchfit.store.fastai.pickles import read_vocabulary, read_weights
@@ -24,7 +24,7 @@ def import_model(
     rules: Version | None = None,
     language: str = "en",
 ) -> None:
-    if out.exists() and (not out.is_dir() or any(out.iterdir())):
+    if out.exists() and (not out.is_dir() or contents(out)):
         raise BranchFitError(f"{out} already exists: name a new folder as OUT")
     path = find_weights(source, direction)
     weights = read_weights(path)
