@@ -357,8 +357,11 @@ def hub_at(monkeypatch, tmp_path):
     huggingface_hub.close_session()
 
 
-@pytest.mark.parametrize(("status", "reason"), [(404, "does not serve hf:owner/name@v2"), (503, "HTTP 503")])
-def test_a_refusing_hub_is_asked_once(hub_at, status, reason):
+@pytest.mark.parametrize(
+    ("status", "reason", "tries"), [(404, "does not serve hf:owner/name@v2", 1), (503, "HTTP 503", 4)]
+)
+def test_a_refusing_hub_is_asked_once_and_a_busy_one_again(hub_at, monkeypatch, status, reason, tries):
+    monkeypatch.setattr(hub_download, "_LONGEST_WAIT_SECONDS", 0)
     asked = []
 
     class Refusing(BaseHTTPRequestHandler):
@@ -372,7 +375,9 @@ def test_a_refusing_hub_is_asked_once(hub_at, status, reason):
         with pytest.raises(BranchFitError, match=reason):
             saved("hf:owner/name@v2")
         server.shutdown()
-    assert [path.partition("?")[0] for path in asked if "owner" in path] == ["/api/models/owner/name/revision/v2"]
+    assert [path.partition("?")[0] for path in asked if "owner" in path] == [
+        "/api/models/owner/name/revision/v2"
+    ] * tries
 
 
 def test_a_mirror_that_serves_only_single_files_is_enough(hub_at, tmp_path_factory, caplog):
@@ -415,10 +420,11 @@ def test_a_silent_hub_is_given_up_on_unless_the_model_is_already_here(hub_at, mo
     monkeypatch.setattr(hub_download, "_PATIENCE_SECONDS", 0.1)
     with socket.create_server(("127.0.0.1", 0)) as silent:
         hub_at(silent.getsockname()[1])
-        with pytest.raises(BranchFitError, match=r"cannot download hf:owner/tiny \(.*Timeout\).*branchfit prepare"):
+        with pytest.raises(BranchFitError, match=r"cannot download hf:owner/tiny \(.*Timeout.*\).*branchfit prepare"):
             saved("hf:owner/tiny")
         downloaded, commit = tmp_path / "hub/models--owner--tiny", "abcdef01" * 5
         shutil.copytree(hub_folder(tmp_path_factory, "masked"), downloaded / "snapshots" / commit)
+        (downloaded / "snapshots" / commit / ".gitattributes").touch()
         (downloaded / "refs").mkdir()
         (downloaded / "refs/main").write_text(commit)
         first = saved("hf:owner/tiny")

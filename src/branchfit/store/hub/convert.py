@@ -1,7 +1,5 @@
 """`pretrained=hf:…`: a transformers checkpoint, or a pushed model, becomes an encoder's folder in the cache, once."""
 
-import json
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from logging import CRITICAL
@@ -12,62 +10,93 @@ import torch
 from pydantic import ValidationError
 from torch import Tensor
 
-from branchfit.cache import cached_entry
+from branchfit.cache import cached_entry, is_whole, note_use
 from branchfit.console import log
 from branchfit.errors import BranchFitError
-from branchfit.files import digest, file_digest
+from branchfit.files import contents, digest, file_digest
 from branchfit.nn.encoders.base import LayerSelection
 from branchfit.nn.encoders.hub import HubEncoder, HubSpec, find_blocks, language_model_class, safe_config, without_code
 from branchfit.spec import first_problem
 from branchfit.store.encoder import SavedEncoder, save_encoder
-from branchfit.store.hub.checkpoint import POOLING_FILE, Checkpoint, HubCheckpoint
+from branchfit.store.hub.checkpoint import CONFIG_FILE, POOLING_FILE, TRANSFORMER_FILE, Checkpoint, HubCheckpoint
 from branchfit.store.hub.download import Repository
 from branchfit.store.hub.pooling import own_pooling
+from branchfit.store.hub.prefixes import expected_prefix
 from branchfit.store.hub.pushed import pushed_model
 from branchfit.text.hub import Frame, HubTokenizer
 
 # Attention's cost for each token grows with the window, and a classifier gains little from a longer one.
 _LONGEST_WINDOW = 1024
-# These models ask for a prefix on their cards, and in no file.
-_PREFIXES = {
-    r"(^|/)(multilingual-)?e5-(small|base|large)(-v2|-unsupervised)?(@|$)": "query: ",
-    r"(^|/)(nomic-embed-text-|nomic-ai/modernbert-embed-)": "classification: ",
-}
+# Part of an entry's key. An entry from before it may have been made from an incomplete download.
+_CONVERSION = 2
 
 
 def hub_encoder(location: str, prefix: str | None, cache: Path) -> SavedEncoder:
     """`location` is `owner/name[@revision]` or a folder. A name that the cache has is not looked up again."""
     folder = Path(location).expanduser()
-    local = (folder / "config.json").is_file()
-    files = [*folder.iterdir(), folder / POOLING_FILE] if local else []
-    content = {str(path.relative_to(folder)): file_digest(path) for path in files if path.is_file()} or location
+    if (folder / CONFIG_FILE).is_file():
+        return _from_folder(folder.resolve(), prefix, cache)
+    unchecked = _entry(cache, location, prefix)
 
     def build(target: Path) -> None:
         log.info(f"Fetching hf:{location}")
-        if local:
-            _convert(Checkpoint(folder.resolve().name, folder), prefix, target)
-        elif (pushed := pushed_model(repository := Repository(location))) is None:
+        repository = _as_first_used(Repository(location), unchecked)
+        if (pushed := pushed_model(repository)) is None:
             _convert(HubCheckpoint(repository), prefix, target)
         elif prefix is None:
             SavedEncoder(pushed / "encoder").copy_to(target)
         else:
             raise BranchFitError(f"hf:{location} is a saved model, which keeps its prefix: leave out tokenizer.prefix")
 
-    return SavedEncoder(cached_entry(cache / "encoders" / digest(content, prefix)[:32], build))
+    try:
+        return SavedEncoder(cached_entry(_entry(cache, location, prefix, _CONVERSION), build))
+    except BranchFitError as error:
+        if not is_whole(unchecked):
+            raise
+        log.warning(f"a copy that an earlier release cached is used until it can be checked: {error}")
+        note_use(unchecked)
+        return SavedEncoder(unchecked)
+
+
+def _from_folder(folder: Path, prefix: str | None, cache: Path) -> SavedEncoder:
+    checkpoint = Checkpoint(folder.name, folder)
+    files = [*(folder / name for name in contents(folder)), folder / POOLING_FILE]
+    digests = {path.relative_to(folder).as_posix(): file_digest(path) for path in files if path.is_file()}
+    with _reading(checkpoint):
+        names = checkpoint.known_names()
+
+    def build(target: Path) -> None:
+        log.info(f"Reading hf:{folder}")
+        _convert(checkpoint, prefix, target)
+
+    return SavedEncoder(cached_entry(_entry(cache, digests, names, prefix, _CONVERSION), build))
+
+
+def _entry(cache: Path, *key: object) -> Path:
+    return cache / "encoders" / digest(*key)[:32]
+
+
+def _as_first_used(repository: Repository, earlier: Path) -> Repository:
+    """A branch may have moved on since an `earlier` entry was made, and heads that learned on that would not fit."""
+    if not is_whole(earlier):
+        return repository
+    name, _, commit = SavedEncoder(earlier).manifest.name.partition("@")
+    has_moved = name == repository.name and repository.commit and not repository.commit.startswith(commit)
+    return Repository(f"{name}@{commit}") if has_moved else repository
 
 
 def _convert(checkpoint: Checkpoint, prefix: str | None, target: Path) -> None:
     from transformers import AutoTokenizer
 
     with _reading(checkpoint):
-        description = _read_json(checkpoint, "config.json")
+        description = checkpoint.read_json(CONFIG_FILE)
         if not description:
             raise BranchFitError("it has no config.json, so it is no transformers model: choose another")
         config = safe_config(description)
         objective = _objective(config)
         library = AutoTokenizer.from_pretrained(checkpoint.folder, config=config, trust_remote_code=False)
-        tokenizer = _tokenizer(library, _own_prefix(checkpoint) if prefix is None else prefix)
-        pooling = own_pooling(_read_json(checkpoint, POOLING_FILE))
+        _refuse_unfit_tokenizer(library)
+        pooling = own_pooling(checkpoint.read_json(POOLING_FILE))
     checkpoint.fetch_weights()
     with _reading(checkpoint):
         model, report = language_model_class(objective).from_pretrained(
@@ -78,6 +107,7 @@ def _convert(checkpoint: Checkpoint, prefix: str | None, target: Path) -> None:
                 f"its weights do not fit the {config.model_type} of transformers, and BranchFiT runs no code from "
                 "a model: choose another"
             )
+        tokenizer = _tokenizer(library, expected_prefix(checkpoint, model) if prefix is None else prefix)
         probe = torch.from_numpy(tokenizer.encode([("A probe, 1 2 3",)])[0]).long()[None]
         if objective == "causal" and _sees_ahead(model.base_model, probe):
             objective = "none"
@@ -126,11 +156,6 @@ def _reading(checkpoint: Checkpoint) -> Iterator[None]:
             logging.enable_progress_bar()
 
 
-def _read_json(checkpoint: Checkpoint, name: str) -> dict[str, Any]:
-    path = checkpoint.folder / name
-    return dict(json.loads(path.read_bytes())) if path.is_file() else {}
-
-
 def _objective(config: Any) -> Any:
     import transformers
 
@@ -151,21 +176,14 @@ def _sees_ahead(model: Any, probe: Tensor) -> bool:
     return bool((states[0] - states[1]).norm() > 1e-4 * states[0].norm())
 
 
-def _own_prefix(checkpoint: Checkpoint) -> str:
-    stated = _read_json(checkpoint, "config_sentence_transformers.json")
-    prompts = stated.get("prompts") or {}
-    for name in ("classification", "Classification", stated.get("default_prompt_name")):
-        if prompts.get(name):
-            return str(prompts[name])
-    return next((prefix for name, prefix in _PREFIXES.items() if re.search(name, checkpoint.name)), "")
-
-
-def _tokenizer(library: Any, prefix: str) -> HubTokenizer:
+def _refuse_unfit_tokenizer(library: Any) -> None:
     if not hasattr(library, "backend_tokenizer"):
         raise BranchFitError("its tokenizer gives no offsets into the text: choose a model with a tokenizer.json")
     if len(library) <= len(library.all_special_ids):
         raise BranchFitError("it has no tokenizer: save the tokenizer beside the model")
 
+
+def _tokenizer(library: Any, prefix: str) -> HubTokenizer:
     def plain(text: str) -> list[int]:
         return list(library.encode(text, add_special_tokens=False))
 
@@ -193,7 +211,7 @@ def _window(checkpoint: Checkpoint, model: Any, stated: int) -> int:
     unused = getattr(getattr(getattr(model, "embeddings", None), "position_embeddings", None), "padding_idx", None)
     if positions and unused is not None:
         positions -= unused + 1
-    trained_on = _read_json(checkpoint, "sentence_bert_config.json").get("max_seq_length")
+    trained_on = checkpoint.read_json(TRANSFORMER_FILE).get("max_seq_length")
     return int(min(limit for limit in (_LONGEST_WINDOW, stated, positions, trained_on) if limit and limit > 0))
 
 

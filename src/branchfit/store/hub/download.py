@@ -2,6 +2,7 @@
 
 import errno
 import re
+import time
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,13 @@ from branchfit.errors import BranchFitError
 
 _NAME = re.compile(r"(\w[\w.-]*(?:/\w[\w.-]*)?)(?:@(\S+))?")
 _PATIENCE_SECONDS = 10
+# Before each further try at a hub that is busy. Its own Retry-After may lengthen one, up to the longest.
+_WAITS_SECONDS = (1, 2, 4)
+_LONGEST_WAIT_SECONDS = 30
+_BUSY_STATUSES = (408, 429, 500, 502, 503, 504)
+# By name, since the client's HTTP library changes from release to release.
+_DROPPED_CONNECTION_ERRORS = ("ReadError", "RemoteProtocolError")
+_URL_CREDENTIALS = re.compile(r"(?<=//)[^/\s]*@")
 _PREPARE = "run `branchfit prepare` with the same cache= on a machine that reaches the hub"
 
 
@@ -36,13 +44,24 @@ class Repository:
         """With their sizes."""
         self.commit: str | None = None
         try:
-            # The download itself would wait for minutes on a network that swallows packets.
-            info = self._hub.HfApi().model_info(
-                self.name, revision=self._revision, timeout=_PATIENCE_SECONDS, files_metadata=True
-            )
+            info = self._ask()
             self.files, self.commit = {file.rfilename: file.size for file in info.siblings or ()}, info.sha
         except Exception as error:
             self.failure = error
+
+    def _ask(self) -> Any:
+        # The download itself would wait for minutes on a network that swallows packets.
+        options = {"revision": self._revision, "timeout": _PATIENCE_SECONDS, "files_metadata": True}
+        for wait in _WAITS_SECONDS:
+            try:
+                return self._hub.HfApi().model_info(self.name, **options)
+            except Exception as error:
+                if http_status(error) not in _BUSY_STATUSES and type(error).__name__ not in _DROPPED_CONNECTION_ERRORS:
+                    raise
+                seconds = min(max(wait, _retry_after(error)), _LONGEST_WAIT_SECONDS)
+                log.info(f"The hub is busy ({cause(error)}), and is asked again in {seconds} s")
+                time.sleep(seconds)
+        return self._hub.HfApi().model_info(self.name, **options)
 
     def download(self, name: str, announce: bool = False, commit: str | None = None) -> Path:
         """File by file, since some mirrors do not serve the listing that a whole snapshot is downloaded from."""
@@ -57,22 +76,21 @@ class Repository:
         except Exception as error:
             raise self.explained(error) from None
 
-    def downloaded(self, patterns: list[str]) -> Path:
-        """The folder of an earlier download of these files, which are not in subfolders."""
-        try:
-            options = {"allow_patterns": patterns, "ignore_patterns": ["*/*"], "local_files_only": True}
-            return Path(self._hub.snapshot_download(self.name, revision=self._revision, **options))
-        except Exception as error:
-            raise self.explained(self.failure or error) from None
-
     def downloaded_file(self, name: str) -> Path | None:
+        cached = self._cached(name)
+        return Path(cached) if isinstance(cached, str) else None
+
+    def is_known_to_lack(self, name: str) -> bool:
+        """Whether the client has noted, at an earlier download, that the repository has no such file."""
+        return self._cached(name) is self._hub._CACHED_NO_EXIST
+
+    def _cached(self, name: str) -> object:
         try:
-            found = self._hub.try_to_load_from_cache(self.name, name, revision=self._revision)
+            return self._hub.try_to_load_from_cache(self.name, name, revision=self._revision)
         except (ValueError, OSError) as error:
             raise self.explained(error) from None
-        return Path(found) if isinstance(found, str) else None
 
-    def explained(self, error: Exception) -> DownloadError:
+    def explained(self, error: Exception, other_fix: str = "") -> DownloadError:
         if http_status(error) in (401, 403, 404) or isinstance(error, self._hub.errors.HFValidationError):
             return DownloadError(
                 f"the hub does not serve hf:{self.location}: check the name and revision, or run `hf auth login` "
@@ -85,7 +103,7 @@ class Repository:
             )
         return DownloadError(
             f"cannot download hf:{self.location} ({cause(error)}): "
-            f"check the network and the disk, or {self._offline_fix}"
+            f"check the network, any proxy and the disk, or {self._offline_fix}{other_fix}"
         )
 
 
@@ -96,4 +114,11 @@ def http_status(error: BaseException) -> int | None:
 def cause(error: BaseException) -> str:
     if status := http_status(error):
         return f"HTTP {status}"
-    return getattr(error, "strerror", None) or type(error).__name__
+    # A proxy's address may hold a password.
+    message = _URL_CREDENTIALS.sub("", " ".join(str(error).split()))[:300]
+    return getattr(error, "strerror", None) or f"{type(error).__name__}: {message}".removesuffix(": ")
+
+
+def _retry_after(error: Any) -> int:
+    asked = error.response.headers.get("Retry-After", "") if http_status(error) else ""
+    return int(asked) if asked.isdecimal() else 0
