@@ -13,9 +13,10 @@ from pyarrow import parquet
 
 from branchfit.data.inputs import Inputs
 from branchfit.data.labelled import labelled, read_table
+from branchfit.data.readers.limits import MAX_TEXT_CHARACTERS
 from branchfit.data.readers.named import Split
 from branchfit.data.readers.records import ReadOptions
-from branchfit.data.readers.rows import MAX_TEXT_CHARACTERS, Rows
+from branchfit.data.readers.rows import Rows
 from branchfit.data.readers.sources import Files
 from branchfit.errors import BranchFitError
 from branchfit.settings.compose import compose_settings

@@ -64,7 +64,7 @@ def explain(
 
 
 def _standard_input() -> str:
-    from branchfit.data.readers.rows import MAX_TEXT_CHARACTERS
+    from branchfit.data.readers.limits import MAX_TEXT_CHARACTERS
 
     with open(sys.stdin.fileno(), encoding="utf-8-sig", newline="", closefd=False) as stream:
         try:

@@ -8,7 +8,14 @@ from typing import Any
 import pyarrow
 from pyarrow import ipc, parquet
 
-from branchfit.data.readers.lines import AnyPath
+from branchfit.data.readers.limits import (
+    MAX_ROW_BYTES,
+    AnyPath,
+    check_arrow_buffers,
+    open_binary,
+    refuse_if_inflated,
+    row_too_long,
+)
 from branchfit.data.readers.records import Record, typed_cells
 from branchfit.errors import BranchFitError
 from branchfit.tasks.cell import ClassNumber, Value, as_value
@@ -64,15 +71,27 @@ def _stored_names(schema: Any) -> dict[str, list[str]]:
     return class_names(described.get("info", {}).get("features") or {})
 
 
+def _check_columns(path: AnyPath, metadata: Any) -> None:
+    """Parquet states the sizes of a group of rows, and of no single one."""
+    for group in map(metadata.row_group, range(metadata.num_row_groups)):
+        for column in map(group.column, range(group.num_columns)):
+            if column.total_uncompressed_size > MAX_ROW_BYTES * max(group.num_rows, 1):
+                raise row_too_long(f"a cell of {column.path_in_schema!r} in {path}")
+            refuse_if_inflated(path, column.total_uncompressed_size, column.total_compressed_size)
+
+
 @contextmanager
 def _opened(path: AnyPath, is_parquet: bool) -> Iterator[tuple[Any, Any]]:
     """The schema, and the batches of rows."""
     try:
-        with path.open("rb") as stream:
+        with open_binary(path) as stream:
             if is_parquet:
                 table = parquet.ParquetFile(stream, buffer_size=1 << 20, pre_buffer=False)
+                _check_columns(path, table.metadata)
                 yield table.schema_arrow, table.iter_batches(batch_size=1024)
-            elif stream.peek(len(_ARROW_FILE)).startswith(_ARROW_FILE):  # type: ignore[attr-defined]
+                return
+            check_arrow_buffers(path, stream)
+            if stream.peek(len(_ARROW_FILE)).startswith(_ARROW_FILE):  # type: ignore[attr-defined]
                 table = ipc.open_file(stream)
                 yield table.schema, map(table.get_batch, range(table.num_record_batches))
             else:

@@ -4,10 +4,12 @@ import csv
 import re
 from collections import deque
 from collections.abc import Iterator, Sequence
-from itertools import chain, islice
+from itertools import chain
 from typing import NamedTuple
 
 from branchfit.data.readers.exports import fasttext_cell
+from branchfit.data.readers.limits import MAX_ROW_BYTES, size_in_bytes
+from branchfit.data.readers.lines import top_lines
 from branchfit.data.readers.records import Record, column_key, distinct
 from branchfit.errors import BranchFitError
 
@@ -32,7 +34,7 @@ def read_delimited(
     name: str, lines: Iterator[str], wanted: Sequence[str], usual: str, given: Sequence[str] | None = None
 ) -> Iterator[Record]:
     """`usual` is the format's own separator, and `given` stands in for the header."""
-    top = list(islice(lines, LINES_ABOVE_HEADER))
+    top = top_lines(lines, LINES_ABOVE_HEADER)
     opening = [line[:_LONGEST_HEADER] for line in top]
     header = _given_header(opening, given, usual) if given else _find_header(opening, wanted, usual)
     if header is None:
@@ -123,8 +125,14 @@ def _split_rows(name: str, lines: Iterator[str], header: _Header) -> Iterator[tu
     number = header.line + 1
     put_back: deque[str] = deque()
     taken: list[str] = []
+    continued_bytes = 0
 
     def next_line() -> str | None:
+        nonlocal continued_bytes
+        continued_bytes = continued_bytes + size_in_bytes(taken[-1]) if taken else 0
+        # To the reader the file ends here, inside the quote that has run on for so long.
+        if continued_bytes > MAX_ROW_BYTES:
+            return None
         if (line := put_back.popleft() if put_back else next(lines, None)) is not None:
             taken.append(line)
         return line
@@ -151,8 +159,9 @@ def _split_rows(name: str, lines: Iterator[str], header: _Header) -> Iterator[tu
                     "with stray quotes: take those quotes or tabs out, or save the file as CSV"
                 )
         if cells is None:
+            within = f" within {MAX_ROW_BYTES // 10**6} MB" if continued_bytes > MAX_ROW_BYTES else ""
             raise BranchFitError(
-                f"{name} line {number} opens a quote that does not close at the end of its cell: "
+                f"{name} line {number} opens a quote that does not close at the end of its cell{within}: "
                 'put the whole cell in double quotes, and write each quote inside it as ""'
             )
         yield number, cells

@@ -5,7 +5,7 @@ import zlib
 from collections.abc import Iterator
 from typing import Any
 
-from branchfit.data.readers.lines import AnyPath
+from branchfit.data.readers.limits import AnyPath, check_zlib_stream, open_binary
 from branchfit.data.readers.records import Record, typed_cells
 from branchfit.errors import BranchFitError
 from branchfit.extras import require
@@ -67,14 +67,21 @@ def fasttext_cell(cell: Value) -> Value:
 
 def read_doc_bin(path: AnyPath, text: str) -> Iterator[Record]:
     """spaCy's training format."""
+    damaged = BranchFitError(f"{path} is not a whole .spacy file: export or copy it again")
+    with open_binary(path) as stream:
+        packed = stream.read()
+    try:
+        check_zlib_stream(path, packed)
+    except zlib.error:
+        raise damaged from None
     require("spacy", "spacy")
     from spacy.tokens import DocBin
     from spacy.vocab import Vocab
 
     try:
-        documents = DocBin().from_bytes(path.read_bytes())
+        documents = DocBin().from_bytes(packed)
     except (ValueError, KeyError, zlib.error):
-        raise BranchFitError(f"{path} is not a whole .spacy file: export or copy it again") from None
+        raise damaged from None
     for number, document in enumerate(documents.get_docs(Vocab()), 1):
         cells = {text: document.text, "cats": as_value(document.cats)}
         yield Record(f"{path} document {number}", cells, unusable="" if document.cats else "with no annotation")

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from branchfit.console import log
 from branchfit.data.readers.formats import READERS, extension, is_table
-from branchfit.data.readers.lines import AnyPath
+from branchfit.data.readers.limits import AnyPath
 from branchfit.errors import BranchFitError
 
 _SYSTEM_FILES = {"__MACOSX", "Thumbs.db", "desktop.ini"}

@@ -1,22 +1,19 @@
 """Readers of single files, by extension. Each yields cells as written."""
 
-import json
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
-from itertools import chain, islice
+from itertools import chain
 from pathlib import PurePath
 
 from branchfit.data.readers.delimited import LINES_ABOVE_HEADER, read_delimited
-from branchfit.data.readers.exports import FASTTEXT_LABEL, fasttext_cells, json_record, read_doc_bin
-from branchfit.data.readers.lines import AnyPath, text_lines
+from branchfit.data.readers.exports import FASTTEXT_LABEL, fasttext_cells, read_doc_bin
+from branchfit.data.readers.json_rows import read_json
+from branchfit.data.readers.limits import AnyPath
+from branchfit.data.readers.lines import text_lines, top_lines
 from branchfit.data.readers.records import ReadOptions, Record
 from branchfit.errors import BranchFitError
-from branchfit.tasks.cell import Value, parse_json
+from branchfit.tasks.cell import Value
 
 Reader = Callable[[AnyPath, Sequence[str], ReadOptions], Iterator[Record]]
-
-# Of one object that is spread over lines. More is a file of rows whose first is broken.
-_MOST_OBJECT_LINES = 100_000
 
 
 def extension(path: AnyPath | PurePath) -> str:
@@ -45,7 +42,7 @@ def stored_class_names(path: AnyPath, options: ReadOptions) -> dict[str, list[st
 def _plain(path: AnyPath, wanted: Sequence[str], options: ReadOptions) -> Iterator[Record]:
     """A text on each line, with fastText's labels if the first lines have any."""
     lines = text_lines(path, options)
-    top = list(islice(lines, LINES_ABOVE_HEADER))
+    top = top_lines(lines, LINES_ABOVE_HEADER)
     labelled = 2 * sum(bool(FASTTEXT_LABEL.search(line)) for line in top) >= max(1, sum(map(bool, map(str.strip, top))))
     if len(wanted) > 1 and not labelled:
         raise BranchFitError(
@@ -63,36 +60,6 @@ def _csv(path: AnyPath, wanted: Sequence[str], options: ReadOptions) -> Iterator
 
 def _tsv(path: AnyPath, wanted: Sequence[str], options: ReadOptions) -> Iterator[Record]:
     return read_delimited(str(path), text_lines(path, options), wanted, "\t", options.columns)
-
-
-def _json(path: AnyPath, wanted: Sequence[str], options: ReadOptions) -> Iterator[Record]:
-    """One object a line, or one array of them."""
-    lines = text_lines(path, options)
-    first = True
-    for number, line in enumerate(lines, 1):
-        if not line.strip():
-            yield Record(f"{path} line {number}", {})
-            continue
-        if first and line.lstrip().startswith("["):
-            for index, item in enumerate(_parsed("".join(chain([line], lines)), path, number), 1):
-                yield json_record(item, f"{path} item {index}", wanted[0])
-            return
-        if first and line.strip() == "{":
-            line += "".join(islice(lines, _MOST_OBJECT_LINES))
-        first = False
-        yield json_record(_parsed(line.rstrip(), path, number), f"{path} line {number}", wanted[0])
-
-
-def _parsed(text: str, path: AnyPath, first_line: int) -> Value:
-    try:
-        with suppress(RecursionError):
-            return parse_json(text)
-    except json.JSONDecodeError as error:
-        raise BranchFitError(
-            f"{path} line {first_line + error.lineno - 1} is not valid JSON ({error.msg}): "
-            "write one object on each line, or one array of objects"
-        ) from None
-    raise BranchFitError(f"{path} line {first_line} is nested too deeply: write one flat object for each row")
 
 
 # pyarrow and the workbook reader take time to import, and most files need neither.
@@ -118,7 +85,7 @@ READERS: dict[str, Reader] = {
     **dict.fromkeys(("xlsx", "xlsm", "xlsb", "xls", "ods"), _workbook),
     "csv": _csv,
     "tsv": _tsv,
-    **dict.fromkeys(("jsonl", "ndjson", "json"), _json),
+    **dict.fromkeys(("jsonl", "ndjson", "json"), lambda path, wanted, options: read_json(path, wanted[0], options)),
     "parquet": _parquet,
     "arrow": _arrow,
     "spacy": lambda path, wanted, options: read_doc_bin(path, wanted[0]),

@@ -3,32 +3,75 @@
 import gzip
 import io
 import sys
-import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
+from itertools import islice
 from pathlib import Path
 from typing import IO
 
+from branchfit.data.readers.limits import MAX_ROW_BYTES, AnyPath, row_too_long, size_in_bytes
 from branchfit.data.readers.records import ReadOptions
 from branchfit.errors import BranchFitError
 
-AnyPath = Path | zipfile.Path
 STANDARD_INPUT = Path("-")
+# The most that is read at once, however long a line is.
+PIECE_CHARACTERS = 1 << 20
 
 
 def text_lines(path: AnyPath, options: ReadOptions) -> Iterator[str]:
     """Lines that end in "\\n", whatever the file's own line ends are."""
+    return whole_lines(path, text_pieces(path, options))
+
+
+def whole_lines(path: AnyPath, pieces: Iterator[str], first_line: int = 1) -> Iterator[str]:
+    for number, piece in enumerate(pieces, first_line):
+        if piece.endswith("\n"):
+            yield piece
+            continue
+        line = [piece]
+        size = size_in_bytes(piece)
+        while not line[-1].endswith("\n") and (following := next(pieces, "")):
+            line.append(following)
+            size += size_in_bytes(following)
+            if size > MAX_ROW_BYTES:
+                raise row_too_long(f"{path} line {number}")
+        yield "".join(line)
+
+
+def take_bytes(texts: Iterable[str], most_bytes: int) -> list[str]:
+    """Up to and with the one that passes this size."""
+    taken = []
+    for text in texts:
+        taken.append(text)
+        most_bytes -= size_in_bytes(text)
+        if most_bytes < 0:
+            break
+    return taken
+
+
+def top_lines(lines: Iterator[str], count: int) -> list[str]:
+    """The first few, or fewer if they are enormous."""
+    return take_bytes(islice(lines, count), MAX_ROW_BYTES)
+
+
+def text_pieces(path: AnyPath, options: ReadOptions) -> Iterator[str]:
+    """As `text_lines`, but a long line comes in several pieces."""
     encoding = "utf-8" if options.prefer_utf8 and _may_be_utf8(path) else options.encoding
     try:
         with ExitStack() as stack:
-            for number, line in enumerate(stack.enter_context(io.TextIOWrapper(_bytes(path, stack), encoding)), 1):
-                if "\0" in line:
+            stream = stack.enter_context(io.TextIOWrapper(_bytes(path, stack), encoding))
+            number = 1
+            piece = stream.readline(PIECE_CHARACTERS).removeprefix("\ufeff")
+            while piece:
+                if "\0" in piece:
                     raise BranchFitError(
                         f"{path} line {number} holds a NUL, so the file is binary or not {encoding}: "
                         "save it as UTF-8 text, or name its encoding, such as utf-16, with data.encoding (--encoding)"
                     )
-                yield line.removeprefix("\ufeff") if number == 1 else line
+                yield piece
+                number += piece.endswith("\n")
+                piece = stream.readline(PIECE_CHARACTERS)
     except UnicodeError:
         raise BranchFitError(
             f"{path} is not {encoding} text: save it as UTF-8, or name its encoding, "
@@ -50,8 +93,12 @@ def _bytes(path: AnyPath, stack: ExitStack) -> IO[bytes]:
 def _may_be_utf8(path: AnyPath) -> bool:
     """A model's encoding would garble a UTF-8 file in silence. A pipe cannot be read twice to find out."""
     try:
-        for _ in text_lines(path, ReadOptions()) if path.is_file() else ():
-            pass
+        line_size = 0
+        for piece in text_pieces(path, ReadOptions()) if path.is_file() else ():
+            line_size = 0 if piece.endswith("\n") else line_size + size_in_bytes(piece)
+            # So much settles it, and the rest of such a line may take long to unpack.
+            if line_size > MAX_ROW_BYTES:
+                break
     except BranchFitError:
         return False
     return True

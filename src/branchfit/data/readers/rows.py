@@ -7,12 +7,12 @@ from typing import NamedTuple, TypeVar
 
 from branchfit.console import log
 from branchfit.data.readers.delimited import NAME_COLUMNS
+from branchfit.data.readers.limits import MAX_TEXT_CHARACTERS
 from branchfit.data.readers.records import Record, Source, column_key
 from branchfit.errors import BranchFitError
 from branchfit.tasks.cell import Value
 from branchfit.text.tokenizer import Document
 
-MAX_TEXT_CHARACTERS = 10_000_000
 _ROWS_TO_FIND_A_COLUMN = 1000
 _CHUNK_CHARACTERS, _CHARACTERS_A_ROW_WEIGHS = 2_000_000, 100
 

@@ -14,7 +14,8 @@ from typing import Self
 
 from branchfit.data.readers.folders import Member, folder_members, zip_members
 from branchfit.data.readers.formats import extension, read_file, stored_class_names
-from branchfit.data.readers.lines import STANDARD_INPUT, text_lines
+from branchfit.data.readers.limits import MAX_ROW_BYTES, row_too_long, size_in_bytes
+from branchfit.data.readers.lines import STANDARD_INPUT, take_bytes, text_pieces
 from branchfit.data.readers.records import ReadOptions, Record
 from branchfit.errors import BranchFitError
 from branchfit.files import digest, file_digest
@@ -98,7 +99,10 @@ class Files:
             raise BranchFitError(
                 f"each file in {self.name} is one text, with no column {text[1]!r}: give a table, or one text column"
             )
-        content = "".join(text_lines(member.path, self._options)).removesuffix("\n")
+        pieces = take_bytes(text_pieces(member.path, self._options), MAX_ROW_BYTES)
+        if sum(map(size_in_bytes, pieces)) > MAX_ROW_BYTES:
+            raise row_too_long(str(member.path))
+        content = "".join(pieces).removesuffix("\n")
         cells: dict[str, Value] = {"file": str(member.path), text[0]: content}
         labels = dict.fromkeys(["label", *others[:1]], member.label)
         yield Record(str(member.path), cells | labels | {text[0]: content})

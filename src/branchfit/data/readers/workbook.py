@@ -1,12 +1,14 @@
 """Excel and OpenDocument workbooks."""
 
+import zipfile
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from itertools import chain, islice
 
 from python_calamine import CalamineError, CalamineWorkbook
 
 from branchfit.data.readers.delimited import LINES_ABOVE_HEADER, check_header, refuse_if_headless
-from branchfit.data.readers.lines import AnyPath
+from branchfit.data.readers.limits import AnyPath, check_zip_entries, open_binary
 from branchfit.data.readers.records import ReadOptions, Record, column_key, distinct
 from branchfit.errors import BranchFitError
 from branchfit.tasks.cell import Literal, Value, as_value
@@ -14,7 +16,11 @@ from branchfit.tasks.cell import Literal, Value, as_value
 
 def read_workbook(path: AnyPath, wanted: Sequence[str], options: ReadOptions) -> Iterator[Record]:
     try:
-        with path.open("rb") as stream:
+        with open_binary(path) as stream:
+            # All but .xls are zips.
+            with suppress(zipfile.BadZipFile):
+                check_zip_entries(path, zipfile.ZipFile(stream).infolist())
+            stream.seek(0)
             workbook = CalamineWorkbook.from_filelike(stream)
         sheet = _choose_sheet(workbook, path, wanted, options.sheet)
         rows = enumerate(_rows(workbook, sheet), 1)

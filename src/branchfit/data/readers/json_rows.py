@@ -1,0 +1,118 @@
+"""JSON files: one object a line, or one array of them. Neither is held in memory as a whole."""
+
+import json
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import chain, count, islice
+
+from branchfit.data.readers.exports import json_record
+from branchfit.data.readers.limits import MAX_ROW_BYTES, AnyPath, row_too_long, size_in_bytes
+from branchfit.data.readers.lines import PIECE_CHARACTERS, take_bytes, text_pieces, whole_lines
+from branchfit.data.readers.records import ReadOptions, Record
+from branchfit.errors import BranchFitError
+from branchfit.tasks.cell import Value, parse_json
+
+# Of one object that is spread over lines. More is a file of rows whose first is broken.
+_MOST_OBJECT_LINES = 100_000
+# An error further than this from the end of what has been read is not mended by reading on, but for an open string.
+_LONGEST_TOKEN = len(r"\ud83c\udfac")
+_SPACE = re.compile(r"[ \t\n\r]*")
+# It only finds where a value ends. Python refuses to convert a very long integer.
+_SCANNER = json.JSONDecoder(parse_int=str)
+
+
+def read_json(path: AnyPath, text: str, options: ReadOptions) -> Iterator[Record]:
+    """`text` names the column of a bare text."""
+    pieces = text_pieces(path, options)
+    first_line = 1
+    while (opening := next(pieces, "")).isspace() and opening.endswith("\n"):
+        yield Record(f"{path} line {first_line}", {})
+        first_line += 1
+    if opening.lstrip().startswith("["):
+        for index, item in enumerate(_array_items(path, opening.lstrip()[1:], pieces, first_line), 1):
+            yield json_record(item, f"{path} item {index}", text)
+        return
+    if opening.strip() == "{":
+        opening += "".join(take_bytes(islice(pieces, _MOST_OBJECT_LINES), MAX_ROW_BYTES))
+    lines = whole_lines(path, chain([opening], pieces), first_line) if opening else ()
+    for number, line in enumerate(lines, first_line):
+        place = f"{path} line {number}"
+        yield json_record(_parsed(line.rstrip(), path, number), place, text) if line.strip() else Record(place, {})
+
+
+def _array_items(path: AnyPath, unread: str, pieces: Iterator[str], line: int) -> Iterator[Value]:
+    """`unread` follows the array's opening bracket, on that `line` of the file."""
+    start = 0
+    for index in count(1):
+        while True:
+            try:
+                end = _item_end(unread, start, may_be_absent=index == 1)
+                break
+            except RecursionError:
+                raise _nested_too_deeply(path, line) from None
+            except json.JSONDecodeError as error:
+                is_cut_off = error.pos >= len(unread) - _LONGEST_TOKEN or error.msg.startswith("Unterminated")
+                invalid = _invalid(path, line + unread.count("\n", start, error.pos), error.msg)
+            if not is_cut_off:
+                raise invalid
+            unread = unread[start:]
+            start = 0
+            size = size_in_bytes(unread)
+            if size > MAX_ROW_BYTES:
+                raise row_too_long(f"{path} item {index}")
+            # Doubling keeps the time to scan a long item again and again in proportion to its length.
+            more = take_bytes(pieces, min(max(size, PIECE_CHARACTERS), MAX_ROW_BYTES - size))
+            if not more:
+                raise invalid
+            unread = "".join([unread, *more])
+        item = unread[start:end]
+        if item.strip():
+            yield _parsed(item, path, line)
+        line += item.count("\n")
+        start = end + 1
+        if unread[end] == "]":
+            return _refuse_more_data(path, chain([unread[start:]], pieces), line)
+
+
+def _item_end(text: str, start: int, may_be_absent: bool) -> int:
+    """The place of the comma or the bracket that follows the item."""
+    end = _after_space(text, start)
+    if not (may_be_absent and text.startswith("]", end)):
+        end = _after_space(text, _SCANNER.raw_decode(text, end)[1])
+    if not text.startswith((",", "]"), end):
+        raise json.JSONDecodeError("Expecting ',' delimiter", text, end)
+    return end
+
+
+def _after_space(text: str, start: int) -> int:
+    space = _SPACE.match(text, start)
+    assert space is not None
+    return space.end()
+
+
+def _refuse_more_data(path: AnyPath, pieces: Iterator[str], line: int) -> None:
+    for piece in pieces:
+        end = _after_space(piece, 0)
+        line += piece.count("\n", 0, end)
+        if end < len(piece):
+            raise _invalid(path, line, "Extra data")
+
+
+def _parsed(text: str, path: AnyPath, first_line: int) -> Value:
+    try:
+        with suppress(RecursionError):
+            return parse_json(text)
+    except json.JSONDecodeError as error:
+        raise _invalid(path, first_line + error.lineno - 1, error.msg) from None
+    raise _nested_too_deeply(path, first_line)
+
+
+def _invalid(path: AnyPath, line: int, reason: str) -> BranchFitError:
+    return BranchFitError(
+        f"{path} line {line} is not valid JSON ({reason}): write one object on each line, or one array of objects"
+    )
+
+
+def _nested_too_deeply(path: AnyPath, line: int) -> BranchFitError:
+    return BranchFitError(f"{path} line {line} is nested too deeply: write one flat object for each row")
