@@ -59,11 +59,17 @@ def check_batch(settings: Settings, ranks: int) -> None:
 
 
 def rank_compute(trainer: TrainerSettings, ranks: Ranks) -> Compute:
-    compute = Compute.choose(trainer.accelerator, trainer.precision)
+    accelerator: str = trainer.accelerator
+    if isinstance(trainer.devices, tuple) and accelerator in ("gpu", "cuda"):
+        # GPU 0 may be one that cannot be used, and is not among those named.
+        accelerator = f"cuda:{min(trainer.devices)}"
+    compute = Compute.choose(accelerator, trainer.precision)
     if compute.device.type != "cuda":
         return compute
     if isinstance(trainer.devices, tuple):
         index = trainer.devices[ranks.local_rank]
+    elif ranks.per_node == 1:
+        index = compute.device.index or 0
     else:
         # With --gpus-per-task, Slurm shows each task only its own GPU.
         bound = torch.cuda.device_count() == 1 and "SLURM_STEP_NUM_TASKS" in os.environ

@@ -1,11 +1,14 @@
 """The device and precision that suit the machine."""
 
+import functools
+import re
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
 
+from branchfit.console import log
 from branchfit.errors import BranchFitError
 from branchfit.nn.autocast import no_autocast
 from branchfit.nn.encoders.base import BaseEncoderSpec, Encoder
@@ -19,6 +22,8 @@ DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16, 
 # Of a transformer's states on random tokens, as a share of their spread. The default encoders measure under 0.06,
 # and accuracy has been checked no further.
 _MOST_INT8_ERROR = 0.08
+# An architecture that PyTorch was compiled for, such as sm_75, sm_90a or compute_120.
+_CUDA_BUILD = re.compile(r"(?P<kind>sm|compute)_(?P<major>\d+)(?P<minor>\d)(?P<suffix>[af]?)")
 
 
 @dataclass(frozen=True)
@@ -103,7 +108,7 @@ class Compute:
 def _device(name: str) -> torch.device:
     # Apple's MPS is never picked: its LSTM is reported to give wrong gradients.
     if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "cpu"
+        return _automatic_device()
     try:
         device = torch.device("cuda" if name == "gpu" else name)
     except RuntimeError:
@@ -112,7 +117,50 @@ def _device(name: str) -> torch.device:
         raise BranchFitError(f"device {name!r} was asked for, but PyTorch sees no such GPU: use cpu")
     if device.type != "cuda" and not (device.type == "cpu" or (name == "mps" and torch.mps.is_available())):
         raise BranchFitError(f"device {name!r} is not available: use auto, cpu or cuda")
+    if device.type == "cuda" and (reason := _lacks_kernels(device)):
+        raise BranchFitError(f"{reason}, or use the device cpu")
     return device
+
+
+def _automatic_device() -> torch.device:
+    """The current GPU, or else the first other that can be used, or else the CPU."""
+    if not torch.cuda.is_available():
+        return torch.device("cpu")
+    gpus = [torch.device("cuda"), *(torch.device("cuda", index) for index in range(torch.cuda.device_count()))]
+    for gpu in gpus:
+        if not _lacks_kernels(gpu):
+            return gpu
+    _warn_once(f"the CPU is used, since {_lacks_kernels(gpus[0])}")
+    return torch.device("cpu")
+
+
+@functools.cache
+def _warn_once(message: str) -> None:
+    log.warning(message)
+
+
+def _lacks_kernels(gpu: torch.device) -> str | None:
+    """Why this build of PyTorch cannot run on the GPU, with the fix. A trial would take memory on it for good."""
+    builds = [build for name in torch.cuda.get_arch_list() if (build := _CUDA_BUILD.fullmatch(name))]
+    # AMD's architectures have other names, and no such rule.
+    if not builds:
+        return None
+    capability = torch.cuda.get_device_capability(gpu)
+    if any(_runs_on(build, capability) for build in builds):
+        return None
+    return (
+        f"this PyTorch has no kernels for the {torch.cuda.get_device_name(gpu)}, of compute capability "
+        f"{capability[0]}.{capability[1]}: install a build that has, from pytorch.org"
+    )
+
+
+def _runs_on(build: re.Match[str], capability: tuple[int, int]) -> bool:
+    """Machine code (`sm`) runs on later GPUs of its generation, and PTX (`compute`) on all later ones."""
+    oldest = (int(build["major"]), int(build["minor"]))
+    if build["suffix"] == "a":
+        return capability == oldest
+    spans_generations = build["kind"] == "compute" and not build["suffix"]
+    return capability >= oldest and (spans_generations or capability[0] == oldest[0])
 
 
 def _has_int8(device: torch.device) -> bool:

@@ -36,7 +36,7 @@ def long_text_outputs(encoder: Encoder, compute: Compute, ids: Ids, readouts: Se
 
 
 class _RunningPool:
-    """In fp64, since it sums over thousands of parts."""
+    """In fp64, since it sums over thousands of parts, and on the CPU, since Apple's GPUs have no fp64."""
 
     def __init__(self, readout: Readout, ids: Tensor) -> None:
         self._readout, self._ids, self._read = readout, ids, 0
@@ -48,16 +48,19 @@ class _RunningPool:
         start, self._read = self._read, self._read + joined.shape[1]
         pooled = readout.head.pool(readout.standardised(joined), joined.new_ones(joined.shape[:2], dtype=torch.bool))
         scores = torch.zeros_like(joined[..., :1]) if pooled.scores is None else pooled.scores
-        vector, log_mass = pooled.vector[0].double(), scores[0].double().logsumexp(0)
+        vector, log_mass = pooled.vector[0].cpu().double(), scores[0].cpu().double().logsumexp(0)
         self._log_mass = log_mass.logaddexp(self._log_mass.to(log_mass))
         self._vector = readout.head.merge(self._vector, vector, (log_mass - self._log_mass).exp()) if start else vector
-        self._state_sum = self._state_sum + joined[0].sum(0).double()
+        self._state_sum = self._state_sum + joined[0].sum(0).cpu().double()
         if readout.terms:
             before = min(start, max(ORDERS) - 1)
-            self._counts = self._counts + readout.terms.counts(self._ids[start - before : self._read].long(), before)
+            counts = readout.terms.counts(self._ids[start - before : self._read].long(), before)
+            self._counts = self._counts + counts.cpu()
 
     def outputs(self) -> Outputs:
-        vector, mean = self._vector.float(), (self._state_sum / self._read).float()
+        device = self._ids.device
+        vector = self._vector.float().to(device)
+        mean = (self._state_sum / self._read).float().to(device)
         if terms := self._readout.terms:
-            vector = torch.cat([vector, terms.from_counts(mean, self._counts.float())])
+            vector = torch.cat([vector, terms.from_counts(mean, self._counts.float().to(device))])
         return Outputs(self._readout.classify(vector[None]).cpu(), mean[None].cpu())

@@ -4,8 +4,9 @@ They draw the same numbers as torch's own layers do on a CPU.
 """
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -25,6 +26,20 @@ def drawing_from(generator: torch.Generator) -> Iterator[None]:
 def current_generator() -> torch.Generator | None:
     """None stands for torch's global one."""
     return _GENERATOR.get()
+
+
+def seed_global_generators(device: torch.device, seed: int) -> None:
+    """The CPU's and this device's. `torch.manual_seed` would reseed every GPU, also those of other work."""
+    torch.default_generator.manual_seed(seed)
+    if device.type != "cpu":
+        state = torch.Generator(device).manual_seed(seed).get_state()
+        torch.get_device_module(device).set_rng_state(state, device)
+
+
+def global_generators_kept(device: torch.device) -> AbstractContextManager[None]:
+    """Afterwards, the CPU's and this device's go on as if nothing had been seeded or drawn."""
+    devices = [] if device.type == "cpu" else [device]
+    return cast(AbstractContextManager[None], torch.random.fork_rng(devices, device_type=device.type))
 
 
 class Linear(nn.Linear):

@@ -7,12 +7,11 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from branchfit.cache import cache_folder, using
 from branchfit.distributed.ranks import Ranks
 from branchfit.distributed.stop_signal import StopSignal
 from branchfit.features.compute import Compute
+from branchfit.nn.randomness import global_generators_kept
 from branchfit.run.folder import RunFolder
 from branchfit.run.stop import Stop, Stopped
 from branchfit.settings.values import settings_from
@@ -31,6 +30,7 @@ def _train_model(values: Mapping[str, Any], device: str, folder: Path) -> Metric
         settings = settings_from({"trainer.validations": 1, **values, "out": scratch})
         stack.enter_context(using(cache_folder(settings.cache), settings.cache_limit_gb))
         context = Context(settings, Ranks(), Compute.choose(device, settings.trainer.precision))
+        stack.enter_context(global_generators_kept(context.compute.device))
         stage, run, stop_signal = set_up(context).stage(), RunFolder(settings, {}), StopSignal(context.ranks, None)
         try:
             history = fit(stage.modules(stop_signal, run.scratch), run.checkpoints, stop_signal, Tracker())
@@ -54,7 +54,7 @@ def train_on_rows(
 
     The model is written into `folder`. Gives its scores.
     """
-    with tempfile.TemporaryDirectory() as scratch, torch.random.fork_rng(devices=[]):
+    with tempfile.TemporaryDirectory() as scratch:
         path = Path(scratch) / "rows.jsonl"
         with path.open("w", encoding="utf-8") as file:
             for document, cell in rows:

@@ -29,6 +29,7 @@ def fit(
     columns: options.Columns = None,
     sheet: options.Sheet = None,
     file_format: options.Format = None,
+    device: options.Device = "auto",
 ) -> None:
     """Train the best classifier that FILE's labels allow, with nothing to set."""
     with quick_imports():
@@ -50,6 +51,17 @@ def fit(
         "data.columns": options.names(columns),
         "data.sheet": sheet,
         "data.format": file_format,
+        **_trainer_settings(device),
     }
     given = {key: value for key, value in values.items() if value is not None}
     train_and_summarise(settings_from(given, overrides or ()))
+
+
+def _trainer_settings(device: str) -> dict[str, object]:
+    if device == "auto":
+        return {}
+    with quick_imports():
+        from branchfit.features.compute import Compute
+
+    chosen = Compute.choose(device).device
+    return {"trainer.accelerator": chosen.type, "trainer.devices": None if chosen.index is None else [chosen.index]}

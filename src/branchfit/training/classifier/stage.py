@@ -28,6 +28,7 @@ from branchfit.fitting.start import new_readout
 from branchfit.nn.adapter import Adapter
 from branchfit.nn.encoders.base import Encoder
 from branchfit.nn.encoders.compiled import CompiledEncoder
+from branchfit.nn.randomness import seed_global_generators
 from branchfit.nn.readout import Readout
 from branchfit.run.outcome import History, Outcome, Scored
 from branchfit.store.encoder import SavedEncoder
@@ -56,7 +57,7 @@ class ClassifierStage(Stage):
         self._plans = plans = HeadPlans(settings, inputs)
         train = plans.training_documents
         self._start = StartingPoint(context, pretrained, lambda: train, digest(train))
-        torch.manual_seed(settings.seed)
+        seed_global_generators(context.compute.device, settings.seed)
         self._frozen = pretrained if settings.freezes_encoder else None
         if self._frozen and settings.caches_states:
             self._encoder = self._open_frozen(self._frozen, heads_suit_int8=True)

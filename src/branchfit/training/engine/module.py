@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from branchfit.fitting.optimiser import adamw, clip_gradients, group_rates, set_rates, step_seed
 from branchfit.fitting.phases import Phase, plan_phases
+from branchfit.nn.randomness import seed_global_generators
 from branchfit.tasks.base import Metrics
 from branchfit.training.context import Context
 
@@ -105,10 +106,7 @@ class StageModule(nn.Module, ABC):
 
     def reseed(self, batch: Batch, rank: int | None) -> None:
         seed = step_seed(self.context.settings.seed, batch.step, rank, batch.micro_batch)
-        if self.device.type == "cpu":
-            torch.default_generator.manual_seed(seed)
-        else:
-            torch.manual_seed(seed)
+        seed_global_generators(self.device, seed)
 
     def before_step(self, optimizer: torch.optim.Optimizer) -> None:
         clip_gradients(self, self.schedule)

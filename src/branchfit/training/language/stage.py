@@ -14,6 +14,7 @@ from branchfit.fitting.schedule import ScheduleSpec
 from branchfit.nn.encoders.awd_lstm import AwdLstm
 from branchfit.nn.encoders.base import Encoder
 from branchfit.nn.encoders.hub import HubEncoder
+from branchfit.nn.randomness import seed_global_generators
 from branchfit.run.outcome import History, Outcome
 from branchfit.store.encoder import SavedEncoder
 from branchfit.training.context import Context
@@ -78,7 +79,7 @@ class LanguageStage(Stage):
     def modules(self, stop_signal: StopSignal, scratch: Path) -> Iterator[StageModule]:
         if self.context.compute.device.type == "cpu":
             keep_freed_memory()
-        torch.manual_seed(self.settings.seed)
+        seed_global_generators(self.context.compute.device, self.settings.seed)
         objective = self._objective(self._start.encoder(), self._start.decoder(), self.settings.schedule)
         self._module = self._trainee(objective, stop_signal)
         yield self._module
