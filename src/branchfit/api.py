@@ -11,7 +11,7 @@ from branchfit.data.class_names import checked_classes
 from branchfit.errors import BranchFitError
 from branchfit.files import TemporaryFolder, write_json
 from branchfit.inference.classifier import Classifier, load_temporary
-from branchfit.inference.given_labels import label_values, refuse_continuous
+from branchfit.inference.given_labels import label_values, labelled_documents, refuse_continuous
 from branchfit.inference.texts import training_documents
 from branchfit.labelling.offline import audit_rows, suggest_rows
 from branchfit.labelling.pool import Pool, new_task, text_key
@@ -105,9 +105,8 @@ def _cells_and_task(labels: Iterable[Any] | None, texts: int, task: str | None =
 def _labelled_cells(labels: Iterable[Any] | None, documents: Sequence[Document]) -> tuple[dict[int, Cell], str]:
     """By position, and their task."""
     values, kind = _cells_and_task(labels, len(documents))
-    task, given = new_task(kind), {at: value for at, value in enumerate(values) if value != ""}
-    cells = task.column([task.cell({"label": value}) for value in given.values()])
-    return {at: cell for at, cell in zip(given, cells, strict=True) if cell is not None}, kind
+    rows = labelled_documents(documents, values, new_task(kind))
+    return dict(zip(rows.numbers, rows.cells, strict=True)), kind
 
 
 def _named(classes: Sequence[str] | Mapping[str, str] | None) -> list[str] | Mapping[str, str] | None:

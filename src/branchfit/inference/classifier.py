@@ -13,14 +13,18 @@ from torch import Tensor
 from branchfit.cache import cache_folder
 from branchfit.errors import BranchFitError
 from branchfit.features.compute import Compute
-from branchfit.files import TemporaryFolder, atomic, file_digest
+from branchfit.files import TemporaryFolder, atomic, contents, file_digest
 from branchfit.inference.explanation import Explanation
+from branchfit.inference.given_labels import labelled_documents
 from branchfit.inference.model import Model, only_head
 from branchfit.inference.review import Reviewer, summary_of
 from branchfit.inference.texts import Text, as_document, text_list
+from branchfit.inference.updating import Update
+from branchfit.nn.randomness import global_generators_kept
 from branchfit.nn.readout import Outputs
 from branchfit.store.head import SavedHead, head_paths, save_head
 from branchfit.store.tensors import DamagedFileError
+from branchfit.tasks.cell import as_value
 from branchfit.text.tokenizer import Document
 
 
@@ -29,6 +33,8 @@ class Classifier:
 
     _temporary: TemporaryFolder | None = None
     """A fitted model's files, which last as long as it does."""
+    _is_updated = False
+    """Whether it has learned corrections, so that its run's scores are no longer its own."""
 
     def __init__(self, model: Model, heads: dict[str, SavedHead]) -> None:
         self._model, self._heads = model, heads
@@ -47,9 +53,9 @@ class Classifier:
 
     @property
     def scores(self) -> dict[str, float]:
-        """Those of the run that trained it, keyed as in `metrics.json`. Empty for a model outside its run's folder."""
+        """Those of its run, keyed as in `metrics.json`. Empty outside the run's folder, and after `update`."""
         path = self._model.folder.parent / "metrics.json"
-        if self._model.folder.name != "model" or not path.is_file():
+        if self._is_updated or self._model.folder.name != "model" or not path.is_file():
             return {}
         # The run's record holds their checksum, except in release 0.1.
         record = path.with_name("run.json")
@@ -108,6 +114,24 @@ class Classifier:
             warnings.warn(reviewer.notice, stacklevel=2)
         return reviewer.needs_review(self._outputs(texts)).numpy()
 
+    def update(self, texts: Iterable[Text], labels: Iterable[Any], redefine: Iterable[Any] = ()) -> "Classifier":
+        """A new classifier that has learned these corrections and any new classes. This one does not change.
+
+        `labels` are as in `branchfit.fit`, and a text whose label is None is left out. `redefine` names the classes
+        that the corrections give a new meaning.
+        """
+        if isinstance(redefine, str):
+            raise BranchFitError("redefine is one string: give a list of classes")
+        head = self._head
+        corrections = labelled_documents(_documents(texts, head.description.text), labels, head.description.task)
+        if not corrections:
+            raise BranchFitError("no text has a label: give at least one correction")
+        update = Update(self._model, head, corrections, redefine=[str(as_value(name)) for name in redefine])
+        updated = Classifier(self._model, {self.heads[0]: update.new})
+        updated._temporary = self._temporary
+        updated._is_updated = True
+        return updated
+
     def _logits(self, texts: Iterable[Text]) -> Tensor:
         return self._model.logits(_documents(texts, self._head.description.text), {"": self._head})[""]
 
@@ -120,7 +144,7 @@ def _documents(texts: Iterable[Text], fields: tuple[str, ...]) -> list[Document]
 
 
 def refuse_if_filled(path: Path, fix: str, overwrite: bool = False) -> None:
-    present = {own.name for own in path.iterdir()} if path.is_dir() else set()
+    present = contents(path) if path.is_dir() else set()
     if path.is_file() or present - ({"encoder", "heads"} if overwrite else set()):
         raise BranchFitError(f"{path} is not empty: {fix}")
 
@@ -142,7 +166,10 @@ def load_temporary(
 ) -> Classifier:
     """`settings` are those that it was fitted with."""
     cache = (settings or {}).get("cache")
-    model = Model(folder.path, Compute.choose(device, precision), cache_folder(cache) if cache else None)
-    classifier = Classifier(model, model.load_heads())
+    compute = Compute.choose(device, precision)
+    # An LSTM is built with random weights, before its own replace them.
+    with global_generators_kept(compute.device):
+        model = Model(folder.path, compute, cache_folder(cache) if cache else None)
+        classifier = Classifier(model, model.load_heads())
     classifier._temporary = folder
     return classifier
