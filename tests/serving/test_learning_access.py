@@ -1,10 +1,12 @@
 """What a client may change in a service that learns, with a token and without."""
 
+import shutil
 import stat
 
 import pytest
 from support.deployed import TEXTS, random_head, served, wait_until
 from support.feedback import as_owner, contents, learned, predicted, state, teach
+from support.runs import ROOT
 
 from branchfit.serving.learning.store import OWNER_TOKEN
 
@@ -58,6 +60,15 @@ def test_a_head_that_gets_a_file_of_its_name_is_shared_from_then_on(single, lear
         random_head(single, "urgent")
         wait_until(lambda: "urgent" in client.service.folder.heads.loaded)
         assert start(client, "urgent").status_code == 403
+
+
+def test_users_heads_from_release_0_2_still_learn_without_a_token(learn):
+    released = ROOT / "tests/released/release-0.2"
+    shutil.copytree(released / "learn", learn)
+    with served(released / "fitted", learn=learn) as client:
+        statuses = [teach(client, head, ["a"], ["billing"], base=None).status_code for head in ("ann", "label")]
+        assert statuses == [200, 403]
+        assert [record.name for record in client.service.learned.records.values() if record.needs_token] == ["label"]
 
 
 def test_a_service_that_other_machines_can_reach_answers_all_and_learns_from_its_owner_alone(single, learn):

@@ -31,8 +31,8 @@ def serve(
             log.warning(f"no head is loaded yet: copy one into {model.folder / 'heads'}")
         elif default is not None and default not in loaded and default not in refused:
             raise BranchFitError(f"there is no head {default!r}: give --default-head {listing(list(loaded))}")
-        greeting = f"Serving {len(loaded):,} {'head' if len(loaded) == 1 else 'heads'} at {listener.url}"
+        greeting = [f"Serving {len(loaded):,} {'head' if len(loaded) == 1 else 'heads'} at {listener.url}"]
         if learn and not token and not users:
             actions = "teach the model's own heads" if listener.loopback else "teach"
-            greeting += f"\nTo {actions}, restore or delete, send the bearer token in {learn / OWNER_TOKEN}"
-        listener.run(create_app(service, token, listener.loopback, users), greeting)
+            greeting.append(f"To {actions}, restore or delete, send the bearer token in {learn / OWNER_TOKEN}")
+        listener.run(create_app(service, token, listener.loopback, users), *greeting)

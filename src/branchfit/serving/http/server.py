@@ -39,14 +39,15 @@ class Listener:
     def __exit__(self, *error: object) -> None:
         self._socket.close()
 
-    def run(self, app: FastAPI, greeting: str) -> None:
+    def run(self, app: FastAPI, *greeting: str) -> None:
         """Until SIGINT or SIGTERM, and then until the requests under way are answered."""
         server = server_for(app)
         # Thousands of heads or texts are a million objects, and each full collection would pause all requests.
         gc.freeze()
         # uvicorn raises the signal again after its shutdown, which would turn a clean stop into a failure.
         signal.signal(signal.SIGTERM, server.handle_exit)
-        log.info(greeting)
+        for line in greeting:
+            log.info(line)
         server.run([self._socket])
 
 
