@@ -1,6 +1,6 @@
 """The scikit-learn estimator."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -145,9 +145,9 @@ class BranchFitClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         measure = r2_score if self.task == "regression" else accuracy_score
         return float(measure(y, predicted, sample_weight=sample_weight))
 
-    def explain(self, text: Text) -> Explanation:
+    def explain(self, text: Text, label: str | Sequence[str] | None = None) -> Explanation:
         check_is_fitted(self, "model_")
-        return self.model_.explain(text)
+        return self.model_.explain(text, label)
 
     def save(self, path: str | Path, overwrite: bool = False) -> Self:
         """Write a model folder, which `branchfit.load` and every command can open."""

@@ -1,5 +1,4 @@
 import base64
-import dataclasses
 import json
 import shutil
 
@@ -12,16 +11,14 @@ from sentencepiece import SentencePieceProcessor
 from support import deployed
 from support.deployed import TEXTS, open_model, random_encoder, random_head
 from support.encoder_zoo import pretrained, saved
+from support.enriched import enrich
 from support.exported import HUB_MODEL, assert_answers_alike
 
 import branchfit
 import branchfit_runtime
-from branchfit.data.batches import length_mask, padded
+from branchfit.data.batches import length_mask
 from branchfit.inference.export import file as export
-from branchfit.nn.adapter import Adapter, AdapterLayout
 from branchfit.nn.encoders.bilstm import BiLstmSpec
-from branchfit.nn.terms import ngram_keys
-from branchfit.store.head import save_head
 
 # The graph is traced on two texts of 7 and 4 tokens.
 BATCHES = [[1], [2, 1, 3], [700], [300, 5, 64, 257, 1]]
@@ -40,33 +37,6 @@ def run_without_branchfit(path, texts):
     ids[mask] = np.concatenate(rows)
     [probabilities] = session.run(["probabilities"], {"ids": ids, "mask": mask})
     return labels, probabilities
-
-
-def enrich(path, ngrams=None, adapter=False, **task):
-    """Give a random head linear terms with some of the texts' n-grams, an adapter, or settings of its task."""
-    model = open_model(path.parents[1])
-    head = model.load_head(path)
-    readout, changes = head.readout, {"task": head.description.task.model_copy(update=task)}
-    if ngrams is not None:
-        keys = ngram_keys(*padded(model.tokenizer.encode([(text,) for text in TEXTS]), "cpu")).unique()[1:]
-        keys, width = keys[torch.randperm(len(keys))[:ngrams]].sort().values, readout.join.width
-        terms = {
-            "attention_weight": torch.tensor(0.7),
-            "centre": torch.randn(width) / 10,
-            "mean_weight": torch.randn(width, readout.outputs),
-            "keys": keys,
-            # A correction's n-grams have an IDF of 0.
-            "idf": (1 + torch.rand(ngrams)) * (torch.arange(ngrams) % 10 > 0),
-            "ngram_weight": torch.randn(ngrams, readout.outputs) / 3,
-            "bias": torch.randn(readout.outputs),
-        }
-        readout.add_terms().load_state_dict(terms)
-    if adapter:
-        changes["adapter"] = AdapterLayout(rank=2, targets=model.encoder.adapter_targets(readout.selection))
-        readout.read_through(Adapter(changes["adapter"]))
-        for weight in readout.selection.adapter.up:
-            weight.data.normal_()
-    save_head(path, dataclasses.replace(head, description=head.description.model_copy(update=changes)))
 
 
 def exported(folder):

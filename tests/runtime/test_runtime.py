@@ -16,7 +16,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from support.deployed import TEXTS
-from support.exported import HUB_MODEL, assert_answers_alike
+from support.exported import HUB_MODEL, assert_adds_up, assert_predicts_alike
 from support.runs import ROOT
 
 import branchfit
@@ -37,7 +37,12 @@ def model():
 
 
 def test_a_kept_file_answers_as_its_model_does(model):
-    assert_answers_alike(model, branchfit.load(HUB_MODEL, "label", precision="fp32"), TEXTS)
+    source = branchfit.load(HUB_MODEL, "label", precision="fp32")
+    assert_predicts_alike(model, source, TEXTS)
+    # The file has no graph for relevance, so it splits the same logits over the last states.
+    explanation = model.explain(TEXTS[0])
+    assert explanation.logits == pytest.approx(source.explain(TEXTS[0]).logits, abs=1e-4)
+    assert_adds_up(explanation)
     assert (model.predict([]), model.predict_proba([]).shape) == ([], (0, 2))
 
 

@@ -41,10 +41,19 @@ def byte_tokenizer():
     return _tokenizer(backend, pre_tokenizers.ByteLevel.alphabet(), {"bos_token": "<|end|>", "eos_token": "<|end|>"})
 
 
+_PLAIN_IDS = {f"{name}_token_id": place for name, place in {"cls": 0, "bos": 0, "pad": 1, "sep": 2, "eos": 2}.items()}
 _MODELS = {
     "masked": ("RobertaForMaskedLM", word_tokenizer, {"max_position_embeddings": WINDOW + 2, "pad_token_id": 1}),
     "headless": ("BertModel", word_tokenizer, {"max_position_embeddings": WINDOW, "pad_token_id": 1}),
     "causal": ("LlamaForCausalLM", byte_tokenizer, {"max_position_embeddings": WINDOW, "tie_word_embeddings": True}),
+    "mpnet": ("MPNetForMaskedLM", word_tokenizer, {"max_position_embeddings": WINDOW + 2}),
+    "modernbert": (
+        "ModernBertForMaskedLM",
+        word_tokenizer,
+        {**_PLAIN_IDS, "max_position_embeddings": WINDOW, "local_attention": 8},
+    ),
+    "grouped": ("LlamaForCausalLM", byte_tokenizer, {"max_position_embeddings": WINDOW, "num_key_value_heads": 1}),
+    "gpt2": ("GPT2LMHeadModel", byte_tokenizer, {"n_positions": WINDOW, "bos_token_id": 0, "eos_token_id": 0}),
 }
 
 

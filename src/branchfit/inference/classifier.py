@@ -26,6 +26,7 @@ from branchfit.store.head import SavedHead, head_paths, save_head
 from branchfit.store.tensors import DamagedFileError
 from branchfit.tasks.cell import as_value
 from branchfit.text.tokenizer import Document
+from branchfit_runtime.relevance import named_labels
 
 
 class Classifier:
@@ -85,10 +86,10 @@ class Classifier:
         """Probabilities [texts, labels], with columns in the order of `labels`."""
         return self._head.description.task.probabilities(self._logits(texts)).numpy()
 
-    def explain(self, text: Text) -> Explanation:
-        """Why one text gets its scores, token by token."""
+    def explain(self, text: Text, label: str | Sequence[str] | None = None) -> Explanation:
+        """Why one text gets its scores, word by word: for the likeliest classes, and for any named in `label`."""
         document = as_document(text, self._head.description.text, "the text")
-        return self._model.explain([document], {"": self._head})[""][0]
+        return self._model.explain([document], {"": self._head}, [named_labels(label)])[""][0]
 
     def predict_heads(self, texts: Iterable[Text]) -> dict[str, list[Any]]:
         """Each head's labels. Heads without an adapter share one pass of the encoder."""

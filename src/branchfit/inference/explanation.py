@@ -1,7 +1,8 @@
-"""Why a text got its scores: each token's weight and, where the head allows, its exact share of each logit."""
+"""Why a text got its scores, and the split of a logit over the last states, which is how an LSTM is explained."""
 
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -10,17 +11,18 @@ import branchfit_runtime
 from branchfit.errors import BranchFitError
 from branchfit.features.states import StateBatch, States
 from branchfit.store.head import SavedHead
-from branchfit.text.tokenizer import Document, Span
+from branchfit.text.tokenizer import Document, Ids, Span
 from branchfit_runtime.explanation import Passage, Token, tokens_of
+from branchfit_runtime.relevance import unknown_label
 
-__all__ = ["Explanation", "Passage", "Token", "explain_states", "refuse_if_too_long", "score_name"]
+__all__ = ["Explanation", "Passage", "Token"]
 
 MAX_CONTRIBUTIONS = 2_000_000
 """Tokens times labels, for one text."""
 
 
 class Explanation(branchfit_runtime.Explanation):
-    """Where `exact`, a label's logit is its bias plus the tokens' contributions to it."""
+    """Why a text got its scores. Where `exact`, a logit is its starting point plus the words' contributions to it."""
 
     def to_html(self, label: str | None = None) -> str:
         """A page that needs no other file. It opens on `label`, or on the predicted one."""
@@ -34,14 +36,52 @@ class Explanation(branchfit_runtime.Explanation):
         return str(standalone(self))
 
 
+class Question(NamedTuple):
+    """A text to explain."""
+
+    document: Document
+    ids: Ids
+    spans: Sequence[Span]
+    labels: Sequence[str] = ()
+    """Those asked for by name."""
+
+
 def score_name(prediction: dict[str, Any]) -> str:
     """What readers call the number that contributions add up to."""
     return "value" if "value" in prediction else "logit"
 
 
-def refuse_if_too_long(tokens: int, head: SavedHead) -> None:
-    if tokens > (most := MAX_CONTRIBUTIONS // len(head.description.task.labels)):
+def refuse_if_unanswerable(question: Question, head: SavedHead) -> None:
+    labels = head.description.task.labels
+    if problem := unknown_label(question.labels, labels):
+        raise BranchFitError(problem)
+    tokens = len(question.ids)
+    most = MAX_CONTRIBUTIONS // len(labels)
+    if tokens > most:
         raise BranchFitError(f"a text of {tokens:,} tokens is over this head's limit of {most:,} to explain: split it")
+
+
+def unexplained(head: SavedHead, document: Document, logits: Tensor) -> Explanation:
+    """All that a text's `logits` [outputs] settle. The tokens and the bias are still to come."""
+    task = head.description.task
+    [prediction] = task.predictions(logits[None])
+    threshold = getattr(task, "threshold", None)
+    return Explanation(
+        text=dict(zip(head.description.text, document, strict=True)),
+        prediction=prediction,
+        exact=head.readout.head.splits,
+        note=head.readout.head.explains.replace("logit", score_name(prediction)),
+        logits=_by_label(head, logits),
+        bias=None,
+        tokens=[],
+        threshold=threshold if isinstance(threshold, float) else None,
+        positive_label=getattr(task, "positive_label", None),
+    )
+
+
+def _by_label(head: SavedHead, logits: Tensor) -> dict[str, float]:
+    task = head.description.task
+    return dict(zip(task.labels, (task.centred(logits).cpu().double() + task.offset).tolist(), strict=True))
 
 
 @torch.no_grad()
@@ -60,33 +100,17 @@ def explain_states(
 def _explain_batch(
     head: SavedHead, batch: StateBatch, documents: Sequence[Document], spans: Sequence[Sequence[Span]]
 ) -> list[Explanation]:
-    pooled, mask = batch.pool(head.readout), batch.mask
-    task, fields = head.description.task, head.description.text
+    task = head.description.task
+    pooled = batch.pool(head.readout)
     logits = head.readout.classify(pooled.vector).cpu()
     attribution = batch.attribute(head.readout, pooled)
     contributions = task.centred(attribution.contributions) if attribution else None
-    weights = head.readout.shown_weights(pooled, mask, contributions).cpu()
-
-    def by_label(centred: Tensor, offset: float = 0) -> list[dict[str, float]]:
-        return [dict(zip(task.labels, row, strict=True)) for row in (centred.cpu().double() + offset).tolist()]
-
-    threshold = getattr(task, "threshold", None)
+    weights = head.readout.shown_weights(pooled, batch.mask, contributions).numpy(force=True)
     explanations = []
-    for row, (document, places, prediction) in enumerate(zip(documents, spans, task.predictions(logits), strict=True)):
-        text = dict(zip(fields, document, strict=True))
+    for row, document in enumerate(documents):
+        explanation = unexplained(head, document, logits[row])
         shares = None if contributions is None else contributions[row].numpy(force=True)
-        tokens = tokens_of(text, places, weights[row].numpy(), task.labels, shares)
-        explanations.append(
-            Explanation(
-                text=text,
-                prediction=prediction,
-                exact=attribution is not None,
-                note=head.readout.head.explains.replace("logit", score_name(prediction)),
-                logits=by_label(task.centred(logits[row, None]), task.offset)[0],
-                bias=by_label(task.centred(attribution.bias[None]), task.offset)[0] if attribution else None,
-                tokens=tokens,
-                threshold=threshold if isinstance(threshold, float) else None,
-                positive_label=getattr(task, "positive_label", None),
-            )
-        )
+        tokens = tokens_of(explanation.text, spans[row], weights[row], task.labels, shares)
+        bias = _by_label(head, attribution.bias) if attribution else None
+        explanations.append(replace(explanation, tokens=tokens, bias=bias))
     return explanations

@@ -1,9 +1,12 @@
 """One encoder and the heads that share it."""
 
+import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 from pathlib import Path
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
@@ -16,18 +19,26 @@ from branchfit.features.compute import Compute
 from branchfit.features.long_text import long_text_outputs
 from branchfit.features.pooling import read_logits, read_outputs
 from branchfit.features.states import LiveStates
-from branchfit.inference.explanation import Explanation, explain_states, refuse_if_too_long
+from branchfit.inference.explanation import Explanation, Question, explain_states, refuse_if_unanswerable
+from branchfit.inference.relevance import explain_by_relevance, predict_with_totals
+from branchfit.nn.autocast import no_autocast
 from branchfit.nn.encoders.base import Encoder
 from branchfit.nn.encoders.compiled import CompiledEncoder
+from branchfit.nn.encoders.hub import HubEncoder, HubSpec
 from branchfit.nn.kernels.session import cores_lent_to_engine
 from branchfit.nn.readout import Outputs, Readout
-from branchfit.store.encoder import find_encoder
+from branchfit.store.encoder import SavedEncoder, find_encoder
 from branchfit.store.head import SavedHead, head_files, learned_in_int8, load_head
 from branchfit.tasks.base import finite
+from branchfit.text.legibility import why_unread
 from branchfit.text.tokenizer import Document, Ids
+from branchfit_runtime.relevance import LIKELIEST
 
 # Up to here, one core is enough for the heads.
 _SMALL_TOKENS = 2048
+# Apart from their models, so that those can be copied and pickled.
+_TORCH_ENCODERS: "WeakKeyDictionary[Model, Encoder]" = WeakKeyDictionary()
+_LOADING = threading.Lock()
 
 
 class Model:
@@ -45,8 +56,16 @@ class Model:
         self._runs_on_engine = isinstance(self.encoder, CompiledEncoder) or self.compute.precision == "int8"
 
     def torch_encoder(self) -> Encoder:
-        """For tracing or gradients, which a compiled one cannot give."""
-        return self.saved.load().requires_grad_(False) if isinstance(self.encoder, CompiledEncoder) else self.encoder
+        """For tracing or gradients, which a compiled one cannot give. It is loaded when it is first needed."""
+        if not isinstance(self.encoder, CompiledEncoder):
+            return self.encoder
+        with _LOADING:
+            if self not in _TORCH_ENCODERS:
+                folder = self.saved.folder
+                if not folder.is_dir() or SavedEncoder(folder).fingerprint != self.saved.fingerprint:
+                    raise BranchFitError(f"{folder} was removed or replaced, and explaining needs it: load it again")
+                _TORCH_ENCODERS[self] = self.saved.load().requires_grad_(False)
+            return _TORCH_ENCODERS[self]
 
     def load_head(self, path: Path) -> SavedHead:
         head = load_head(path, self.saved.fingerprint, self.encoder.widths)
@@ -61,8 +80,22 @@ class Model:
                 f"{path.name} did not learn in int8, which this encoder now runs in, so a few of its labels may "
                 "differ: give the precision fp32 to keep them"
             )
+        self._warn_of_other_emoji(head, path)
         head.readout.to(self.compute.device)
         return head
+
+    def _warn_of_other_emoji(self, head: SavedHead, path: Path) -> None:
+        if self.tokenizer.names_emoji:
+            if not head.description.emoji_names:
+                log.warning(
+                    f"{path.name} did not learn from the names of emoji, so its labels for texts with emoji may "
+                    "differ: open the model again to keep them"
+                )
+        elif head.description.emoji_names and self.tokenizer.with_emoji_names().names_emoji:
+            log.warning(
+                f"{path.name} learned from the names of emoji, which this model does not read, as it has older heads: "
+                f"train it with pretrained={self.folder}"
+            )
 
     def load_heads(self, names: Sequence[str] = ()) -> dict[str, SavedHead]:
         """The named heads, or all of them. A name is only looked up, never opened as a path."""
@@ -100,7 +133,7 @@ class Model:
         read: Callable[[LiveStates, list[int], list[Readout]], list[Outputs]],
     ) -> dict[str, Outputs]:
         found: dict[str, Outputs] = {}
-        for own, states in self._passes(documents, heads):
+        for own, states in self._passes(self._encoded(documents), heads):
             readouts, is_long = [head.readout for head in own.values()], states.lengths > TOKEN_BUDGET
             short, long = np.flatnonzero(~is_long).tolist(), np.flatnonzero(is_long).tolist()
             with torch.inference_mode(), self.sharing_cores(states.lengths.sum() * len(readouts)):
@@ -111,21 +144,67 @@ class Model:
                 finite(found[name].logits)
         return {name: found[name] for name in heads}
 
-    def explain(self, documents: Sequence[Document], heads: Mapping[str, SavedHead]) -> dict[str, list[Explanation]]:
-        """Each head's explanations, in input order."""
-        spans = [self.tokenizer.spans(document) for document in documents]
+    def explain(
+        self,
+        documents: Sequence[Document],
+        heads: Mapping[str, SavedHead],
+        labels: Sequence[Sequence[str]] | None = None,
+        likeliest: int = LIKELIEST,
+    ) -> dict[str, list[Explanation]]:
+        """Each head's explanations, in input order.
+
+        A transformer explains the `labels` named for each document, its predicted ones and its `likeliest`, or with
+        `likeliest=0` only those named. An LSTM explains all.
+        """
+        questions = [
+            Question(document, ids, self.tokenizer.spans(document), labels[index] if labels else ())
+            for index, (document, ids) in enumerate(zip(documents, self._encoded(documents), strict=True))
+        ]
+        notices = [why_unread(self.tokenizer, document) for document in documents]
+        return {
+            name: [replace(explanation, notice=notice) for explanation, notice in zip(answers, notices, strict=True)]
+            for name, answers in self.answer(questions, heads, likeliest).items()
+        }
+
+    def answer(
+        self, questions: Sequence[Question], heads: Mapping[str, SavedHead], likeliest: int = LIKELIEST
+    ) -> dict[str, list[Explanation]]:
+        """As `explain`, without the notices. It needs no tokenizer, so threads may share it."""
         for head in heads.values():
-            refuse_if_too_long(max(map(len, spans), default=0), head)
-        found: dict[str, list[Explanation]] = {}
-        for own, states in self._passes(documents, heads):
-            found.update(zip(own, explain_states(states, list(own.values()), documents, spans), strict=True))
-        return {name: found[name] for name in heads}
+            for question in questions:
+                refuse_if_unanswerable(question, head)
+        tokens = [question.ids for question in questions]
+        by_relevance = {name: head for name, head in heads.items() if self.explains_by_relevance(head)}
+        explanations = {name: self._by_relevance(questions, head, likeliest) for name, head in by_relevance.items()}
+        others = {name: head for name, head in heads.items() if name not in by_relevance}
+        documents = [question.document for question in questions]
+        spans = [question.spans for question in questions]
+        for sharing, states in self._passes(tokens, others):
+            by_head = explain_states(states, list(sharing.values()), documents, spans)
+            explanations.update(zip(sharing, by_head, strict=True))
+        return {name: explanations[name] for name in heads}
+
+    def explains_by_relevance(self, head: SavedHead) -> bool:
+        return isinstance(self.encoder.spec, HubSpec) and head.readout.head.splits
+
+    # A caller's inference mode would forbid the backward pass.
+    @torch.inference_mode(False)
+    def _by_relevance(self, questions: Sequence[Question], head: SavedHead, likeliest: int) -> list[Explanation]:
+        states = self.states([question.ids for question in questions], [head])
+        with self.sharing_cores(states.lengths.sum()):
+            predicted = predict_with_totals(states, self.compute, head.readout)
+        encoder = self.torch_encoder()
+        assert isinstance(encoder, HubEncoder)
+        with no_autocast(self.compute.device):
+            return explain_by_relevance(encoder, head, questions, predicted, likeliest)
+
+    def _encoded(self, documents: Sequence[Document]) -> list[Ids]:
+        return self.tokenizer.encode(documents) if documents else []
 
     def _passes(
-        self, documents: Sequence[Document], heads: Mapping[str, SavedHead]
+        self, tokens: Sequence[Ids], heads: Mapping[str, SavedHead]
     ) -> Iterator[tuple[dict[str, SavedHead], LiveStates]]:
         """Heads without an adapter share a pass of the encoder. The others take theirs in turn, to save memory."""
-        tokens = self.tokenizer.encode(documents) if documents else []
         by_adapter: dict[object, dict[str, SavedHead]] = defaultdict(dict)
         for name, head in heads.items():
             by_adapter[head.readout.selection.adapter][name] = head

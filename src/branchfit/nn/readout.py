@@ -36,6 +36,15 @@ class Outputs(NamedTuple):
         return cls(*map(torch.cat, zip(*parts, strict=True)))
 
 
+class Totals(NamedTuple):
+    """All that ties a token's terms to the rest of its text. Each has a row for each text."""
+
+    tokens: Tensor
+    log_mass: Tensor
+    """log Σ exp(score), of the attention."""
+    mean: Tensor
+
+
 class Readout(nn.Module):
     mean: Tensor
     scale: Tensor
@@ -160,3 +169,33 @@ class Readout(nn.Module):
             bias = bias * terms.attention_weight + terms.bias
         scales, shifts = self.calibration.view(2, -1)
         return Attribution(contributions * scales, bias * scales + shifts)
+
+    def totals(self, parts: Iterable[list[Tensor]]) -> Totals:
+        """Of one text, from its layers [1, tokens, width], a part at a time."""
+        tokens = 0
+        log_masses, sums = [], []
+        for layers in parts:
+            with no_autocast(self.calibration.device):
+                joined = self.join(layers)
+                scores = self.head.pool(self.standardised(joined), torch.ones_like(joined[..., 0]).bool()).scores
+            assert scores is not None
+            tokens += joined.shape[1]
+            log_masses.append(scores.logsumexp(1))
+            sums.append(joined.sum(1))
+        mean = torch.stack(sums).sum(0) / tokens
+        return Totals(mean.new_tensor([tokens]), torch.cat(log_masses, 1).logsumexp(1), mean)
+
+    def attribute_part(self, layers: list[Tensor], totals: Totals, is_last: Tensor) -> tuple[Tensor, Tensor]:
+        """As the head's own, with the mean state's term and the calibration. The n-grams do not depend on states."""
+        joined = self.join(layers)
+        attention, by_state = self.head.attribute_part(self.standardised(joined), totals.log_mass, is_last)
+        if terms := self.terms:
+            by_state = by_state * terms.attention_weight + terms.mean_contributions(joined, totals.mean, totals.tokens)
+        return attention, by_state * self.calibration[: self.outputs]
+
+    def ngram_contributions(self, ids: Tensor) -> Tensor:
+        """[tokens, outputs], for one text's ids."""
+        if self.terms is None:
+            return self.calibration.new_zeros(len(ids), self.outputs)
+        by_token = self.terms.ngram_contributions(ids[None], torch.ones_like(ids[None], dtype=torch.bool))[0]
+        return by_token * self.calibration[: self.outputs]

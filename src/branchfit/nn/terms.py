@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional
 
-from branchfit.nn.heads.base import mean_state
+from branchfit.nn.heads.base import centred_linear, mean_state
 
 ORDERS = (1, 2)
 # Odd, and small enough for a product with a key to stay in 63 bits.
@@ -132,10 +132,18 @@ class LinearTerms(nn.Module):
         return unit_centred(mean[None], self.centre)[0] @ self.mean_weight + values @ self.ngram_weight[found]
 
     def contributions(self, states: Tensor, ids: Tensor, mask: Tensor) -> Tensor:
+        """[batch, tokens, outputs]"""
+        by_state = self.mean_contributions(states, mean_state(states, mask), mask.sum(1))
+        return by_state * mask[..., None] + self.ngram_contributions(ids, mask)
+
+    def mean_contributions(self, states: Tensor, mean: Tensor, tokens: Tensor) -> Tensor:
+        """[batch, tokens, outputs], for any states of texts that have this `mean` and so many `tokens`."""
+        length = (mean - self.centre).norm(dim=-1).clamp(min=_TINY)
+        return centred_linear(states, self.centre, self.mean_weight.T) / (length * tokens)[:, None, None]
+
+    def ngram_contributions(self, ids: Tensor, mask: Tensor) -> Tensor:
         """[batch, tokens, outputs]. An n-gram's tokens get equal parts of it."""
-        length = (mean_state(states, mask) - self.centre).norm(dim=-1).clamp(min=_TINY)
-        by_token = (states - self.centre) @ self.mean_weight / length[:, None, None]
-        parts: Tensor = by_token * (mask / mask.sum(1, keepdim=True))[..., None]
+        parts = self.bias.new_zeros(*ids.shape, len(self.bias))
         if len(self.keys):
             rows, ends, orders, shares = self._occurrences(ids, mask)
             for back in range(len(ORDERS)):

@@ -24,14 +24,17 @@ def explain(
     as_json: Annotated[bool, Option("--json", help="Print every number, as JSON.")] = False,
     html: Annotated[Path | None, Option(metavar="OUT", help="Write a page that needs no other file.")] = None,
     head: Annotated[str | None, Option(metavar="NAME", help="The head, if the model has several.")] = None,
-    label: Annotated[str | None, Option(metavar="NAME", help="A class to show, not the predicted one.")] = None,
+    label: Annotated[
+        list[str] | None,
+        Option(metavar="NAME", help="A class to show, not the predicted one. Can be repeated."),
+    ] = None,
     device: options.Device = "auto",
     precision: options.Precision = "auto",
     threads: options.Threads = None,
 ) -> None:
     """Show why TEXT gets its prediction."""
-    if as_json and (html or label is not None):
-        raise BranchFitError("--json prints every class and no page: leave out --html and --label, or --json")
+    if as_json and html:
+        raise BranchFitError("--json prints numbers and no page: leave out --html, or --json")
     if html:
         refuse_to_overwrite(html, "--html", lambda status: "-" in texts and os.path.samestat(status, os.fstat(0)))
 
@@ -50,17 +53,18 @@ def explain(
         wanted = f"one for each of {', '.join(map(repr, fields))}, in that order" if fields[1:] else "it in quotes"
         raise BranchFitError(f"{len(texts)} given as TEXT, and the model reads {len(fields)}: give {wanted}")
     document = tuple(checked_text(_standard_input() if text == "-" else text, "the text") for text in texts)
-    [explanation] = loaded.explain([document], heads)[name]
+    [explanation] = loaded.explain([document], heads, [label or []])[name]
+    shown = label[0] if label else None
     if as_json:
         sys.stdout.buffer.write(json_line(explanation.to_dict()))
     elif html:
-        page = explanation.to_html(label)
+        page = explanation.to_html(shown)
         with opened(html) as stream:
             stream.write(page.encode())
     else:
         # A console with a legacy code page gets escapes for what it cannot show.
         sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-        print_explanation(explanation, label, Console(highlight=False))
+        print_explanation(explanation, shown, Console(highlight=False))
 
 
 def _standard_input() -> str:

@@ -9,6 +9,7 @@ from typing import ClassVar, NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from branchfit.nn.dropout import scale_rate
 from branchfit.nn.randomness import Dropout, Linear
@@ -60,6 +61,8 @@ class BaseHeadSpec(Spec):
 class Head(nn.Module, ABC):
     explains: ClassVar[str]
     """What its explanations show, in a sentence for readers."""
+    splits: ClassVar[bool] = False
+    """Whether it has `attribute` and `attribute_part`."""
     trains_packed: ClassVar[bool] = False
     """Whether it has `pool_packed`. That draws other dropout masks, so a released head must not take it up."""
 
@@ -89,6 +92,14 @@ class Head(nn.Module, ABC):
         """Each token's share of the logits at inference, in heads that can give it exactly."""
         return None
 
+    def attribute_part(self, states: Tensor, log_mass: Tensor, is_last: Tensor) -> tuple[Tensor, Tensor]:
+        """For a part of each text: its attention [batch, tokens], and its states' terms [batch, tokens, outputs].
+
+        `log_mass` [batch] is log Σ exp(score) over the whole text, and `is_last` [batch, tokens] marks where that ends.
+        Gradients take the attention as fixed.
+        """
+        raise NotImplementedError
+
 
 def attend(scores: Tensor, mask: Tensor) -> Tensor:
     """Softmax of scores [batch, tokens, rows] over the real tokens, as [batch, rows, tokens]."""
@@ -101,6 +112,11 @@ def last_state(states: Tensor, mask: Tensor) -> Tensor:
 
 def mean_state(states: Tensor, mask: Tensor) -> Tensor:
     return ((mask / mask.sum(1, keepdim=True))[:, None] @ states)[:, 0]
+
+
+def centred_linear(values: Tensor, centre: Tensor, weight: Tensor) -> Tensor:
+    """W(x − centre). Written with a bias, which relevance gives to the token, so that the centre offsets its share."""
+    return functional.linear(values, weight, -(weight @ centre))
 
 
 def dense_block(inputs: int, outputs: int, dropout: float, drop_mult: float) -> nn.Sequential:

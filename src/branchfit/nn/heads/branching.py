@@ -16,7 +16,7 @@ from pydantic import PositiveInt
 from torch import Tensor, nn
 
 from branchfit.nn.dropout import Rate, locked_mask, masked, scale_rate
-from branchfit.nn.heads.base import Attribution, BaseHeadSpec, Head, Pooled, attend, last_state
+from branchfit.nn.heads.base import Attribution, BaseHeadSpec, Head, Pooled, attend, centred_linear, last_state
 from branchfit.nn.randomness import Dropout, Linear
 
 FEW_CLASSES = 10
@@ -42,7 +42,8 @@ class BranchingSpec(BaseHeadSpec):
 
 
 class Branching(Head):
-    explains = "Exact: the tokens' contributions and the bias add up to the logit."
+    explains = "Exact: the words' contributions and the starting point add up to the logit."
+    splits = True
 
     def __init__(self, spec: BranchingSpec, width: int, outputs: int, drop_mult: float = 1) -> None:
         super().__init__()
@@ -82,9 +83,8 @@ class Branching(Head):
         return logits
 
     def attribute(self, pooled: Pooled, mask: Tensor) -> Attribution:
-        mean, variance = self.norm.running_mean, self.norm.running_var
-        assert mean is not None and variance is not None and pooled.weights is not None and pooled.features is not None
-        folded = self.output.weight * self.norm.weight * (variance + self.norm.eps).rsqrt()  # W′
+        assert pooled.weights is not None and pooled.features is not None
+        folded, mean = self._folded()
         width = pooled.features.shape[-1]
         contributions = self._shares(
             pooled.weights.transpose(1, 2), (pooled.features - mean[:width]) @ folded[:, :width].T, mask
@@ -93,6 +93,23 @@ class Branching(Head):
             rows = torch.arange(len(mask), device=mask.device)
             contributions[rows, mask.sum(1) - 1] += (pooled.vector - mean)[:, width:] @ folded[:, width:].T
         return Attribution(contributions, self.output(self.norm.bias))
+
+    def attribute_part(self, states: Tensor, log_mass: Tensor, is_last: Tensor) -> tuple[Tensor, Tensor]:
+        held = states.detach()
+        scores = torch.zeros_like(held[..., :1]) if self.att is None else self.att(held).detach()
+        weights = (scores - log_mass[:, None, None]).exp()
+        folded, mean = self._folded()
+        averaged, last = slice(self._averaged), slice(self._averaged, None)
+        terms = weights * centred_linear(self.agg(states), mean[averaged], folded[:, averaged])
+        if self._last_token:
+            terms = terms + is_last[..., None] * centred_linear(states, mean[last], folded[:, last])
+        return weights[..., 0], terms
+
+    def _folded(self) -> tuple[Tensor, Tensor]:
+        """W′ and μ."""
+        mean, variance = self.norm.running_mean, self.norm.running_var
+        assert mean is not None and variance is not None
+        return self.output.weight * self.norm.weight * (variance + self.norm.eps).rsqrt(), mean
 
     def _shares(self, weights: Tensor, values: Tensor, mask: Tensor) -> Tensor:
         """Of Σ aⱼvⱼ, from the weights [batch, tokens, 1] and the values [batch, tokens, outputs]."""

@@ -38,6 +38,9 @@ class Batcher:
         return self.steps != steps or bool(self._turns)
 
     def submit(self, job: Job) -> None:
+        if self._reader.explainer.takes(job):
+            self._reader.explainer.submit(job)
+            return
         with self._changed:
             self._arrived.append(job)
             self._changed.notify()

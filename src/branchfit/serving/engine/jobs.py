@@ -33,9 +33,13 @@ class Job:
         spans: Sequence[list[Span]] | None = None,
         min_accuracy: float | None = None,
         raw: bool = False,
+        labels: Sequence[str] = (),
     ) -> None:
-        """With `spans`, the results are explanations, which alone need `documents`. With `raw`, they are outputs."""
-        self.min_accuracy, self.raw = min_accuracy, raw
+        """With `spans`, the results are explanations, which alone need `documents`. With `raw`, they are outputs.
+
+        `labels` are explained as well as the likeliest, by each head that has them.
+        """
+        self.min_accuracy, self.raw, self.labels = min_accuracy, raw, labels
         self.heads, self.documents, self.encoded, self.spans = heads, documents, encoded, spans
         self.keys = {key for head in heads.values() for key in head.readout.selection.keys}
         self.adapters = {key.adapter for key in self.keys}

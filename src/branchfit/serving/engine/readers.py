@@ -24,6 +24,7 @@ from branchfit.nn.dropout import Dropouts
 from branchfit.nn.encoders.base import LayerKey, LayerSelection, OneWay
 from branchfit.nn.encoders.compiled import CompiledEncoder, Reading
 from branchfit.nn.lstm import State, run_window
+from branchfit.serving.engine.explainer import Explainer
 from branchfit.serving.engine.jobs import Text
 from branchfit.text.tokenizer import Ids
 
@@ -38,6 +39,7 @@ _CPU_STEP, _GPU_STEP = 2048, 32768
 class Reader(ABC):
     def __init__(self, model: Model) -> None:
         self._model, self.widths, self.sharing_cores = model, model.encoder.widths, model.sharing_cores
+        self.explainer = Explainer(model)
         self.step_tokens = _CPU_STEP if model.compute.device.type == "cpu" else _GPU_STEP
 
     @abstractmethod
