@@ -49,7 +49,7 @@ def head_tensors(run):
 
 
 def assert_adds_up(model, text):
-    explanation = model.explain(text)
+    explanation = model.explain(text, model.labels)
     for label, logit in explanation.logits.items():
         total = explanation.bias[label] + sum(token.contributions[label] for token in explanation.tokens)
         assert total == pytest.approx(logit, abs=1e-4, rel=1e-5)

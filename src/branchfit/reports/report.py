@@ -144,7 +144,8 @@ def _examples(model: Model, head: SavedHead, scored: Scored, mistakes: list[Mist
         if len(model.tokenizer.encode([document])[0]) <= longest:
             # Under cross-validation the saved head has learned this row, and the mistake is another's.
             erring = replace(head, readout=scored.fold_readouts.get(mistake.row, head.readout))
-            explanation = fragment(model.explain([document], {"": erring})[""][0], mistake.labels)
+            [explained] = model.explain([document], {"": erring}, [mistake.labels or ()], likeliest=0)[""]
+            explanation = fragment(explained, mistake.labels)
         yield _Example(mistake, " | ".join(document), explanation)
 
 
