@@ -32,11 +32,11 @@ def true_class(text):
 
 
 @contextmanager
-def opened(path, classes=CLASSES, encoded=True, **reading):
+def opened(path, classes=CLASSES, encoded=True, pretrained="bundled", **reading):
     file = TextFile(str(path), **reading)
     with Project.open(path.with_name("project")) as project:
         pool = project.take_up(file, classes)
-        loop = Loop(project, EncodedPool(pool, Embedder("bundled", []), file.task), seed=0)
+        loop = Loop(project, EncodedPool(pool, Embedder(pretrained, []), file.task), seed=0)
         while encoded and not loop.texts.complete:
             loop.texts.encode_more()
         loop.file = file

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from branchfit.errors import BranchFitError
-from branchfit.inference.explanation import explain_states
+from branchfit.inference.explanation import Question
 from branchfit.inference.page.overlay import Overlay, inert
 from branchfit.labelling.doubts import find_doubts, small_classes
 from branchfit.labelling.embedding import opening
@@ -86,8 +86,9 @@ class Views:
             return {"fields": None}
         embedder, read = self._texts.embedder, opening(document)
         with embedder.tokenising:
-            tokens, spans = embedder.model.tokenizer.encode([read]), embedder.model.tokenizer.spans(read)
-        [[explanation]] = explain_states(embedder.states(tokens), [self._head(guesser)], [read], [spans])
+            tokenizer = embedder.model.tokenizer
+            question = Question(read, tokenizer.encode([read])[0], tokenizer.spans(read), [name])
+        [explanation] = embedder.model.answer([question], {"": self._head(guesser)}, likeliest=0)[""]
         fields = [
             [
                 *((inert(text), (word.contributions or {})[name] if word else 0) for text, word in parts),
