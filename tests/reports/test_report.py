@@ -16,6 +16,7 @@ from branchfit.data.labelled import Labelled
 from branchfit.reports import report as writer
 from branchfit.reports.diagnosis import diagnose
 from branchfit.run.outcome import Scored
+from branchfit.tasks.multi_label import MultiLabel
 from branchfit.tasks.single_label import SingleLabel
 
 REPORT = "save.report=true"
@@ -112,7 +113,11 @@ def test_cross_validated_mistakes_are_explained_by_the_heads_that_made_them(
     shown = [re.sub(r" \(.*?\)", "", text) for text in re.findall("Prediction: <b><bdi>(.*?)</bdi>", html)]
     decided = [mistake.decided for mistake in diagnoses[0].mistakes[:8]]
     if task == "regression":
-        shown, decided = list(map(float, shown)), pytest.approx(list(map(float, decided)), abs=2e-3)
+        # The page rounds a value to the digits of its contributions.
+        decimals = min(len(value.partition(".")[2]) for value in shown)
+        assert decimals >= 2
+        decided = pytest.approx(list(map(float, decided)), abs=10**-decimals / 2 + 1e-3)
+        shown = list(map(float, shown))
     assert len(shown) == 8 and shown == decided
 
 
@@ -181,6 +186,21 @@ def test_the_diagnosis_agrees_with_scikit_learn():
     assert [score.average_precision for score in diagnosis.classes] == pytest.approx(
         [reference.average_precision_score(scored.targets == index, probabilities[:, index]) for index in range(6)]
     )
+
+
+def test_wrongly_given_labels_take_turns_with_missed_ones_under_a_low_threshold():
+    cells = [["a"]] * 10 + [["b"], ["c"]]
+    task = MultiLabel(threshold=0.2).fitted(cells)
+    probabilities = torch.tensor([[0.01, 0.1, 0.1]] * 10 + [[0.3, 0.9, 0.4], [0.25, 0.1, 0.9]])
+    rows = Labelled([("text",)] * len(cells), cells)
+    mistakes = diagnose(Scored("label", "test", task, rows, task.targets(cells), probabilities.logit())).mistakes
+    assert [(mistake.wrongly_given, mistake.missed) for mistake in mistakes[:4]] == [
+        (("c", "a"), ()),
+        ((), ("a",)),
+        (("a",), ()),
+        ((), ("a",)),
+    ]
+    assert (mistakes[0].decided, mistakes[0].labels, len(mistakes)) == ("b, c, a", ["c", "a"], 12)
 
 
 def test_calibration_is_binned_as_in_scikit_learn_with_wilson_intervals():

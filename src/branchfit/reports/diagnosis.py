@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from itertools import chain, zip_longest
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from branchfit.tasks.base import Classes
 
 MOST_CLASSES = 50
 _MOST_MISTAKES, _MOST_POINTS, _BINS = 50, 1000, 10
+_MOST_LABELS_OF_A_MISTAKE = 4
 _Array = NDArray[Any]
 
 
@@ -41,6 +43,9 @@ class Mistake(NamedTuple):
     decided: str
     labels: list[str]
     """Those whose explanations bear on it, the most telling first."""
+    missed: tuple[str, ...] = ()
+    wrongly_given: tuple[str, ...] = ()
+    """These two are for a row with several labels."""
 
 
 @dataclass(frozen=True)
@@ -95,13 +100,21 @@ def _multi_label(scored: Scored) -> Diagnosis:
     classes = _classes(scored, probabilities, {index: (targets[:, index], decided[:, index]) for index in shown})
     errors = np.abs(probabilities - targets) * (decided != targets)
 
-    def named(chosen: _Array) -> str:
-        return ", ".join(labels[index] for index in np.flatnonzero(chosen)) or "no label"
+    def mistake(row: int, worst: _Array) -> Mistake:
+        def named(chosen: _Array) -> tuple[str, ...]:
+            return tuple(labels[index] for index in np.argsort(-probabilities[row], kind="stable") if chosen[index])
 
-    mistakes = [
-        Mistake(row, named(targets[row]), named(decided[row]), [labels[index] for index in _worst(errors[row])[:3]])
-        for row in _worst(errors.max(1))
-    ]
+        truth, guess = (", ".join(named(chosen[row])) or "no label" for chosen in (targets, decided))
+        telling = list(dict.fromkeys([int(worst[row].argmax()), *_worst(errors[row])]))[:_MOST_LABELS_OF_A_MISTAKE]
+        missed, wrongly_given = (named(chosen[row] & (errors[row] > 0)) for chosen in (targets, decided))
+        return Mistake(row, truth, guess, [labels[index] for index in telling], missed, wrongly_given)
+
+    # Under a low threshold every missed label is further off than any that was wrongly given, so the kinds take turns.
+    kinds = [[mistake(row, kind) for row in _worst(kind.max(1))] for kind in (errors * decided, errors * targets)]
+    by_row: dict[int, Mistake] = {}
+    for candidate in filter(None, chain(*zip_longest(*kinds))):
+        by_row.setdefault(candidate.row, candidate)
+    mistakes = list(by_row.values())
     calibration = _calibration(probabilities.ravel(), targets.ravel(), "probability of a label")
     return Diagnosis([_precision_recall(classes), calibration, _kept(scored)], mistakes, classes)
 
