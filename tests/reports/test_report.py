@@ -70,6 +70,11 @@ def test_a_classifier_shows_its_scores_and_its_most_confident_mistakes(tmp_path,
     assert shown == [texts[row] for row in np.argsort(-wrong)[:8]]
     assert html.count("data-views") == 8
 
+    read = " ".join(words(html[html.index("<h2>Scores") :]).split())
+    assert read.startswith(f"Scores On {len(texts)} test rows, this model's accuracy is {accuracies[0]}, with a 95%")
+    explained = re.findall("<dt>(.*?)</dt><dd>.", html)
+    assert explained == ["accuracy", "macro F1", "average precision", "TF-IDF", "majority class"]
+
 
 @pytest.mark.filterwarnings("error:Glyph")
 def test_many_classes_in_any_script_stay_text_in_a_run_that_saves_no_encoder(tmp_path, tiny_lm):

@@ -15,10 +15,11 @@ from branchfit.inference.page import colours
 from branchfit.inference.page.widget import SCRIPT, STYLE, fragment
 from branchfit.inference.review import lowest_safe
 from branchfit.reports.advice import advice
+from branchfit.reports.class_words import ClassWords, class_words
 from branchfit.reports.curves import curves, learning_curve
 from branchfit.reports.diagnosis import MOST_CLASSES, Confusion, Diagnosis, Mistake, diagnose
 from branchfit.reports.html import render
-from branchfit.reports.scores import Score, better, metric_name, score_rows
+from branchfit.reports.scores import MEANINGS, Score, better, metric_name, score_rows
 from branchfit.run.folder import RunFolder
 from branchfit.run.outcome import History, Outcome, Scored
 from branchfit.run.predictions import Predicted, predicted_rows
@@ -28,6 +29,8 @@ from branchfit.tasks.base import Task
 
 # These bound the time and the size, however many heads and classes a run has.
 _HEADS_IN_DETAIL, _MISTAKES, _LONGEST_TOKENS = 4, 8, 3000
+_TRAINING_TOKENS = 8000
+"""The most that are explained to find the classes' words, over all heads."""
 _DOUBTFUL, _LEAST_DOUBT = 20, 0.6
 _ACCURACIES = (0.8, 0.9, 0.95, 0.99)
 
@@ -65,13 +68,20 @@ def write_report(
         final.values(), key=lambda scored: -scored.task.unweighted().loss(scored.logits, scored.targets).item()
     )
     chosen = weakest[:_HEADS_IN_DETAIL]
+    described = [scored.head for scored in chosen] or list(outcome.training)[:_HEADS_IN_DETAIL]
     details = []
-    if chosen:
+    words: dict[str, list[ClassWords]] = {}
+    if described:
         model, files = open_model(), head_files(folder.model)
+        heads = {name: model.load_head(files[name]) for name in described}
+        budget = _TRAINING_TOKENS // len(described)
+        for name in described:
+            if name in outcome.training:
+                words[name] = class_words(model, heads[name], outcome.training[name], budget)
         for scored in chosen:
             diagnosis = diagnose(scored)
             mistakes = diagnosis.mistakes[: _MISTAKES // len(chosen)]
-            head = model.load_head(files[scored.head])
+            head = heads[scored.head]
             details.append(_Detail(scored, diagnosis, list(_examples(model, head, scored, mistakes)), _kept(head)))
     headline = ("perplexity",) if settings.trains_language_model else settings.task.headline
     page = render(
@@ -80,6 +90,8 @@ def write_report(
         outcome=outcome,
         heads=len(final),
         headline={metric_name(name): better(name) for name in headline},
+        meanings=_meanings(settings),
+        words={name: classes for name, classes in words.items() if classes},
         advice=[] if settings.trains_language_model else list(advice(settings, outcome.metrics)),
         scores=_groups(settings, outcome),
         curves=[*learning_curve(outcome.metrics, headline[0]), *curves(history, headline[0], outcome.metrics)],
@@ -94,6 +106,14 @@ def write_report(
         script=SCRIPT,
     )
     write_text(folder.report, page)
+
+
+def _meanings(settings: Settings) -> dict[str, str]:
+    """By the name that the table of scores gives each metric and baseline."""
+    if settings.trains_language_model:
+        return {}
+    titles = {metric: metric_name(metric) for metric in settings.task.headline} | settings.baseline_titles
+    return {title: MEANINGS[key] for key, title in titles.items()}
 
 
 def _kept(head: SavedHead) -> dict[float, float]:
@@ -144,7 +164,7 @@ def _examples(model: Model, head: SavedHead, scored: Scored, mistakes: list[Mist
         if len(model.tokenizer.encode([document])[0]) <= longest:
             # Under cross-validation the saved head has learned this row, and the mistake is another's.
             erring = replace(head, readout=scored.fold_readouts.get(mistake.row, head.readout))
-            [explained] = model.explain([document], {"": erring}, [mistake.labels or ()], likeliest=0)[""]
+            [explained] = model.explain([document], {"": erring}, [mistake.labels], likeliest=0)[""]
             explanation = fragment(explained, mistake.labels)
         yield _Example(mistake, " | ".join(document), explanation)
 

@@ -7,6 +7,21 @@ from branchfit.tasks.base import Metrics
 
 _ERRORS = frozenset({"mae", "rmse"})
 
+MEANINGS = {
+    "accuracy": "the share of rows that get the right label",
+    "macro_f1": "the mean over the classes of F1, which is 1 if a class is always found and never wrongly given",
+    "micro_f1": "F1 over all labels together, which is 1 if none is missed and none is wrongly given",
+    "average_precision": "how well the probabilities rank a class's rows above the others, where 1 is perfect",
+    "r2": "the share of the values' variance that is predicted, where 0 is no better than their mean",
+    "mae": "the mean size of an error, in the value's unit",
+    "rmse": "the root of the mean squared error, in which large errors count for more",
+    "labels_alone/": "this model before it learned from the unlabelled texts",
+    "tfidf/": "a linear model on counts of words and their pieces, with no encoder",
+    "mean_pool/": "a linear model on the encoder's mean state, with no adapter or attention",
+    "majority/": "the same answer for every text",
+}
+"""A phrase for each headline metric, and for each baseline by the prefix of its metrics."""
+
 
 class Score(NamedTuple):
     value: float | None

@@ -34,3 +34,5 @@ class Outcome:
     scored: list[Scored] = field(default_factory=list)
     method: str = ""
     """What was trained, in words, where the run chose that itself."""
+    training: dict[str, Labelled] = field(default_factory=dict)
+    """By head, the labelled rows that it learned."""

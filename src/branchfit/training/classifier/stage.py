@@ -237,4 +237,5 @@ class ClassifierStage(Stage):
         if self._part_weights:
             weights = torch.stack(list(self._part_weights.values())).mean(0).tolist()
             metrics |= {f"parts/{part}": round(weight, 4) for part, weight in zip(PARTS, weights, strict=True)}
-        return Outcome(encoder.manifest.name, metrics, warnings, scored, self._method)
+        training = {plan.name: plan.rows["train"] for plan in self._plans.heads}
+        return Outcome(encoder.manifest.name, metrics, warnings, scored, self._method, training)
