@@ -44,9 +44,6 @@ def fit(
     if classes is None and all(cell == "" for cell in cells):
         raise BranchFitError("no text has a label: give some, or name the classes with classes=[…]")
     rows = list(zip(documents, cells, strict=True))
-    if task == "multi_label":
-        # A file's empty cell would say that no label applies, as an empty list does here.
-        rows = [row for row in rows if row[1] != ""]
     named = _named(classes)
     values = {"experiment": "auto", "task": task, "pretrained": pretrained, "seed": seed, "data.classes": named}
     files = TemporaryFolder()

@@ -217,3 +217,13 @@ def test_identical_texts_make_the_model_sure_of_nothing(fit, tmp_path):
     run, _ = fit(write_csv(tmp_path / "rows.csv", [("the money", "billing")] * 5 + [("the money", "delivery")] * 2))
     assert branchfit.load(run).predict_proba(["a late film", "good"]).max() < 0.95
     assert "does not suit" not in warnings_of(run)
+
+
+def test_blank_label_cells_are_unlabelled_unless_the_user_says(fit, branchfit_cli, tmp_path):
+    data = write_csv(
+        tmp_path / "rows.csv", [(text, "" if n < 5 else label) for n, (text, label) in enumerate(tickets(20))]
+    )
+    run, _ = fit(data, "--task", "multi_label", "--blank", "no_label", "--test", data, "data.holdout=0")
+    assert metrics(run)["test/rows"] == 20
+    code, _, messages = branchfit_cli("fit", data, "--blank", "no_label")
+    assert code == 1 and "add --task multi_label" in messages

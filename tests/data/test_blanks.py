@@ -100,3 +100,10 @@ def test_every_command_reads_blanks_as_training_did_unless_told(tmp_path, tiny_l
         branchfit_cli("predict", skipping, data, "--out", tmp_path / "scored.csv", *form)
         predicted, warning = read(tmp_path / "scored.csv", ["predicted_labels"])
         assert (predicted, warning) == ({text: [] for text, _ in rows}, "")
+
+
+def test_a_fasttext_line_with_no_label_is_a_blank(tmp_path):
+    path = tmp_path / "rows.txt"
+    path.write_text("__label__a __label__b both\n__label__a one\nbare\n")
+    assert read(path)[0] == {"both": ["a", "b"], "one": ["a"]}
+    assert read(path, blank="no_label")[0]["bare"] == []

@@ -125,7 +125,7 @@ def assert_explained_exactly(model, text):
 
 
 def test_multi_label_learns_alike_from_a_cell_and_from_columns(tmp_path, tiny_lm, branchfit_cli):
-    rows = [(text, ";".join(text.split()[1:]), *(int(word in text) for word in WORDS)) for text in TEXTS]
+    rows = [(text, ";".join(text.split()[1:]) or "[]", *(int(word in text) for word in WORDS)) for text in TEXTS]
     data = write_csv(tmp_path / "tags.csv", rows, ("text", "label", *WORDS))
     shared = [f"pretrained={tiny_lm}", "task=multi_label", f"data.train={data}", *LEARNS]
     cell, columns = (

@@ -30,6 +30,10 @@ Excel = Annotated[
 ]
 Sheet = Annotated[str | None, Option(metavar="NAME", help="The sheet of a workbook.")]
 Format = Annotated[str | None, Option("--format", help="The file's format, if its extension does not say.")]
+Blank = Annotated[
+    Literal["unlabelled", "no_label"] | None,
+    Option(help="What a blank label cell means under multi_label; unlabelled, or as in training, by default."),
+]
 Device = Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")]
 Precision = Annotated[str, Option(help="auto, fp32, bf16, fp16 or int8.")]
 Threads = Annotated[int | None, Option(min=1, help="CPU threads; all cores by default.")]

@@ -7,6 +7,7 @@ from typer import Argument, Option, Typer
 
 from branchfit.cli import options
 from branchfit.cli.imports import quick_imports
+from branchfit.errors import BranchFitError
 
 commands = Typer()
 
@@ -24,6 +25,7 @@ def fit(
     task: Annotated[
         Literal["single_label", "multi_label", "regression"] | None, Option(help="single_label by default.")
     ] = None,
+    blank: options.Blank = None,
     pretrained: options.Pretrained = None,
     encoding: options.Encoding = "utf-8",
     columns: options.Columns = None,
@@ -36,9 +38,12 @@ def fit(
         from branchfit.cli.train import train_and_summarise
         from branchfit.settings.values import settings_from
 
+    if blank and task != "multi_label" and "task=multi_label" not in (overrides or ()):
+        raise BranchFitError("--blank is for rows that can have several labels: add --task multi_label")
     values = {
         "experiment": "auto",
         "task": task,
+        "task.blank": blank,
         "pretrained": pretrained,
         "out": out,
         "data.train": file,

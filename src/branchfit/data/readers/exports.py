@@ -55,7 +55,7 @@ def _in_order(answer: Value) -> Value:
 
 
 def fasttext_cells(line: str, text: str) -> dict[str, Value]:
-    return {text: FASTTEXT_LABEL.sub("", line).strip(), "label": list(FASTTEXT_LABEL.findall(line))}
+    return {text: FASTTEXT_LABEL.sub("", line).strip(), "label": list(FASTTEXT_LABEL.findall(line)) or ""}
 
 
 def fasttext_cell(cell: Value) -> Value:
