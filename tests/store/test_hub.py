@@ -33,7 +33,7 @@ from branchfit.store.hub.checkpoint import POOLING_FILE
 from branchfit.training.language.hub_objectives import Causal, Masked
 from branchfit.training.language.module import LanguageModel
 
-TEXT = "Żółw 🐢 found the film dull.\nI didn't."
+TEXT = "Żółw 亀 found the film dull.\nI didn't."
 BOTH = ["masked", "causal"]
 FEW_ROWS = ["data.folds=null", "data.sample=20", "data.test_sample=4"]
 

@@ -1,20 +1,23 @@
 """Encoders as `pretrained=` names them."""
 
+import heapq
 from collections.abc import Iterable
+from itertools import chain
 from pathlib import Path
 
 from branchfit.data.readers.rows import repeat_key
 from branchfit.files import shipped
 from branchfit.store.encoder import HUB, SavedEncoder, find_encoder
 from branchfit.store.hub.convert import hub_encoder
-from branchfit.text.language import is_english
+from branchfit.text.language import has_foreign_minority, is_english
 from branchfit.text.tokenizer import Document
 
 # Under the MIT and the Apache 2.0 licence. docs/encoders.md says how they were chosen.
 ENGLISH = "hf:intfloat/e5-small-v2@ffb93f3bd4047442299a41ebb6fa998a38507c52"
 MULTILINGUAL = "hf:sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2@e8f8c211226b894fcb81acc59f3b34ba3efd5f42"
 
-TEXTS_JUDGED = 300
+# Enough to tell a few in a hundred from none.
+_TEXTS_JUDGED = 2000
 
 
 def find_named(location: str, cache: Path, prefix: str | None = None) -> SavedEncoder:
@@ -23,6 +26,8 @@ def find_named(location: str, cache: Path, prefix: str | None = None) -> SavedEn
     return find_encoder(shipped("data") / "encoder" if location == "bundled" else location)
 
 
-def encoder_for(documents: Iterable[Document]) -> str:
-    """By an even sample, so that a file sorted by language is judged as a whole. In doubt, the multilingual one."""
-    return ENGLISH if is_english(map(" ".join, sorted(documents, key=repeat_key)[:TEXTS_JUDGED])) else MULTILINGUAL
+def encoder_for(*sources: Iterable[Document]) -> str:
+    """The English one only for English. A minority in one source counts, however large the others are."""
+    # An even sample, so that a file sorted by language is judged as a whole.
+    samples = [list(map(" ".join, heapq.nsmallest(_TEXTS_JUDGED, source, key=repeat_key))) for source in sources]
+    return ENGLISH if is_english(chain(*samples)) and not any(map(has_foreign_minority, samples)) else MULTILINGUAL

@@ -1,12 +1,21 @@
 """Whether texts are in English, which decides the encoder that suits them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cache
 from typing import Any
+
+from branchfit.text.legibility import UNREAD_SHARE, weight_of
+from branchfit.text.scripts import LATIN, script_of
 
 _SURE, _CHARACTERS = 0.5, 300
 # English sets of tweets, messages and questions have under 2% of texts that are taken for another language.
 _MOST_FOREIGN = 0.1
+# At this probability, the English sets of the suite have at most 0.6% of texts in another language.
+_VERY_SURE = 0.8
+# The multilingual encoder costs English texts a few points, and gains those in another language tens of points.
+_MINORITY_SHARE = 0.03
+# One text may be a name or a quotation.
+_MINORITY_TEXTS = 2
 
 
 def is_english(texts: Iterable[str]) -> bool | None:
@@ -15,6 +24,22 @@ def is_english(texts: Iterable[str]) -> bool | None:
     if languages := _sure_languages(openings) or _sure_languages([" ".join(openings)]):
         return sum(language != "en" for language in languages) < _MOST_FOREIGN * len(languages)
     return None
+
+
+def has_foreign_minority(texts: Sequence[str]) -> bool:
+    """Whether enough of the texts are in other languages than English to need an encoder that reads them."""
+    foreign = sum(_is_foreign(text[:_CHARACTERS]) for text in texts)
+    return foreign >= max(_MINORITY_TEXTS, _MINORITY_SHARE * len(texts))
+
+
+def _is_foreign(text: str) -> bool:
+    """The script tells even where a text is too short for its language to."""
+    letters = list(filter(script_of, text))
+    other_scripts = sum(weight_of(letter) for letter in letters if script_of(letter) != LATIN)
+    if other_scripts > UNREAD_SHARE * sum(map(weight_of, letters)):
+        return True
+    language, probability = _identifier().classify(text)
+    return bool(letters and language != "en" and probability > _VERY_SURE)
 
 
 def _sure_languages(texts: list[str]) -> list[str]:

@@ -3,6 +3,7 @@
 import unicodedata
 from collections import Counter
 from collections.abc import Sequence
+from functools import cache
 
 from branchfit.text.scripts import LATIN, script_of
 from branchfit.text.tokenizer import Document, Tokenizer
@@ -20,16 +21,15 @@ def why_unread(tokenizer: Tokenizer, document: Document) -> str | None:
     if tokenizer.spells_english and all(map(str.isascii, document)):
         return None
     document = tuple(field[:_CHARACTERS_JUDGED] for field in document)
-    unknown = _unknown_places(tokenizer, document)
+    unknown = Counter(document[field][place] for field, place in _unknown_places(tokenizer, document))
     total = 0
     unread: Counter[str] = Counter()
-    for field, text in enumerate(document):
-        for place, character in enumerate(text):
-            weight = weight_of(character)
-            total += weight
-            if weight and ((field, place) in unknown or _is_spelled_out(tokenizer, script_of(character))):
-                unread[script_of(character)] += weight
-    if not unread or unread.total() < UNREAD_SHARE * total:
+    for character, count in Counter("".join(document)).items():
+        weight = weight_of(character)
+        script = script_of(character)
+        total += weight * count
+        unread[script] += weight * (count if _is_spelled_out(tokenizer, script) else unknown[character])
+    if not total or unread.total() < UNREAD_SHARE * total:
         return None
     [(script, _)] = unread.most_common(1)
     what = _SCRIPT_NAMES.get(script, f"words in {script.title()} script")
@@ -47,6 +47,7 @@ def unread_warning(unread: int, texts: int) -> str:
     )
 
 
+@cache
 def weight_of(character: str) -> int:
     """Its bytes in UTF-8, as a Chinese character says more than a Latin letter. Digits and punctuation have none."""
     # An emoji that is newer than Python is unassigned.

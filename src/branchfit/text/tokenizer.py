@@ -46,7 +46,7 @@ class Tokenizer(ABC):
     @cached_property
     def scripts(self) -> frozenset[str]:
         """The writing systems in which the vocabulary has more than an alphabet."""
-        return known_scripts(self.vocabulary)
+        return known_scripts(token for index, token in enumerate(self.vocabulary) if index not in self.unknown_ids)
 
     @cached_property
     def spells_english(self) -> bool:

@@ -2,14 +2,17 @@
 
 from collections.abc import Iterable
 from itertools import islice
+from math import ceil
 
 from branchfit.store.encoder import SavedEncoder
 from branchfit.store.hub.pooling import pooling_warning
 from branchfit.text.coverage import pieces_per_letter
 from branchfit.text.language import is_english
+from branchfit.text.legibility import are_unread
 from branchfit.text.tokenizer import Document
 
 _TEXTS = 1000
+_TEXTS_READ = 10_000
 # Against the text that a tokenizer was trained on. See docs/training.md for measured values.
 _UNSUITED_RATIO = 1.6
 # English words take about 0.25 tokens a letter in an English vocabulary. Below this, the language is not looked into.
@@ -21,11 +24,24 @@ _FIX = "use pretrained=auto, which picks a multilingual encoder for other langua
 
 def unsuited(pretrained: SavedEncoder, documents: Iterable[Document]) -> str | None:
     """The gravest warning, with its fix."""
-    return _foreign(pretrained, documents) or pooling_warning(pretrained.manifest)
+    texts = list(islice(documents, _TEXTS_READ))
+    # Spread evenly, since a file may be sorted by language.
+    sample = texts[:: max(1, ceil(len(texts) / _TEXTS))]
+    return _foreign(pretrained, sample) or _partly_unread(pretrained, sample) or pooling_warning(pretrained.manifest)
 
 
-def _foreign(pretrained: SavedEncoder, documents: Iterable[Document]) -> str | None:
-    sample = list(islice(documents, _TEXTS))
+def _partly_unread(pretrained: SavedEncoder, sample: list[Document]) -> str | None:
+    unread = sum(are_unread(pretrained.tokenizer, sample))
+    if not unread:
+        return None
+    return (
+        f"the encoder cannot read {unread:,} of {len(sample):,} texts that were checked. Its predictions for such "
+        "texts are guesses, and are marked for review: if they matter, name an encoder that knows their script with "
+        "pretrained= (--pretrained)"
+    )
+
+
+def _foreign(pretrained: SavedEncoder, sample: list[Document]) -> str | None:
     here, known = pieces_per_letter(pretrained.tokenizer, sample), pretrained.manifest.pieces_per_letter
     if here and known and here / known > _UNSUITED_RATIO:
         return (
