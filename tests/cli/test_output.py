@@ -20,7 +20,8 @@ def test_csv_keeps_the_inputs_columns_and_holds_no_formula(tmp_path, tiny_classi
     assert branchfit_cli("predict", tiny_classifier, data, "--out", tmp_path / "out.csv")[0] == 0
     with (tmp_path / "out.csv").open(encoding="utf-8", newline="") as file:
         header, *rows = csv.reader(file)
-    assert header == ["'=id", "text", "predicted_label", "predicted_label_new", "probability_neg", "probability_pos"]
+    added = ["predicted_label_new", "probability_neg", "probability_pos", "unread"]
+    assert header == ["'=id", "text", "predicted_label", *added]
     assert [row[:3] for row in rows] == [["007", "'=1+1", "-3.5"], ["'@x", 'good,\n"film"', "' +cmd"], list(ROWS[2])]
     expected = branchfit.load(tiny_classifier).predict_proba([row[1] for row in ROWS])[:, 1]
     assert [float(row[5]) for row in rows] == pytest.approx(expected, abs=1e-6)

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from support.encoder_zoo import pretrained, saved
-from support.exported import HUB_MODEL, assert_answers_alike
+from support.exported import HUB_MODEL, assert_predicts_alike
 from support.runs import train, write_csv
 from support.tickets import tickets
 
@@ -90,7 +90,10 @@ def test_a_new_model_learns_from_emoji_and_so_does_its_export(moods, tmp_path, b
     model, examples = branchfit.load(moods, precision="fp32"), ["😍😍😍", "🤮🤮🤮", "the film😍", "the film🤮"]
     assert model.predict(examples) == ["pos", "neg", "pos", "neg"]
     branchfit_cli("export", moods, tmp_path / "model.onnx")
-    assert_answers_alike(branchfit_runtime.load(tmp_path / "model.onnx"), model, examples)
+    exported = branchfit_runtime.load(tmp_path / "model.onnx")
+    assert_predicts_alike(exported, model, examples)
+    for classifier in (model, exported):
+        assert [word.text for word in classifier.explain("the film🤮").words] == ["the", "film", "🤮"]
 
 
 def test_naming_leaves_a_fetched_encoders_files_as_they_were(moods):
@@ -107,5 +110,6 @@ def test_a_stored_head_keeps_its_predictions_beside_a_new_one(tmp_path):
     assert find_encoder(run).tokenizer.names_emoji
     shutil.copy(HUB_MODEL / "heads/label.safetensors", run / "model/heads")
     for folder in (HUB_MODEL, run):
-        probabilities = branchfit.load(folder, "label", precision="fp32").predict_proba(["😍", "🤮"])
+        with pytest.warns(UserWarning, match="cannot read 2 of 2 texts"):
+            probabilities = branchfit.load(folder, "label", precision="fp32").predict_proba(["😍", "🤮"])
         np.testing.assert_allclose(probabilities[0], probabilities[1], atol=1e-6)

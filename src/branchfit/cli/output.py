@@ -52,7 +52,12 @@ class Destination:
 
     def write(self, predicted: Predicted, with_input: bool = False) -> None:
         """CSV always has the rows' own columns, and JSON lines have them `with_input`."""
-        self._write(predicted, with_input, lambda prediction: dict(_flattened(prediction)))
+        from branchfit.inference.scoring import is_unread
+
+        def columns(prediction: dict[str, Any]) -> dict[str, Any]:
+            return dict(_flattened(prediction)) | {"unread": is_unread(prediction)}
+
+        self._write(predicted, with_input, columns)
 
     def write_findings(self, findings: Predicted) -> None:
         """In CSV, a row's own columns already hold its text and its label."""
@@ -130,5 +135,5 @@ def _flattened(prediction: Mapping[str, Any], head: str = "") -> Iterator[tuple[
             yield from ((f"{head}probability_{label}", probability) for label, probability in value.items())
         elif key in ("review", "novelty"):
             yield head + key, value
-        else:
+        elif key != "unread":
             yield f"{head}predicted_{key}", value

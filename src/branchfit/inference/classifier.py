@@ -25,6 +25,7 @@ from branchfit.nn.readout import Outputs
 from branchfit.store.head import SavedHead, head_paths, save_head
 from branchfit.store.tensors import DamagedFileError
 from branchfit.tasks.cell import as_value
+from branchfit.text.legibility import are_unread, unread_warning
 from branchfit.text.tokenizer import Document
 from branchfit_runtime.relevance import named_labels
 
@@ -80,11 +81,11 @@ class Classifier:
 
     def predict(self, texts: Iterable[Text]) -> list[Any]:
         """A label for each text. Labels are text, even where training had numbers."""
-        return self._head.description.task.decide(self._logits(texts))
+        return self._head.description.task.decide(self._logits(texts, {"": self._head})[""])
 
     def predict_proba(self, texts: Iterable[Text]) -> NDArray[np.float32]:
         """Probabilities [texts, labels], with columns in the order of `labels`."""
-        return self._head.description.task.probabilities(self._logits(texts)).numpy()
+        return self._head.description.task.probabilities(self._logits(texts, {"": self._head})[""]).numpy()
 
     def explain(self, text: Text, label: str | Sequence[str] | None = None) -> Explanation:
         """Why one text gets its scores, word by word: for the likeliest classes, and for any named in `label`."""
@@ -97,7 +98,7 @@ class Classifier:
         found: dict[str, Tensor] = {}
         for fields in {head.description.text for head in self._heads.values()}:
             own = {name: head for name, head in self._heads.items() if head.description.text == fields}
-            found |= self._model.logits(_documents(given, fields), own)
+            found |= self._logits(given, own)
         return {name: head.description.task.decide(found[name]) for name, head in self._heads.items()}
 
     def embed(self, texts: Iterable[Text]) -> NDArray[np.float32]:
@@ -113,7 +114,12 @@ class Classifier:
         reviewer = Reviewer(self._head, min_accuracy)
         if reviewer.notice:
             warnings.warn(reviewer.notice, stacklevel=2)
-        return reviewer.needs_review(self._outputs(texts)).numpy()
+        texts = text_list(texts)
+        return reviewer.needs_review(self._outputs(texts)).numpy() | self.unread(texts)
+
+    def unread(self, texts: Iterable[Text]) -> NDArray[np.bool_]:
+        """Which texts the encoder cannot read, so that their predictions are guesses."""
+        return np.array(are_unread(self._model.tokenizer, _documents(texts, self._head.description.text)), bool)
 
     def update(self, texts: Iterable[Text], labels: Iterable[Any], redefine: Iterable[Any] = ()) -> "Classifier":
         """A new classifier that has learned these corrections and any new classes. This one does not change.
@@ -133,8 +139,13 @@ class Classifier:
         updated._is_updated = True
         return updated
 
-    def _logits(self, texts: Iterable[Text]) -> Tensor:
-        return self._model.logits(_documents(texts, self._head.description.text), {"": self._head})[""]
+    def _logits(self, texts: Iterable[Text], heads: dict[str, SavedHead]) -> dict[str, Tensor]:
+        """They read the same fields."""
+        documents = _documents(texts, next(iter(heads.values())).description.text)
+        unread = sum(are_unread(self._model.tokenizer, documents))
+        if unread:
+            warnings.warn(unread_warning(unread, len(documents)), stacklevel=3)
+        return self._model.logits(documents, heads)
 
     def _outputs(self, texts: Iterable[Text]) -> Outputs:
         return self._model.outputs(_documents(texts, self._head.description.text), {"": self._head})[""]

@@ -63,6 +63,11 @@ class Reviewer:
         ]
 
 
+def marked_unread(prediction: dict[str, Any]) -> dict[str, Any]:
+    """That of a text which the encoder cannot read. However sure it looks, no cut-off vouches for it."""
+    return prediction | ({"review": True} if "review" in prediction else {}) | {"unread": True}
+
+
 def lowest_safe(cut_offs: Sequence[CutOff], min_accuracy: float) -> CutOff | None:
     from scipy.special import bdtr
 

@@ -1,7 +1,7 @@
 """Predictions and scores for the rows of a file."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -15,10 +15,11 @@ from branchfit.data.readers.sources import Files
 from branchfit.errors import BranchFitError, listing
 from branchfit.evaluation.metrics import head_scores, keyed
 from branchfit.inference.model import Model
-from branchfit.inference.review import Reviewer
+from branchfit.inference.review import Reviewer, marked_unread
 from branchfit.store.head import SavedHead
 from branchfit.tasks.base import Metrics, Task
 from branchfit.tasks.multi_label import Blank, MultiLabel
+from branchfit.text.legibility import are_unread, unread_warning
 from branchfit.text.tokenizer import Document
 
 Prediction = dict[str, Any]
@@ -66,10 +67,29 @@ def predictor(
         else:
             logits = model.logits(documents, heads)
             by_head = [head.description.task.predictions(logits[name]) for name, head in heads.items()]
-        by_row = zip(*by_head, strict=True)
-        return [{"heads": dict(zip(heads, own, strict=True))} if len(heads) > 1 else own[0] for own in by_row]
+        by_row = [
+            list(map(marked_unread, predictions)) if unread else predictions
+            for unread, *predictions in zip(are_unread(model.tokenizer, documents), *by_head, strict=True)
+        ]
+        return [{"heads": dict(zip(heads, row, strict=True))} if len(heads) > 1 else row[0] for row in by_row]
 
     return predict
+
+
+def is_unread(prediction: Prediction) -> bool:
+    """Of one head or of several."""
+    return "unread" in prediction or any(map(is_unread, prediction.get("heads", {}).values()))
+
+
+def warning_of_unread(predicted: Iterable[tuple[Row, Prediction]]) -> Iterator[tuple[Row, Prediction]]:
+    """Passes the predictions on, and says at their end how many are guesses."""
+    rows = unread = 0
+    for row, prediction in predicted:
+        rows += 1
+        unread += is_unread(prediction)
+        yield row, prediction
+    if unread:
+        log.warning(f"{unread_warning(unread, rows)}. They are marked `unread`")
 
 
 def evaluate_rows(
@@ -94,6 +114,10 @@ def evaluate_rows(
             rows[name] = own
     if not rows:
         raise BranchFitError(f"no row of {source.name} is in the group of one of these heads: check the group column")
+    documents = {document for of_head in rows.values() for document in of_head.documents}
+    unread = sum(are_unread(model.tokenizer, list(documents)))
+    if unread:
+        log.warning(unread_warning(unread, len(documents)))
     by_head: dict[str, Metrics] = {}
     for name, logits in _logits_of_own_rows(model, heads, rows).items():
         task, cells = heads[name].description.task, rows[name].cells

@@ -2,21 +2,16 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 from typer import Option, Typer
 
 from branchfit.cli import options
 from branchfit.cli.imports import quick_imports
-from branchfit.cli.output import Destination, json_line
+from branchfit.cli.output import Destination, Predicted, json_line
 from branchfit.errors import BranchFitError
 
 commands = Typer()
-
-BlankCells = Annotated[
-    Literal["unlabelled", "no_label"] | None,
-    Option("--blank", help="What a blank label cell means under multi_label; as in training by default."),
-]
 
 
 @commands.command()
@@ -51,7 +46,7 @@ def predict(
     with quick_imports():
         from branchfit.data.readers.records import ReadOptions
         from branchfit.data.readers.sources import Files
-        from branchfit.inference.scoring import predict_rows, read_as_trained
+        from branchfit.inference.scoring import predict_rows, read_as_trained, warning_of_unread
 
     reading = ReadOptions(encoding or "utf-8", sheet, file_format, options.names(columns))
     source = Files(file, reading, steady=shards is not None)
@@ -63,14 +58,18 @@ def predict(
     loaded = options.open_model(model, device, precision, threads)
     chosen = loaded.load_heads(heads or ())
     source = source if encoding else read_as_trained(source, chosen)
+
+    def write(predicted: Predicted) -> None:
+        destination.write(warning_of_unread(predicted), with_input)
+
     if shards and destination.path:
         from branchfit.inference.shards import Shards
 
         form = (destination.separator, destination.for_excel, with_input)
         shared = Shards(shards.expanduser(), loaded, chosen, source, text, min_accuracy)
-        shared.complete(destination.path, form, lambda predicted: destination.write(predicted, with_input))
+        shared.complete(destination.path, form, write)
     else:
-        destination.write(predict_rows(loaded, chosen, source, text, min_accuracy), with_input)
+        write(predict_rows(loaded, chosen, source, text, min_accuracy))
 
 
 def _own_share(device: str, threads: int | None) -> tuple[str, int | None]:
@@ -92,7 +91,7 @@ def evaluate(
     heads: options.Heads = None,
     text: options.TextColumns = None,
     label: Annotated[list[str] | None, Option(metavar="NAME", help="The label column; training's by default.")] = None,
-    blank: BlankCells = None,
+    blank: options.Blank = None,
     encoding: options.TrainedEncoding = None,
     columns: options.Columns = None,
     sheet: options.Sheet = None,

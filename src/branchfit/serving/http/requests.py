@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterable, Mapping
 from itertools import islice
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, NamedTuple, TypeVar
 
 from fastapi import HTTPException
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
@@ -17,6 +17,7 @@ from branchfit.serving.http.limits import Limits, refuse_over
 from branchfit.serving.http.tokens import Rights
 from branchfit.spec import first_problem
 from branchfit.store.head import SavedHead
+from branchfit.text.legibility import why_unread
 from branchfit.text.tokenizer import Document, Tokenizer
 
 _Body = TypeVar("_Body", bound=BaseModel)
@@ -50,10 +51,17 @@ def body_of(model: type[BaseModel]) -> dict[str, Any]:
     return {"requestBody": {"required": True, "content": {"application/json": {"schema": model.model_json_schema()}}}}
 
 
-def job_for(
+class Work(NamedTuple):
+    job: Job
+    notices: dict[str, str]
+    """Of the heads that cannot promise the accuracy."""
+    unread: list[str | None]
+    """For each text, why the encoder cannot read it."""
+
+
+def work_for(
     body: bytes, explain: bool, rights: Rights, available: Heads, tokenizer: Tokenizer, limits: Limits
-) -> tuple[Job, dict[str, str]]:
-    """With the notices of heads that cannot promise the accuracy."""
+) -> Work:
     request = parsed(body, ExplainRequest if explain else PredictRequest, '{"texts": ["…"], "heads": ["…"]}')
     refuse_over(limits.texts, len(request.texts), "texts")
     heads = _chosen(request.heads, rights, available)
@@ -64,11 +72,12 @@ def job_for(
     tokens, labels = sum(map(len, encoded)), sum(len(head.description.task.labels) for head in heads.values())
     refuse_over(limits.text_tokens, max(map(len, encoded), default=0), "tokens in one text")
     refuse_over(limits.head_tokens, tokens * len(heads), "tokens × heads")
+    unread = [why_unread(tokenizer, document) for document in documents]
     if not explain:
         refuse_over(limits.scores, len(documents) * labels, "texts × labels")
-        return Job(heads, documents, encoded, min_accuracy=min_accuracy), notices
+        return Work(Job(heads, documents, encoded, min_accuracy=min_accuracy), notices, unread)
     refuse_over(limits.scores, tokens * labels, "tokens × labels to explain")
-    return Job(heads, documents, encoded, [tokenizer.spans(document) for document in documents]), notices
+    return Work(Job(heads, documents, encoded, [tokenizer.spans(document) for document in documents]), notices, unread)
 
 
 def parsed(body: bytes, model: type[_Body], form: str) -> _Body:

@@ -1,7 +1,8 @@
 """The responses: their shapes, for the OpenAPI description, and their bytes."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from fastapi.responses import HTMLResponse, Response
@@ -9,7 +10,8 @@ from pydantic import BaseModel, Field
 
 from branchfit.inference.explanation import Explanation
 from branchfit.inference.page.widget import fragment
-from branchfit.serving.engine.jobs import Rows
+from branchfit.inference.review import marked_unread
+from branchfit.serving.engine.jobs import Result, Rows
 
 _SEVERAL = 'With several heads, each is {"heads": {NAME: …}}.'
 
@@ -18,7 +20,7 @@ class Predictions(BaseModel):
     predictions: list[dict[str, Any]] = Field(
         description='One for each text, in order: {"label", "probabilities"}, {"labels", "probabilities"} for a '
         f'multi-label head, or {{"value"}} for a regression. With min_accuracy, also "review" and "novelty". '
-        f"{_SEVERAL}",
+        f'A text that the encoder cannot read has "unread": true, and its prediction is a guess. {_SEVERAL}',
         examples=[[{"label": "pos", "probabilities": {"neg": 0.03, "pos": 0.97}}]],
     )
     notices: dict[str, str] = Field({}, description="Only for heads that cannot promise min_accuracy: why not.")
@@ -75,6 +77,20 @@ class Refusal(BaseModel):
 
 def refusals(meanings: Mapping[int, str]) -> dict[int | str, dict[str, Any]]:
     return {code: {"model": Refusal, "description": meaning} for code, meaning in meanings.items()}
+
+
+def with_unread(rows: Rows, reasons: Sequence[str | None]) -> Rows:
+    """Marks the results of the texts that the encoder cannot read."""
+    return [
+        {name: _marked(result, reason) for name, result in row.items()} if reason else row
+        for row, reason in zip(rows, reasons, strict=True)
+    ]
+
+
+def _marked(result: Result, reason: str) -> Result:
+    if isinstance(result, Explanation):
+        return replace(result, notice=reason)
+    return marked_unread(result) if isinstance(result, dict) else result
 
 
 def as_json(key: str, rows: Rows, notices: Mapping[str, str] | None = None) -> Response:

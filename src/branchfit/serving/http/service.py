@@ -19,7 +19,7 @@ from branchfit.serving.engine.readers import reader_for
 from branchfit.serving.http import responses
 from branchfit.serving.http.limits import Limits, refuse_over
 from branchfit.serving.http.metrics import Metrics
-from branchfit.serving.http.requests import job_for
+from branchfit.serving.http.requests import work_for
 from branchfit.serving.http.tokens import Rights
 from branchfit.serving.learning.heads import LearnedHeads
 from branchfit.serving.learning.refitter import Refitter
@@ -61,9 +61,10 @@ class Service:
             body = await self.body(request)
             with self.place_in_queue(len(body)):
                 arguments = (body, explain, rights, self.heads, self.tokenizer, self.limits)
-                job, notices = await self.tokenising(job_for, *arguments)
+                job, notices, unread = await self.tokenising(work_for, *arguments)
                 self.batcher.submit(job)
                 rows = await _unless_client_leaves(request, asyncio.wrap_future(job.result))
+            rows = responses.with_unread(rows, unread)
             if not explain:
                 self.metrics.count(job, rows)
                 return responses.as_json("predictions", rows, notices)
