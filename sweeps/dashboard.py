@@ -69,7 +69,10 @@ def dashboard(entity: str, project: str) -> Workspace:
         Section(name="Adapter", panels=[curve("Loss", "adapter/loss"), curve("Rate", "lr/adapter")], is_open=True),
         results("validation"),
         results("test"),
-        Section(name="Explained mistakes, with logger.with_text=true", panels=[panels.MediaBrowser(media_keys=["report"], num_columns=1)]),
+        Section(
+            name="Explained mistakes, with logger.with_text=true",
+            panels=[panels.MediaBrowser(media_keys=["report"], num_columns=1)],
+        ),
         Section(name="Sweeps", panels=sweeps),
     ]
     return Workspace(entity=entity, project=project, name="BranchFiT", sections=sections)
