@@ -11,12 +11,13 @@ from sentencepiece import SentencePieceProcessor
 from support import deployed
 from support.deployed import TEXTS, open_model, random_encoder, random_head
 from support.encoder_zoo import pretrained, saved
-from support.enriched import enrich
-from support.exported import HUB_MODEL, assert_answers_alike
+from support.enriched import enrich, random_transformer
+from support.exported import HUB_MODEL, assert_answers_alike, assert_predicts_alike
 
 import branchfit
 import branchfit_runtime
 from branchfit.data.batches import length_mask
+from branchfit.features import compute
 from branchfit.inference.export import file as export
 from branchfit.nn.encoders.bilstm import BiLstmSpec
 
@@ -108,6 +109,32 @@ def test_a_hybrid_head_with_an_adapter_matches_on_texts_of_many_windows(tmp_path
     assert_answers_alike(branchfit_runtime.load(out), branchfit.load(tmp_path, precision="fp32"), TWO_FIELDS)
     # Two of the four layers, the head's attention and the probabilities.
     assert [node.op_type for node in onnx.load(out).graph.node].count("Softmax") == 4
+
+
+@pytest.mark.skipif(not compute.Compute.choose("cpu").tries_int8, reason="it needs an x86 CPU with AVX2")
+@pytest.mark.parametrize(
+    ("architecture", "layers", "adapter"),
+    [
+        ("headless", {}, True),
+        pytest.param("masked", {"kind": "concat", "index": [1, 3]}, False, marks=pytest.mark.slow),
+    ],
+)
+def test_a_head_that_learned_in_int8_keeps_its_answers(
+    tmp_path, tmp_path_factory, monkeypatch, branchfit_cli, architecture, layers, adapter
+):
+    # Random weights suit int8 less than trained ones do.
+    monkeypatch.setattr(compute, "_MOST_INT8_ERROR", 1)
+    random_transformer(tmp_path, tmp_path_factory, architecture)
+    path = random_head(tmp_path, "head", ("c", "a", "b"), head={"kind": "hybrid"}, layers=layers)
+    enrich(path, ngrams=128, adapter=adapter, int8=True)
+    out = tmp_path / "model.onnx"
+    code, _, messages = branchfit_cli("export", tmp_path, out)
+    assert code == 0, messages
+    onnx.checker.check_model(out)
+    model, in_floats = (branchfit.load(tmp_path, device="cpu", precision=precision) for precision in ("auto", "fp32"))
+    assert np.abs(model.predict_proba(TEXTS) - in_floats.predict_proba(TEXTS)).max() > 5e-4
+    assert_predicts_alike(branchfit_runtime.load(out), model, TEXTS)
+    assert export.open_to_export(tmp_path, "fp32").compute.precision == "fp32"
 
 
 @pytest.mark.slow

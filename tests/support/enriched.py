@@ -13,11 +13,11 @@ from support.deployed import TEXTS, open_model
 from support.encoder_zoo import pretrained, saved
 
 
-def enrich(path, ngrams=None, adapter=False, **task):
+def enrich(path, ngrams=None, adapter=False, int8=False, **task):
     """Give a random head linear terms with some of the texts' n-grams, an adapter, or settings of its task."""
     model = open_model(path.parents[1])
     head = model.load_head(path)
-    readout, changes = head.readout, {"task": head.description.task.model_copy(update=task)}
+    readout, changes = head.readout, {"task": head.description.task.model_copy(update=task), "int8": int8}
     if ngrams is not None:
         keys = ngram_keys(*padded(model.tokenizer.encode([(text,) for text in TEXTS]), "cpu")).unique()[1:]
         keys, width = keys[torch.randperm(len(keys))[:ngrams]].sort().values, readout.join.width

@@ -31,7 +31,8 @@ class Graphs:
         self._head_graph = file.attached("head.onnx") if "format" in description else None
         if self._head_graph:
             file.add_output("states")
-        self._classifier = _session(file.content, threads)
+        # Fusing operators changes last bits, which rounding to int8 would magnify.
+        self._classifier = _session(file.content, threads, as_written=description.get("precision") == "int8")
 
     @cached_property
     def _head(self) -> Any:
@@ -93,7 +94,7 @@ def _batches(lengths: Sequence[int], window: int | None) -> Iterator[list[int]]:
         yield batch
 
 
-def _session(model: bytes, threads: int | None) -> Any:
+def _session(model: bytes, threads: int | None, as_written: bool = False) -> Any:
     # ONNX Runtime would otherwise report its use to Microsoft. It reads the variable as it is imported.
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     import onnxruntime
@@ -101,6 +102,8 @@ def _session(model: bytes, threads: int | None) -> Any:
     onnxruntime.disable_telemetry_events()
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = threads or 0, 4
+    if as_written:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"], enable_fallback=False)
 
 

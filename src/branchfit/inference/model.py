@@ -55,6 +55,10 @@ class Model:
         self.encoder, self.compute = opened, compute
         self._runs_on_engine = isinstance(self.encoder, CompiledEncoder) or self.compute.precision == "int8"
 
+    @property
+    def is_int8_transformer(self) -> bool:
+        return self.compute.precision == "int8" and isinstance(self.encoder, CompiledEncoder)
+
     def torch_encoder(self) -> Encoder:
         """For tracing or gradients, which a compiled one cannot give. It is loaded when it is first needed."""
         if not isinstance(self.encoder, CompiledEncoder):
@@ -74,8 +78,7 @@ class Model:
             if not adapter.layout.targets.items() <= targets.items():
                 raise BranchFitError(f"the adapter in {path} does not fit this version of transformers: train it again")
             adapter.to(self.compute.device)
-        in_int8 = self.compute.precision == "int8" and isinstance(self.encoder, CompiledEncoder)
-        if in_int8 and not (head.description.int8 or self._asked_precision):
+        if self.is_int8_transformer and not (head.description.int8 or self._asked_precision):
             log.warning(
                 f"{path.name} did not learn in int8, which this encoder now runs in, so a few of its labels may "
                 "differ: give the precision fp32 to keep them"

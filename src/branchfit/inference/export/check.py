@@ -22,9 +22,10 @@ def largest_difference(classifier: bytes, reader: bytes, model: Model, head: Sav
     documents = [(text,) * len(head.description.text) for text in _TRIAL_TEXTS]
     ids, mask = padded([own[:longest] for own in model.tokenizer.encode(documents)], model.compute.device)
     readout = head.readout
-    layers = model.encoder(ids, mask, readout.selection)
+    layers = [layer.to(model.compute.dtype) for layer in model.encoder(ids, mask, readout.selection)]
     expected = readout.classify(readout.pool(layers, mask, ids).vector).numpy()
-    [logits] = _session(classifier).run(["logits"], {"ids": ids.numpy(), "mask": mask.numpy()})
+    feed = {"ids": ids.numpy(), "mask": mask.numpy()}
+    [logits] = _session(classifier, as_written=model.is_int8_transformer).run(["logits"], feed)
     in_parts = _read_in_parts(_session(reader), ids[-1:], readout.join(layers)[-1:])
     found = np.vstack([logits, in_parts]) - head.description.task.offset
     difference = float(np.abs(found - np.vstack([expected, expected[-1]])).max())
@@ -45,9 +46,11 @@ def _read_in_parts(session: Any, ids: torch.Tensor, states: torch.Tensor) -> Any
     return logits
 
 
-def _session(content: bytes) -> Any:
+def _session(content: bytes, as_written: bool = False) -> Any:
     options = runtime().SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = torch.get_num_threads(), 4
+    if as_written:
+        options.graph_optimization_level = runtime().GraphOptimizationLevel.ORT_DISABLE_ALL
     try:
         return runtime().InferenceSession(content, options, providers=["CPUExecutionProvider"])
     # Its errors share no class.

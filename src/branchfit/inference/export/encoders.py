@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import asdict
 from typing import Any
 
+import onnx
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -12,6 +13,7 @@ from branchfit.nn.directions import backward_order
 from branchfit.nn.encoders.base import Encoder, LayerSelection, OneWay, side_by_side
 from branchfit.nn.encoders.bilstm import BiLstm
 from branchfit.nn.encoders.hub import HubEncoder
+from branchfit.nn.encoders.windows import Windowing
 from branchfit.nn.kernels.int8.lstm import onnx_gates
 from branchfit.nn.lstm import LstmLayer
 
@@ -21,6 +23,10 @@ _OPEN_GATE = 30.0
 class OnnxEncoder(nn.Module):
     window: dict[str, int] | None = None
     """How a long text is cut, if the graph takes a limited number of tokens."""
+
+    def completed(self, traced: onnx.ModelProto) -> onnx.ModelProto:
+        """With any part that the trace had only a placeholder for."""
+        return traced
 
 
 class OnnxLstm(nn.Module):
@@ -111,10 +117,14 @@ class OnnxTransformer(OnnxEncoder):
         super().__init__()
         # The adapter is named apart, so that its weights count as the module's.
         self.encoder, self.selection, self.adapter = encoder, selection, selection.adapter
-        self.window = asdict(encoder.windowing) | {"overlap": encoder.windowing.overlap}
+        self.window = window_settings(encoder.windowing)
 
     def forward(self, ids: Tensor, mask: Tensor) -> list[Tensor]:
         return self.encoder.read_windows(ids, mask, self.selection)
+
+
+def window_settings(windowing: Windowing) -> dict[str, int]:
+    return asdict(windowing) | {"overlap": windowing.overlap}
 
 
 def _reordered(states: Tensor, order: Tensor) -> Tensor:

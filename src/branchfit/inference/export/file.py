@@ -11,14 +11,17 @@ import torch
 from rich.filesize import decimal
 
 from branchfit.errors import BranchFitError
+from branchfit.features.compute import Compute
 from branchfit.files import atomic
 from branchfit.inference.explanation import score_name
 from branchfit.inference.export.check import largest_difference
-from branchfit.inference.export.encoders import ONNX_ENCODERS
+from branchfit.inference.export.encoders import ONNX_ENCODERS, OnnxEncoder
 from branchfit.inference.export.graphs import OnnxClassifier, OnnxReader
+from branchfit.inference.export.int8 import OnnxInt8Transformer
 from branchfit.inference.export.tracing import classifier_graph, head_graph
 from branchfit.inference.model import Model, only_head
 from branchfit.nn.encoders.base import Encoder
+from branchfit.nn.encoders.compiled import CompiledEncoder
 from branchfit.store.head import SavedHead
 
 _FORMAT = 1
@@ -26,13 +29,21 @@ _FORMAT = 1
 _MOST_BYTES = 2_000_000_000
 
 
+def open_to_export(location: str, precision: str) -> Model:
+    """In int8 if a transformer predicts in that, since its labels depend on it. Other fast paths keep fp32's."""
+    if precision == "auto":
+        model = Model(location, Compute.choose("cpu"))
+        if model.is_int8_transformer or model.compute.precision == "fp32":
+            return model
+        del model
+    return Model(location, Compute.choose("cpu", "fp32"))
+
+
 def export_onnx(model: Model, head_name: str | None, out: Path) -> float:
     """Writes the file only if ONNX Runtime agrees with the model. Gives their largest difference."""
     heads = model.load_heads([] if head_name is None else [head_name])
     head = heads[only_head(heads, "--head NAME")]
-    traced = model.torch_encoder()
-    _refuse_if_too_large(traced, head)
-    encoder = ONNX_ENCODERS[traced.spec.kind](traced, head.readout.selection)
+    encoder = _encoder_to_trace(model, head)
     graph, reader = classifier_graph(OnnxClassifier(encoder, head)), head_graph(OnnxReader(head)).SerializeToString()
     onnx.helper.set_model_props(graph, _metadata(model, head, reader, encoder.window))
     content = graph.SerializeToString()
@@ -41,6 +52,15 @@ def export_onnx(model: Model, head_name: str | None, out: Path) -> float:
     with atomic(out) as scratch, scratch.open("wb") as file:
         file.writelines([content, _checksum(content)])
     return difference
+
+
+def _encoder_to_trace(model: Model, head: SavedHead) -> OnnxEncoder:
+    if model.is_int8_transformer:
+        assert isinstance(model.encoder, CompiledEncoder)
+        return OnnxInt8Transformer(model.encoder, head.readout.selection)
+    encoder = model.torch_encoder()
+    _refuse_if_too_large(encoder, head)
+    return ONNX_ENCODERS[encoder.spec.kind](encoder, head.readout.selection)
 
 
 def _refuse_if_too_large(encoder: Encoder, head: SavedHead) -> None:
@@ -61,12 +81,13 @@ def _metadata(model: Model, head: SavedHead, reader: bytes, window: dict[str, in
     }
     [prediction] = task.predictions(torch.zeros(1, len(task.labels)))
     note = head.readout.head.explains.replace("logit", score_name(prediction))
+    settings = {"format": _FORMAT, "window": window, "note": note, "precision": model.compute.precision}
     with tempfile.TemporaryDirectory() as folder:
         model.tokenizer.save(Path(folder))
         files = {path.name: path.read_bytes() for path in sorted(Path(folder).iterdir())} | {"head.onnx": reader}
     return {name: base64.b64encode(content).decode() for name, content in files.items()} | {
         "branchfit": json.dumps(description),
-        "branchfit.runtime": json.dumps({"format": _FORMAT, "window": window, "note": note}),
+        "branchfit.runtime": json.dumps(settings),
     }
 
 

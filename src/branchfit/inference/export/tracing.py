@@ -17,7 +17,7 @@ _OPSET = 18
 
 def classifier_graph(module: OnnxClassifier) -> onnx.ModelProto:
     mask, free = length_mask([7, 4]), {0: "batch", 1: "tokens"}
-    graph = _traced(module, {"ids": mask.long(), "mask": mask}, (free, free))
+    graph = module.encoder.completed(_traced(module, {"ids": mask.long(), "mask": mask}, (free, free)))
     # Programs unpack all the outputs, so this one stays a named value, which the runtime asks for.
     assert graph.graph.output.pop().name == STATES
     return graph

@@ -49,6 +49,7 @@ class CompiledEncoder(Encoder):
         self.spec, self.windowing, self._config = spec, spec.windowing, config
         self._words, positions, types = (tables[name].float().numpy() for name in TABLES)
         self._positions = positions[first_position(config) :] + types[0]
+        self.graph = model
         self._on_all_cores, self._on_one_core = (Session(model, True, threads) for threads in (None, 1))
         self._places = {
             f"{layer}.attention.self.{name}": 2 * layer + place
@@ -141,6 +142,12 @@ class CompiledEncoder(Encoder):
     def probe(self, windows: Sequence[Reading], outputs: Sequence[str]) -> list[Values]:
         """Any of the graph's outputs, each [all the windows' tokens, width]."""
         return self._on_all_cores.run(outputs, self._feed(windows, self._config.num_hidden_layers))
+
+    def constants(self, selection: LayerSelection) -> dict[str, NDArray[Any]]:
+        """For an export: the tables that make `embedded`, and the graph's inputs that are the same for every text."""
+        tables = {"words": self._words, "positions": self._positions[: self.windowing.length]}
+        adapters = [selection.adapter] if selection.adapter else []
+        return tables | self._stacked(adapters) | {"depth": np.array(max(selection.layers) + 1, np.int64)}
 
     def _feed(self, windows: Sequence[Reading], depth: int) -> dict[str, NDArray[Any]]:
         adapters = list(dict.fromkeys(window.adapter for window in windows if window.adapter))
