@@ -78,7 +78,10 @@ class EncodedPool:
         self, classes: Mapping[str, str], labels: Mapping[int, Cell], passed: Collection[int], count: int, seed: int = 0
     ) -> list[int]:
         """The best rows to label next, of those that have no label and are not among the `passed`."""
-        guesser, labelled, space = self.fit(classes, labels), self.texts(list(labels)), self.space()
+        guesser = self.fit(classes, labels)
+        labelled = self.texts(list(labels))
+        # The pool's n-grams change while it is being encoded, and weights fit only those that they were learned on.
+        space = guesser.space if guesser else self.space()
         free = np.setdiff1d(np.arange(self.encoded), [*labels, *passed])
         rows = np.random.default_rng([seed, len(labels)]).permutation(free)[: max(_ROWS_CONSIDERED, 2 * count)].tolist()
         if not rows:
