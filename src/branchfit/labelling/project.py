@@ -4,7 +4,7 @@ import errno
 import json
 import sqlite3
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, Self
 
@@ -16,7 +16,9 @@ from branchfit.errors import BranchFitError
 from branchfit.labelling.labels import Action, AddClass, Event, FileChanged, Labels
 from branchfit.labelling.pool import Pool, TextFile
 
-DATABASE, _FORMAT = "labels.sqlite", 1
+DATABASE = "labels.sqlite"
+_LOCK = ".lock"
+_FORMAT = 1
 _SCHEMA = f"""
 BEGIN;
 CREATE TABLE facts (name TEXT PRIMARY KEY, value TEXT NOT NULL);
@@ -27,6 +29,8 @@ CREATE TABLE events (
 PRAGMA user_version = {_FORMAT};
 COMMIT;
 """
+# On a Mac, only `fullfsync` makes the drive empty its own cache.
+_DURABLE = "PRAGMA synchronous = EXTRA; PRAGMA fullfsync = ON;"
 _EVENTS: TypeAdapter[Event] = TypeAdapter(Event)
 # A file is the project's own if it still has this share of a sample of its texts.
 _TEXTS_NOTED, _LEAST_SHARED = 200, 0.2
@@ -45,30 +49,54 @@ class Project:
             version = database.execute("PRAGMA user_version").fetchone()[0]
             if version > _FORMAT:
                 raise BranchFitError(f"{folder} is a project of a newer BranchFiT: upgrade BranchFiT")
-            database.executescript("PRAGMA synchronous = EXTRA;" + ("" if version else _SCHEMA))
+            database.executescript(_DURABLE + ("" if version else _SCHEMA))
             self._facts = {name: json.loads(value) for name, value in database.execute("SELECT * FROM facts")}
         self.labels = self._replay()
 
     @classmethod
     @contextmanager
     def open(cls, folder: Path) -> Iterator[Self]:
-        if (
-            folder.is_dir()
-            and not (folder / DATABASE).exists()
-            and {path.name for path in folder.iterdir()} - {".lock"}
-        ):
+        if folder.is_dir() and not (folder / DATABASE).exists() and {path.name for path in folder.iterdir()} - {_LOCK}:
             raise BranchFitError(f"{folder} holds other files, and no project: name a new folder with --project")
         with ExitStack() as stack:
             with writing_to(folder):
                 folder.mkdir(parents=True, exist_ok=True)
                 try:
-                    stack.enter_context(FileLock(folder / ".lock", timeout=2))
+                    stack.enter_context(FileLock(folder / _LOCK, timeout=2))
                 except Timeout:
                     raise BranchFitError(
                         f"another command has {folder} open: use its page, where several people can label at once"
                     ) from None
                 database = sqlite3.connect(folder / DATABASE, isolation_level=None, check_same_thread=False)
             yield cls(folder, stack.enter_context(closing(database)))
+
+    @classmethod
+    @contextmanager
+    def start(cls, folder: Path) -> Iterator[Self]:
+        """Open it. If it is new, and the caller fails before anyone has used it, nothing of it is left behind."""
+        with writing_to(folder):
+            new_folders = [path for path in (folder, *folder.parents) if not path.exists()]
+            is_new = not (folder / DATABASE).exists()
+        is_unwanted = False
+        try:
+            with cls.open(folder) as project:
+                try:
+                    yield project
+                except BaseException:
+                    is_unwanted = is_new and project._is_unused()
+                    raise
+        finally:
+            if is_unwanted:
+                with suppress(OSError):
+                    (folder / DATABASE).unlink()
+                    (folder / _LOCK).unlink(missing_ok=True)
+                    for path in new_folders:
+                        path.rmdir()
+
+    def _is_unused(self) -> bool:
+        with writing_to(self.folder):
+            has_actions = self._database.execute("SELECT 1 FROM events WHERE labeller != ''").fetchone()
+            return not has_actions and {path.name for path in self.folder.iterdir()} <= {DATABASE, _LOCK}
 
     def take_up(self, file: TextFile, classes: Mapping[str, str]) -> Pool:
         """Read the file, and record what is new in it and in `classes`."""

@@ -31,7 +31,7 @@ class Job(NamedTuple):
 
 
 def label(job: Job, host: str, port: int, token: str | None) -> None:
-    with Listener(host, port, token, "read and label these texts") as listener, Project.open(job.project) as project:
+    with Listener(host, port, token, "read and label these texts") as listener, Project.start(job.project) as project:
         pool = project.take_up(job.file, job.classes)
         if "OMP_NUM_THREADS" not in os.environ:
             # One core stays free to answer the page.
