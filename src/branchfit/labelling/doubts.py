@@ -28,8 +28,8 @@ def find_doubts(learner: Learner, documents: Sequence[Document], texts: Embedded
     task, targets = learner.task, learner.task.targets(cells)
 
     def held_out(learned: Sequence[int], seed: int) -> Doubts:
-        logits = learner.held_out_logits(texts, targets, folds(documents, task.strata(cells), _FOLDS, seed), learned)
-        return Doubts(task.doubts(logits, targets), task.decide(logits))
+        logits, guesses = learner.held_out(texts, targets, folds(documents, task.strata(cells), _FOLDS, seed), learned)
+        return Doubts(task.doubts(logits, targets), [guesses[row] for row in range(len(cells))])
 
     first = held_out(range(len(cells)), seed=0)
     worst = first.scores.argsort(descending=True)[: round(_MOST_SET_ASIDE * len(cells))].tolist()

@@ -22,6 +22,7 @@ from branchfit.store.encoder import AUTO
 from branchfit.store.hub.download import DownloadError
 from branchfit.store.hub.pooling import pooling_warning
 from branchfit.store.named import encoder_for, find_named
+from branchfit.text.legibility import why_unread
 from branchfit.text.tokenizer import Document, Ids
 
 # Of each field. It bounds the wait for one explanation, and the memory of a pool of long texts.
@@ -81,6 +82,11 @@ class Embedder:
             if keep:
                 self._means.add({keys[at]: means[at, None] for at in new})
         return Embedded(means, tokens)
+
+    def why_unread(self, document: Document) -> str | None:
+        """A sentence for users, if the encoder cannot read the document."""
+        with self.tokenising:
+            return why_unread(self.model.tokenizer, opening(document))
 
     def names(self, classes: Mapping[str, str]) -> Tensor:
         """The mean state of each class's name and description, in a task's order, or of none if they are codes."""

@@ -1,4 +1,7 @@
-"""The end of a project: its labels as files, and a model trained on them by `branchfit fit`."""
+"""The end of a project: its export, and a model trained on that by `branchfit fit`.
+
+What the page says of them is read from the files, so that it holds after a restart.
+"""
 
 import json
 import os
@@ -7,26 +10,20 @@ import shlex
 import subprocess
 import sys
 import threading
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
-import yaml
-
-from branchfit.data.readers.records import column_key
-from branchfit.data.readers.rows import Rows
-from branchfit.data.spreadsheet import SpreadsheetWriter
+from branchfit.data.readers.sources import Files
 from branchfit.errors import BranchFitError
-from branchfit.files import atomic, write_text
-from branchfit.labelling.labels import classes_in
+from branchfit.labelling.exporting import Contents, Export
 from branchfit.labelling.loop import Loop, Snapshot
-from branchfit.labelling.pool import TextFile, text_key
+from branchfit.labelling.pool import TextFile
 from branchfit.labelling.project import writing_to
 from branchfit.labelling.score import FEWEST_SCORED, Estimate
 from branchfit.run.predictions import FILE_NAME as PREDICTIONS
-from branchfit.tasks.cell import Cell
 
-_GUESSED_AT_ONCE = 5000
 _PROGRESS = re.compile(r"(.+): ([\d,]+)/([\d,]+), (\S+) left")
 
 
@@ -47,14 +44,28 @@ class Finished:
 class Finisher:
     def __init__(self, loop: Loop, file: TextFile, overrides: Sequence[str] = ()) -> None:
         """`overrides` are settings for the training."""
-        self._loop, self._file, self._overrides = loop, file, overrides
-        folder = loop.project.folder
-        self._table, self._rows = folder / "labelled.csv", folder / "labels.jsonl"
-        self._classes, self._run = folder / "classes.yaml", folder / "run"
-        self._column = "label" if file.label[1:] else file.label[0]
+        self._loop = loop
+        self._file = file
+        self._overrides = overrides
+        self._export = Export(loop, file)
+        self._run = loop.project.folder / "run"
         self._lock = threading.Lock()
         self._training: subprocess.Popen[str] | None = None
-        self.state: Finished | None = None
+        self._file_has_changed = False
+        self._exported: Contents | None = None
+        self._trained: Contents | None = None
+        """What the model learned from, if that is what is exported."""
+        earlier = Finished(running=False)
+        self._describe_files(earlier)
+        self.state = earlier if earlier.files else None
+
+    def status(self) -> dict[str, Any] | None:
+        """The state, and which of its files lack changes that were made since."""
+        if not self.state:
+            return None
+        latest = self._export.contents_of(self._loop.snapshot())
+        is_export_old = self._file_has_changed or self._exported != latest
+        return asdict(self.state) | {"old_export": is_export_old, "old_model": self._trained != latest}
 
     def start(self, train: bool) -> None:
         with self._lock:
@@ -75,75 +86,52 @@ class Finisher:
     def _finish(self, snapshot: Snapshot, train: bool, state: Finished) -> None:
         try:
             with writing_to(self._loop.project.folder):
-                self._export(snapshot)
-            state.files = {"table": str(self._table), "labels": str(self._rows)}
+                self._export.write(snapshot)
             if train:
                 self._train(state)
-                state.files["model"], state.score = str(self._run), self._score(snapshot)
-                state.command = shlex.join(
-                    [
-                        "branchfit",
-                        "predict",
-                        str(self._run),
-                        self._file.location,
-                        *self._file.reading_options,
-                        "--out",
-                        "predicted.csv",
-                    ]
-                )
         except (BranchFitError, OSError) as error:
             state.error = str(error)
         finally:
-            state.running = False
+            try:
+                self._describe_files(state)
+            finally:
+                state.running = False
 
-    def _export(self, snapshot: Snapshot) -> None:
-        pool, text = self._loop.pool, self._file.text
-        # Apart from the table, where a spreadsheet needs some texts escaped and an empty cell is ambiguous.
-        rows = (
-            {**dict(zip(text, pool.documents[row], strict=True)), self._column: label.cell}
-            for row, label in snapshot.labels.items()
-        )
-        write_text(self._rows, "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows))
-        write_text(self._classes, yaml.safe_dump(snapshot.classes, allow_unicode=True, sort_keys=False))
-        guesses, replaced = dict(self._guesses(snapshot)), set(map(column_key, self._file.label))
-        with (
-            atomic(self._table) as scratch,
-            scratch.open("wb") as stream,
-            SpreadsheetWriter(stream, for_excel=True) as writer,
-        ):
-            for row in Rows(self._file.source(), text):
-                place = pool.places.get(text_key(row.document), -1)
-                label = snapshot.labels[place].cell if place in snapshot.labels else ""
-                guess, probability = guesses.get(place, ("", ""))
-                own = {name: cell for name, cell in row.record.cells.items() if column_key(name) not in replaced}
-                writer.write(
-                    row.record._replace(cells=own),
-                    {self._column: label, "guess": guess, "guess_probability": probability},
-                )
-
-    def _guesses(self, snapshot: Snapshot) -> Iterator[tuple[int, tuple[Cell, float | str]]]:
-        """For the encoded rows that have no label. The probability is that of the least sure class that is chosen."""
-        texts, cells = self._loop.texts, {row: label.cell for row, label in snapshot.labels.items()}
-        if not (guesser := texts.fit(snapshot.classes, cells)):
+    def _describe_files(self, state: Finished) -> None:
+        self._file_has_changed = self._export.file_has_changed()
+        self._exported = self._export.read()
+        self._trained = None
+        table = self._export.table
+        if table and self._export.rows.is_file():
+            state.files |= {"table": str(table), "labels": str(self._export.rows)}
+        if not (self._run / "model").is_dir():
             return
-        rows = [row for row in range(texts.encoded) if row not in cells]
-        for start in range(0, len(rows), _GUESSED_AT_ONCE):
-            own = rows[start : start + _GUESSED_AT_ONCE]
-            logits = guesser.logits(guesser.space.features(texts.texts(own)))
-            for row, cell, chances in zip(
-                own, guesser.task.decide(logits), guesser.task.probabilities(logits).tolist(), strict=True
-            ):
-                chosen = [round(chances[guesser.task.labels.index(name)], 4) for name in classes_in(cell)]
-                yield row, (cell, min(chosen, default=""))
+        state.files["model"] = str(self._run)
+        predict = ["branchfit", "predict", str(self._run), self._file.location, *self._file.reading_options]
+        state.command = shlex.join([*predict, "--out", "predicted.csv"])
+        # A run whose records are lost or damaged still has its model, which then counts as old.
+        with suppress(OSError, ValueError, LookupError, BranchFitError):
+            record = json.loads((self._run / "run.json").read_bytes())
+            is_of_export = record["identity"]["data.train"] == Files(str(self._export.rows)).fingerprint
+            # Until a run has its metrics, the model in its folder is that of the run before.
+            if self._exported and is_of_export and "metrics" in record:
+                self._trained = self._exported
+                state.warnings = list(dict.fromkeys([*state.warnings, *record["warnings"]]))
+                state.score = self._score(self._exported)
 
     def _train(self, state: Finished) -> None:
         state.step = "Preparing to train"
-        options = {"out": self._run, "classes": self._classes, "label": self._column, "task": self._file.task}
-        options["pretrained"] = self._loop.texts.embedder.name
+        options = {
+            "out": self._run,
+            "classes": self._export.classes,
+            "label": self._export.column,
+            "task": self._file.task,
+            "pretrained": self._loop.texts.embedder.name,
+        }
         device = self._loop.texts.embedder.model.compute.device
         words = [
             *(f"--{name}={value}" for name, value in options.items()),
-            *(f"--text={own}" for own in self._file.text),
+            *(f"--text={column}" for column in self._file.text),
             f"trainer.accelerator={device.type}",
             *([] if device.index is None else [f"trainer.devices=[{device.index}]"]),
         ]
@@ -154,7 +142,7 @@ class Finisher:
                 "-m",
                 "branchfit",
                 "fit",
-                str(self._rows.absolute()),
+                str(self._export.rows.absolute()),
                 *words,
                 "overwrite=true",
                 *self._overrides,
@@ -176,9 +164,12 @@ class Finisher:
         if training.returncode:
             raise BranchFitError(f"the labels are exported, but training failed: {last.removeprefix('error: ')}")
 
-    def _score(self, snapshot: Snapshot) -> dict[str, Any] | None:
+    def _score(self, trained: Contents) -> dict[str, Any] | None:
         """Of the trained model, from its out-of-fold predictions for the rows that were drawn at random."""
-        path, origins = self._run / PREDICTIONS, [label.origin for label in snapshot.labels.values()]
-        rows = map(json.loads, path.read_bytes().splitlines() if path.is_file() else ())
-        right = [row["predicted"] == row["label"] for row in rows if origins[row["row"]] == "random"]
-        return Estimate.of(len(origins), right)._asdict() if len(right) >= FEWEST_SCORED else None
+        keys = list(trained.cells)
+        lines = map(json.loads, (self._run / PREDICTIONS).read_bytes().splitlines())
+        drawn = [line for line in lines if keys[line["row"]] in self._loop.project.labels.drawn]
+        if len(drawn) < FEWEST_SCORED:
+            return None
+        predicted = [line["predicted"] for line in drawn]
+        return Estimate.of(len(keys), predicted, [line["label"] for line in drawn])._asdict()

@@ -15,7 +15,7 @@ from branchfit.data.readers.rows import Rows, find_cell, repeat_key
 from branchfit.data.readers.sources import Files
 from branchfit.errors import BranchFitError, listing
 from branchfit.tasks.base import Classes
-from branchfit.tasks.cell import Cell
+from branchfit.tasks.cell import Cell, is_blank
 from branchfit.tasks.multi_label import MultiLabel
 from branchfit.tasks.single_label import SingleLabel
 from branchfit.text.tokenizer import Document
@@ -71,12 +71,11 @@ class TextFile:
         """An empty cell is a row still to label. An empty list says, under `multi_label`, that no class applies."""
         cells = [find_cell(record, column) for column in self.label]
         return any(
-            cell.strip() if isinstance(cell, str) else cell or (cell == [] and self.task == "multi_label")
-            for cell in cells
+            self.task == "multi_label" if cell == [] else cell is not None and not is_blank(cell) for cell in cells
         )
 
     def labelled_rows(self) -> Table:
-        task = new_task(self.task)
+        task = MultiLabel(blank="unlabelled") if self.task == "multi_label" else new_task(self.task)
         table, warnings = read_table(_PartlyLabelled(self), task, self.text, self.label, None)
         for warning in (*warnings, *islice(odd_classes(table, task), _MOST_ODD_CLASSES)):
             if _NO_LABEL_YET not in warning:

@@ -9,6 +9,7 @@ from typing import NamedTuple, Self
 from branchfit.evaluation.intervals import wilson
 from branchfit.labelling.embedding import Embedded
 from branchfit.labelling.guesser import Learner
+from branchfit.labelling.labels import classes_in
 from branchfit.tasks.cell import Cell
 
 FEWEST_SCORED = 5
@@ -21,13 +22,21 @@ class Estimate(NamedTuple):
     labels: int
     rows: int
     accuracy: float
+    """Micro F1, which is the accuracy where each row has one class."""
     low: float
     high: float
 
     @classmethod
-    def of(cls, labels: int, right: Sequence[bool]) -> Self:
-        accuracy = sum(right) / len(right)
-        return cls(labels, len(right), accuracy, *wilson(accuracy, len(right)))
+    def of(cls, labels: int, guesses: Sequence[Cell], cells: Sequence[Cell]) -> Self:
+        """Of guesses for rows whose labels are `cells`, by a model that learned from that many labels."""
+        pairs = [(set(classes_in(guess)), set(classes_in(cell))) for guess, cell in zip(guesses, cells, strict=True)]
+        weights = [len(guessed) + len(given) for guessed, given in pairs]
+        if not any(weights):
+            return cls(labels, len(pairs), 0.0, 0.0, 1.0)
+        f1 = 2 * sum(len(guessed & given) for guessed, given in pairs) / sum(weights)
+        # It is a mean of the rows' own F1 under those weights, so they count as this many equal rows (Kish, 1965).
+        effective_rows = sum(weights) ** 2 // sum(weight**2 for weight in weights)
+        return cls(labels, len(pairs), f1, *wilson(f1, effective_rows))
 
 
 class Score(NamedTuple):
@@ -54,12 +63,13 @@ def honest_score(
         # One fit serves all the rows that came later.
         early = [row for row in drawn if row in learned]
         folds = [*(early[fold::_FOLDS] for fold in range(_FOLDS)), drawn[len(early) :]]
-        guesses = task.decide(learner.held_out_logits(texts, targets, folds, learned)[list(drawn)])
-        curve.append(Estimate.of(len(learned), [own == cells[row] for row, own in zip(drawn, guesses, strict=True)]))
+        guesses = learner.held_out(texts, targets, folds, learned).guesses
+        curve.append(Estimate.of(len(learned), [guesses[row] for row in drawn], [cells[row] for row in drawn]))
     features = learner.space.features(pool.at(range(min(len(pool.tokens), _TEXTS_COMPARED))))
 
     def guesses_from(count: int) -> list[Cell]:
-        return task.decide(learner.fit(texts.at(range(count)), targets[:count]).logits(features))
+        guesser = learner.fit(texts.at(range(count)), targets[:count])
+        return guesser.decide(guesser.logits(features))
 
     pairs = list(zip(guesses_from(len(cells) // 2), guesses_from(len(cells)), strict=True))
     return Score(curve, sum(before != after for before, after in pairs) / len(pairs))

@@ -1,0 +1,115 @@
+"""A project's labels as files: the user's table with labels and guesses, and what `branchfit fit` is given."""
+
+import json
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import yaml
+
+from branchfit.data.readers.records import column_key
+from branchfit.data.readers.rows import Rows
+from branchfit.data.spreadsheet import SpreadsheetWriter
+from branchfit.errors import BranchFitError
+from branchfit.files import atomic, write_text
+from branchfit.labelling.labels import classes_in
+from branchfit.labelling.loop import Loop, Snapshot
+from branchfit.labelling.pool import TextFile, text_key
+from branchfit.tasks.cell import Cell
+
+_GUESSED_AT_ONCE = 5000
+
+
+class Contents(NamedTuple):
+    """What an export holds of a project."""
+
+    classes: dict[str, str]
+    cells: dict[str, Cell]
+    """By key, in the order of the lines of `labels.jsonl`."""
+
+
+class Export:
+    def __init__(self, loop: Loop, file: TextFile) -> None:
+        self._loop = loop
+        self._file = file
+        self._folder = loop.project.folder
+        self.rows = self._folder / "labels.jsonl"
+        self.classes = self._folder / "classes.yaml"
+        self._fingerprint = self._folder / ".exported-from"
+        self.column = "label" if file.label[1:] else file.label[0]
+
+    @property
+    def table(self) -> Path | None:
+        """The one that was written last."""
+        tables = filter(Path.is_file, map(self._table_path, ",\t"))
+        return max(tables, key=lambda path: path.stat().st_mtime_ns, default=None)
+
+    def _table_path(self, separator: str) -> Path:
+        return self._folder / ("labelled.tsv" if separator == "\t" else "labelled.csv")
+
+    def contents_of(self, snapshot: Snapshot) -> Contents:
+        keys = self._loop.pool.keys
+        return Contents(snapshot.classes, {keys[row]: label.cell for row, label in snapshot.labels.items()})
+
+    def read(self) -> Contents | None:
+        """None if the files are missing, or have been edited out of shape."""
+        with suppress(OSError, ValueError, LookupError, TypeError, AttributeError, yaml.YAMLError):
+            rows = map(json.loads, self.rows.read_bytes().splitlines())
+            cells = {text_key(tuple(row[name] for name in self._file.text)): row[self.column] for row in rows}
+            return Contents(yaml.safe_load(self.classes.read_bytes()), cells)
+        return None
+
+    def file_has_changed(self) -> bool:
+        """Whether the user's file is known to differ from the one that the table was made of."""
+        with suppress(OSError, BranchFitError):
+            return self._fingerprint.read_bytes() != self._file.source().fingerprint.encode()
+        return False
+
+    def write(self, snapshot: Snapshot) -> None:
+        # First, so that a failure here cannot leave an old table beside files that pass for the latest.
+        self._write_table(snapshot)
+        # Apart from the table, where a spreadsheet needs some texts escaped.
+        rows = (
+            {**dict(zip(self._file.text, self._loop.pool.documents[row], strict=True)), self.column: label.cell}
+            for row, label in snapshot.labels.items()
+        )
+        write_text(self.rows, "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows))
+        write_text(self.classes, yaml.safe_dump(snapshot.classes, allow_unicode=True, sort_keys=False))
+
+    def _write_table(self, snapshot: Snapshot) -> None:
+        """With the separator of the user's file. A row with no label has a blank, and one with no class has `[]`."""
+        guesses = dict(self._guesses(snapshot))
+        label_columns = set(map(column_key, self._file.label))
+        source = self._file.source()
+        rows = Rows(source, self._file.text)
+        separator = next(iter(rows)).record.separator
+        with (
+            atomic(self._table_path(separator)) as scratch,
+            scratch.open("wb") as stream,
+            SpreadsheetWriter(stream, separator, for_excel=True) as writer,
+        ):
+            for row in rows:
+                place = self._loop.pool.places.get(text_key(row.document), -1)
+                label = snapshot.labels[place].cell if place in snapshot.labels else ""
+                guess, probability = guesses.get(place, ("", ""))
+                cells = {name: cell for name, cell in row.record.cells.items() if column_key(name) not in label_columns}
+                added = {self.column: label, "guess": guess, "guess_probability": probability}
+                writer.write(row.record._replace(cells=cells), added)
+        write_text(self._fingerprint, source.fingerprint)
+
+    def _guesses(self, snapshot: Snapshot) -> Iterator[tuple[int, tuple[Cell, float | str]]]:
+        """For the encoded rows that have no label and can be read. The probability is the least sure class's."""
+        texts = self._loop.texts
+        guesser = texts.fit(snapshot.classes, {row: label.cell for row, label in snapshot.labels.items()})
+        if not guesser:
+            return
+        unlabelled = (row for row in range(texts.encoded) if row not in snapshot.labels)
+        rows = [row for row in unlabelled if not texts.embedder.why_unread(texts.pool.documents[row])]
+        for start in range(0, len(rows), _GUESSED_AT_ONCE):
+            chunk = rows[start : start + _GUESSED_AT_ONCE]
+            logits = guesser.logits(guesser.space.features(texts.texts(chunk)))
+            probabilities = guesser.task.probabilities(logits).tolist()
+            for row, cell, chances in zip(chunk, guesser.decide(logits), probabilities, strict=True):
+                chosen = [round(chances[guesser.task.labels.index(name)], 4) for name in classes_in(cell)]
+                yield row, (cell, min(chosen, default=""))
