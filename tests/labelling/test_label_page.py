@@ -11,7 +11,7 @@ import pytest
 from playwright.sync_api import expect
 from support.browser import MARKUP, PHONE, browser, inaccessible  # noqa: F401
 from support.deployed import PATIENCE
-from support.labelling import CLASSES, label_command, opened, true_class, unlabelled
+from support.labelling import CLASSES, label_command, opened, press, shown, true_class, unlabelled, visit
 from support.runs import write_csv
 from support.tickets import tickets
 
@@ -21,32 +21,10 @@ from branchfit.labelling.project import Project
 KILLS = 20 if "BRANCHFIT_KILLS" in os.environ else 3
 
 
-def visit(browser, client, **options):
-    page = browser.new_page(**options)
-    page.set_default_timeout(PATIENCE * 1000)
-    page.errors, page.addresses = [], []
-    page.on("pageerror", lambda error: page.errors.append(error))
-    page.on("request", lambda request: page.addresses.append(request.url))
-    page.goto(str(client.base_url))
-    page.wait_for_selector("nav [aria-current=true]")
-    return page
-
-
-def press(page, *keys):
-    for key in keys:
-        page.wait_for_selector("body:not([aria-busy=true])")
-        page.keyboard.press(key)
-    page.wait_for_selector("body:not([aria-busy=true])")
-
-
-def shown(page):
-    return page.locator("#fields .text").last.text_content()
-
-
 def test_from_a_raw_file_to_a_saved_model_with_the_keyboard_alone(tmp_path, browser):
     path = unlabelled(tmp_path)
     with label_command(path, "trainer.max_steps=10") as client:
-        page = visit(browser, client)
+        page = visit(browser, client.base_url)
         for name in CLASSES:
             page.keyboard.type(name)
             press(page, "Enter")
@@ -105,7 +83,7 @@ def test_many_classes_several_labels_any_text_and_a_server_that_goes_away(tmp_pa
     (tmp_path / "classes.yaml").write_text("".join(f"- topic {number}\n" for number in range(149)) + f"- '{MARKUP}'")
     arguments = ["--text", "subject", "--text", "body", "--task", "multi_label", "--classes", "classes.yaml"]
     with label_command(path, *arguments) as client:
-        page, other = visit(browser, client, viewport=PHONE), visit(browser, client)
+        page, other = visit(browser, client.base_url, viewport=PHONE), visit(browser, client.base_url)
         assert shown(page) != shown(other)
         assert page.locator("#fields .text").first.text_content() == MARKUP
         assert page.locator("#fields .text").last.evaluate("box => box.matches(':dir(rtl)')")
@@ -183,20 +161,14 @@ def test_options_that_would_not_be_heeded_are_refused(tmp_path, branchfit_cli, a
     assert code == 1 and fix in errors and not (tmp_path / "project").exists()
 
 
-def test_the_keys_work_wherever_the_focus_is_and_whole_words_are_coloured(tmp_path, browser):
+def test_the_keys_work_wherever_the_focus_is(tmp_path, browser):
     arguments = ["--task", "multi_label", "--classes", ",".join(f"{number} stars" for number in range(1, 13))]
     with label_command(write_csv(tmp_path / "rows.csv", [("superb", "")]), *arguments) as client:
-        page = visit(browser, client)
-        parts = [["a", 1], [" ", 2], ["sur", 3], ["charge", 6], [".", -1]]
-        assert page.evaluate("parts => byWord(parts)", parts) == [["a", 1], [" ", 0], ["surcharge", 11], [".", -1]]
+        page = visit(browser, client.base_url)
         expect(page.locator("#more")).to_contain_text("a space before a number")
         page.click("h1")
         page.keyboard.type(" 12")
         press(page, "Enter")
-        # Whether it was guessed, and so ticked already, depends on the encoder.
-        if "12 stars" not in page.text_content("#accept"):
-            page.keyboard.type(" 12")
-            press(page, "Enter")
         expect(page.locator("#accept")).to_contain_text("12 stars")
         client.post("/api/act", json={"kind": "rename", "name": "12 stars", "to": "best"}).raise_for_status()
         expect(page.locator("#accept")).not_to_contain_text("12 stars")

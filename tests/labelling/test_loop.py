@@ -15,7 +15,7 @@ from torch.nn import functional
 
 import branchfit
 from branchfit import BranchFitError
-from branchfit.labelling import finishing
+from branchfit.labelling import exporting
 from branchfit.labelling import pool as pools
 from branchfit.labelling.choosing import Opinion, choose
 from branchfit.labelling.finishing import Finisher
@@ -289,7 +289,7 @@ def test_an_export_to_a_full_disk_gets_the_cause_and_the_fix(tmp_path, monkeypat
     def fail(*_):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr(finishing, "write_text", fail)
+    monkeypatch.setattr(exporting, "write_text", fail)
     with opened(unlabelled(tmp_path, 10), encoded=False) as loop:
         (finisher := Finisher(loop, loop.file)).start(train=False)
         wait_until(lambda: not finisher.state.running)

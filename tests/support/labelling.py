@@ -2,19 +2,25 @@
 
 import os
 import re
+import socket
 import subprocess
 import sys
+import threading
 from contextlib import contextmanager
 
 import httpx
+import uvicorn
 
 from branchfit.labelling.embedding import Embedder
 from branchfit.labelling.encoded import EncodedPool
+from branchfit.labelling.finishing import Finisher
 from branchfit.labelling.labels import SetLabel
 from branchfit.labelling.loop import Loop
+from branchfit.labelling.page.app import create_app
+from branchfit.labelling.page.views import Views
 from branchfit.labelling.pool import TextFile
 from branchfit.labelling.project import Project
-from support.deployed import PATIENCE
+from support.deployed import PATIENCE, wait_until
 from support.runs import write_csv
 from support.tickets import WORDS, tickets
 
@@ -56,6 +62,23 @@ def answer(loop, count, labeller="ann", truth=true_class):
 
 
 @contextmanager
+def served(loop, *overrides):
+    """Gives the page's address. The model is fitted once, and not in the background, so that its guesses are steady."""
+    loop.refit()
+    app = create_app(loop, Views(loop, loop.file), Finisher(loop, loop.file, overrides), None, True)
+    server = uvicorn.Server(uvicorn.Config(app, log_config=None))
+    with socket.create_server(("127.0.0.1", 0)) as listening:
+        thread = threading.Thread(target=server.run, args=([listening],))
+        thread.start()
+        try:
+            wait_until(lambda: server.started)
+            yield f"http://127.0.0.1:{listening.getsockname()[1]}"
+        finally:
+            server.should_exit = True
+            thread.join()
+
+
+@contextmanager
 def label_command(path, *arguments, port=0, **options):
     """Gives a client, whose `process` is the command."""
     words = ["label", path, "--pretrained", "bundled", "--port", port, *arguments]
@@ -74,3 +97,29 @@ def label_command(path, *arguments, port=0, **options):
                 yield client
         finally:
             process.kill()
+
+
+def visit(browser, url, **options):
+    page = browser.new_page(**options)
+    page.set_default_timeout(PATIENCE * 1000)
+    page.errors, page.addresses = [], []
+    page.on("pageerror", lambda error: page.errors.append(error))
+    page.on("request", lambda request: page.addresses.append(request.url))
+    page.goto(str(url))
+    page.wait_for_selector("nav [aria-current=true]")
+    return page
+
+
+def settle(page):
+    page.wait_for_selector("body:not([aria-busy=true])")
+
+
+def press(page, *keys):
+    for key in keys:
+        settle(page)
+        page.keyboard.press(key)
+    settle(page)
+
+
+def shown(page):
+    return page.locator("#fields .text").last.text_content()

@@ -17,7 +17,16 @@ Origin = Literal["chosen", "random", "search", "file"]
 """How a row came to be labelled. Only those drawn at random are scored on."""
 
 
-class SetLabel(Spec):
+class ConflictError(BranchFitError):
+    """Someone else has changed what an action was to change, and its sender has not seen that."""
+
+
+class Change(Spec):
+    was: Cell | bool | None = Field(None, exclude=True)
+    """What its sender last saw of what it replaces, as `replaced` gives it. It is checked if given, and not stored."""
+
+
+class SetLabel(Change):
     kind: Literal["label"] = "label"
     keys: tuple[str, ...] = Field(min_length=1, max_length=1000)
     cell: Cell | None
@@ -25,13 +34,13 @@ class SetLabel(Spec):
     origin: Origin = "search"
 
 
-class Skip(Spec):
+class Skip(Change):
     kind: Literal["skip"] = "skip"
     key: str
     origin: Origin = "chosen"
 
 
-class AddClass(Spec):
+class AddClass(Change):
     """Or describe one that is there."""
 
     kind: Literal["add"] = "add"
@@ -39,7 +48,7 @@ class AddClass(Spec):
     description: str = Field("", max_length=2000)
 
 
-class RenameClass(Spec):
+class RenameClass(Change):
     """Into a class that is there, this is a merge."""
 
     kind: Literal["rename"] = "rename"
@@ -47,7 +56,7 @@ class RenameClass(Spec):
     to: str
 
 
-class RemoveClass(Spec):
+class RemoveClass(Change):
     kind: Literal["remove"] = "remove"
     name: str
 
@@ -188,10 +197,46 @@ def checked(action: Action, labels: Labels, keys: Container[str], task: str) -> 
         case RemoveClass():
             named = [action.name]
     if unknown := [name for name in named if name not in labels.classes]:
-        raise BranchFitError(f"the class {unknown[0]!r} has been renamed or removed: choose again")
+        raise ConflictError(f"the class {unknown[0]!r} has been renamed or removed: choose again")
     if any(key not in keys for key in rows):
         raise BranchFitError("that text is no longer in the file: reload the page")
+    if "was" in action.model_fields_set:
+        _refuse_unseen_changes(action, labels)
     return action
+
+
+def replaced(action: Action, labels: Labels) -> list[Cell | bool | None]:
+    """What the action would replace: each row's label, a class's description, or whether a new name is taken."""
+    match action:
+        case SetLabel():
+            return list(map(labels.cell, action.keys))
+        case Skip():
+            return [labels.cell(action.key)]
+        case AddClass() | RemoveClass():
+            return [labels.classes.get(action.name)]
+        case RenameClass():
+            return [action.to in labels.classes]
+
+
+def _refuse_unseen_changes(action: Action, labels: Labels) -> None:
+    unseen = [state for state in replaced(action, labels) if state != action.was]
+    # Where two people agree, nothing is overwritten.
+    if isinstance(action, SetLabel):
+        unseen = [cell for cell in unseen if cell != action.cell]
+    elif isinstance(action, AddClass):
+        unseen = [description for description in unseen if description != action.description]
+    if not unseen:
+        return
+    match action:
+        case SetLabel() | Skip():
+            change = "taken this text's label away" if unseen[0] is None else f"given the label {unseen[0]!r}"
+        case RenameClass():
+            change = f"{'added' if unseen[0] else 'renamed or removed'} the class {action.to!r}"
+        case _ if unseen[0] is None:
+            change = f"renamed, merged or removed the class {action.name!r}"
+        case _:
+            change = f"described the class {action.name!r} as {unseen[0]!r}"
+    raise ConflictError(f"another tab has {change} meanwhile, so your change is not saved: look at it again")
 
 
 def _check_name(name: str) -> None:

@@ -12,7 +12,7 @@ from branchfit.console import log
 from branchfit.errors import BranchFitError
 from branchfit.labelling.encoded import EncodedPool
 from branchfit.labelling.guesser import Guesser
-from branchfit.labelling.labels import Action, Label, Origin, SetLabel, Skip, checked
+from branchfit.labelling.labels import Action, Label, Origin, SetLabel, Skip, checked, replaced
 from branchfit.labelling.project import Project
 from branchfit.labelling.score import FEWEST_SCORED, Score, honest_score
 
@@ -20,6 +20,7 @@ from branchfit.labelling.score import FEWEST_SCORED, Score, honest_score
 _ROWS_TO_A_RANDOM_ONE = 5
 _QUEUE, _LEASE_SECONDS = 24, 600
 _PAUSE_SECONDS = 0.05
+_RETRY_SECONDS = 3
 
 
 class Turn(NamedTuple):
@@ -40,8 +41,9 @@ class Loop:
     def __init__(self, project: Project, texts: EncodedPool, seed: int | None = None) -> None:
         self.project, self.texts, self.pool = project, texts, texts.pool
         self.score: Score | None = None
-        self.failure = ""
-        """Why the background work has stopped, if it has."""
+        self._failures: dict[Callable[[], None], str] = {}
+        self._undone: dict[str, list[Action]] = {}
+        """What each person can redo, the next one last."""
         self.changes = 0
         self._guesser: Guesser | None = None
         self._queue: list[int] = []
@@ -57,11 +59,17 @@ class Loop:
             guesser = self._guesser
             return guesser if guesser and set(guesser.task.labels) == self.project.labels.classes.keys() else None
 
+    @property
+    def failure(self) -> str:
+        """Why some of the background work is failing, while it is."""
+        return next(iter(self._failures.copy().values()), "")
+
     def snapshot(self) -> Snapshot:
         with self._lock:
             labels, places = self.project.labels, self.pool.places
             by_row = {places[key]: label for key, label in labels.by_key.items() if key in places}
-            return Snapshot(dict(labels.classes), by_row, [places[key] for key in labels.skipped if key in places])
+            skipped = [places[key] for key in labels.skipped if key in places and key not in labels.by_key]
+            return Snapshot(dict(labels.classes), by_row, skipped)
 
     def next_turn(self, labeller: str) -> Turn | None:
         """A row that nobody else is looking at. It stays that person's until it is labelled or skipped."""
@@ -98,8 +106,12 @@ class Loop:
     def act(self, labeller: str, action: Action) -> None:
         """When this returns, it is on the disk."""
         with self._lock:
-            self.project.record(checked(action, self.project.labels, self.pool.places, self.texts.task), labeller)
-            self.changes += 1
+            self._record(labeller, action)
+            self._undone.pop(labeller, None)
+
+    def _record(self, labeller: str, action: Action) -> None:
+        self.project.record(checked(action, self.project.labels, self.pool.places, self.texts.task), labeller)
+        self.changes += 1
 
     def undo(self, labeller: str) -> Action:
         """If that frees one row, it is the person's next turn."""
@@ -107,6 +119,8 @@ class Loop:
             if not (action := self.project.undo(labeller)):
                 raise BranchFitError("there is nothing of yours to undo")
             self.changes += 1
+            was = replaced(action, self.project.labels)[0]
+            self._undone.setdefault(labeller, []).append(action.model_copy(update={"was": was}))
             if isinstance(action, SetLabel | Skip) and action.origin != "search":
                 key = action.key if isinstance(action, Skip) else action.keys[0]
                 if key in self.pool.places and key not in self.project.labels.by_key:
@@ -115,6 +129,14 @@ class Loop:
                         time.monotonic() + _LEASE_SECONDS,
                     )
             return action
+
+    def redo(self, labeller: str) -> Action:
+        """Do again what that person last undid, unless they have done something else since."""
+        with self._lock:
+            if not self._undone.get(labeller):
+                raise BranchFitError("there is nothing of yours to redo")
+            self._record(labeller, self._undone[labeller][-1])
+            return self._undone[labeller].pop()
 
     def refit(self) -> None:
         classes, labels, skipped = self.snapshot()
@@ -140,15 +162,14 @@ class Loop:
         def keep_up(work: Callable[[], None], news: Callable[[], object], rest: float) -> None:
             """Work whenever there is news, and then rest for that multiple of the time that it took."""
             seen, pause = None, 0.0
-            try:
-                while not stopping.wait(pause):
-                    began = time.monotonic()
-                    if seen != (seen := news()):
-                        work()
-                    pause = max(_PAUSE_SECONDS, rest * (time.monotonic() - began))
-            except Exception as error:
-                self.failure = f"The model has stopped learning ({error}). Labels are still saved: restart the command."
-                log.error(self.failure)
+            while not stopping.wait(pause):
+                began = time.monotonic()
+                latest = news()
+                if latest != seen and not self._succeeds(work):
+                    pause = _RETRY_SECONDS
+                    continue
+                seen = latest
+                pause = max(_PAUSE_SECONDS, rest * (time.monotonic() - began))
 
         jobs = [
             (self.texts.encode_more, lambda: self.texts.encoded, 0),
@@ -164,3 +185,16 @@ class Loop:
             stopping.set()
             for thread in threads:
                 thread.join()
+
+    def _succeeds(self, work: Callable[[], None]) -> bool:
+        """A full disk or a lack of memory may pass, so an error is shown, and ends nothing."""
+        try:
+            work()
+        except Exception as error:
+            failure = f"The model cannot learn just now ({error}), and keeps trying. Labels are still saved."
+            if failure != self._failures.get(work):
+                log.error(failure)
+            self._failures[work] = failure
+            return False
+        self._failures.pop(work, None)
+        return True

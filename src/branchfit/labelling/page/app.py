@@ -8,7 +8,7 @@ from fastapi.exceptions import RequestValidationError
 
 from branchfit.errors import BranchFitError
 from branchfit.labelling.finishing import Finisher
-from branchfit.labelling.labels import Action
+from branchfit.labelling.labels import Action, ConflictError
 from branchfit.labelling.loop import Loop
 from branchfit.labelling.page.views import Json, Views
 from branchfit.labelling.project import StorageError
@@ -20,7 +20,18 @@ from branchfit.serving.http.responses import json_response
 Labeller = Annotated[str, Header(min_length=1, max_length=64)]
 Words = Annotated[str, Query(max_length=2000)]
 _MOST_BODY_BYTES = 1_000_000
-_SCRIPTS = ("common.js", "progress.js", "card.js", "lists.js", "classes.js", "finish.js", "main.js")
+_STATUSES: dict[type[BranchFitError], int] = {ConflictError: 409, StorageError: 507}
+_SCRIPTS = (
+    "common.js",
+    "typing.js",
+    "progress.js",
+    "card.js",
+    "lists.js",
+    "classes.js",
+    "finish.js",
+    "undo.js",
+    "main.js",
+)
 
 
 def create_app(loop: Loop, views: Views, finisher: Finisher, token: str | None, loopback: bool) -> FastAPI:
@@ -34,7 +45,7 @@ def create_app(loop: Loop, views: Views, finisher: Finisher, token: str | None, 
 
     @api.get("/status")
     def status() -> Json:
-        return views.status() | {"finished": finisher.state and vars(finisher.state)}
+        return views.status() | {"finished": finisher.status()}
 
     @api.post("/next")
     def next_turn(labeller: Labeller) -> Json:
@@ -48,7 +59,11 @@ def create_app(loop: Loop, views: Views, finisher: Finisher, token: str | None, 
 
     @api.post("/undo")
     def undo(labeller: Labeller) -> Json:
-        return {"undone": loop.undo(labeller).model_dump()}
+        return {"undone": views.action(loop.undo(labeller))}
+
+    @api.post("/redo")
+    def redo(labeller: Labeller) -> Json:
+        return {"redone": views.action(loop.redo(labeller))}
 
     @api.get("/row")
     def row(key: str) -> Json:
@@ -66,6 +81,10 @@ def create_app(loop: Loop, views: Views, finisher: Finisher, token: str | None, 
     def labelled(name: str = "", words: Words = "", start: Annotated[int, Query(ge=0)] = 0) -> Json:
         return views.labelled(name, words, start)
 
+    @api.get("/skipped")
+    def skipped(start: Annotated[int, Query(ge=0)] = 0) -> Json:
+        return views.skipped(start)
+
     @api.get("/doubts")
     def doubts() -> Json:
         return views.doubts()
@@ -77,7 +96,7 @@ def create_app(loop: Loop, views: Views, finisher: Finisher, token: str | None, 
 
     @app.exception_handler(BranchFitError)
     def refuse(_: Request, error: BranchFitError) -> Response:
-        return _refusal(str(error), 507 if isinstance(error, StorageError) else 422)
+        return _refusal(str(error), _STATUSES.get(type(error), 422))
 
     @app.exception_handler(RequestValidationError)
     def refuse_malformed(_: Request, error: RequestValidationError) -> Response:

@@ -1,45 +1,99 @@
 // Adding, describing, renaming, merging and removing classes.
-async function showClasses() {
-  await refresh();
-  byId("class-list").replaceChildren(...project.classes.map(classRow));
+
+// By name. A row is made once, so that what is typed in it outlasts changes to the others.
+const classRows = new Map();
+
+function showClasses() {
+  for (const [name, { item }] of classRows) {
+    if (classNamed(name)) continue;
+    classRows.delete(name);
+    item.remove();
+  }
+  const list = byId("class-list");
+  project.classes.forEach((latest, at) => {
+    if (!classRows.has(latest.name)) classRows.set(latest.name, classRow(latest.name));
+    const { item, update } = classRows.get(latest.name);
+    update(latest);
+    if (list.children[at] !== item) list.insertBefore(item, list.children[at] ?? null);
+  });
   byId("welcome").hidden = project.classes.length > 1 && project.labelled > 0;
   byId("start").hidden = project.classes.length < 2 || project.labelled > 0;
 }
 
-function classRow({ name, description, count }) {
-  const newName = element("input", { value: name, dir: "auto", className: "wide", required: true, ariaLabel: `The name of ${name}` });
-  const newText = element("input", { value: description, placeholder: "What belongs in it", dir: "auto", className: "wide", ariaLabel: `What belongs in ${name}` });
-  const change = (work) =>
-    attempt(async () => {
-      await work();
-      await showClasses();
-      byId("new-name").focus();
-    });
+function classRow(name) {
+  const nameBox = element("input", { value: name, dir: "auto", className: "wide", required: true, ariaLabel: `The name of ${name}` });
+  const textBox = element("input", { placeholder: "What belongs in it", dir: "auto", className: "wide", ariaLabel: `What belongs in ${name}` });
+  const size = element("span", { className: "aside size" });
+  // The saved description that the one in the box started from.
+  let was = "";
+
+  function update({ description, count }) {
+    size.textContent = counted(count, "row");
+    if (textBox.value === was && was !== description) textBox.value = was = description;
+  }
+
+  async function saveDescription() {
+    const description = textBox.value;
+    if (description === was) return;
+    await save({ kind: "add", name, description, was }, `the description of ${name}`);
+    was = description;
+    await refresh();
+  }
+
+  async function saveAndLeave(action, words) {
+    await save(action, words);
+    if (form.contains(document.activeElement)) byId("new-name").focus();
+    await refresh();
+  }
+
   const remove = button("Remove", () => {
-    if (!count || confirm(`Remove “${name}”, and take it from ${counted(count, "row")}?`)) {
-      change(() => save({ kind: "remove", name }, `${name} is removed`));
-    }
+    const { count } = classNamed(name);
+    if (count && !confirm(`Remove “${name}”, and take it from ${counted(count, "row")}?`)) return;
+    enqueue(() => saveAndLeave({ kind: "remove", name }, `${name} is removed`));
   });
-  const form = element("form", { className: "line" }, newName, newText, element("span", { className: "aside size" }, counted(count, "row")));
-  form.append(element("button", {}, "Save"), remove);
+  const form = element("form", { className: "line" }, nameBox, textBox, size, element("button", {}, "Save"), remove);
+  textBox.onchange = () => enqueue(saveDescription);
   form.onsubmit = (event) => {
     event.preventDefault();
-    const to = newName.value.trim();
-    const merges = to !== name && project.classes.some((own) => own.name === to);
+    const to = nameBox.value.trim();
+    const merges = to !== name && Boolean(classNamed(to));
     if (merges && !confirm(`Merge “${name}” into “${to}”?`)) return;
-    change(async () => {
-      if (newText.value !== description) await save({ kind: "add", name, description: newText.value }, `the description of ${name}`);
-      if (to !== name) await save({ kind: "rename", name, to }, `${name} is ${merges ? "merged into" : "now"} ${to}`);
+    enqueue(async () => {
+      const theirs = classNamed(name)?.description ?? was;
+      if (![was, textBox.value].includes(theirs)) {
+        if (!confirm(`Another tab has described “${name}” as “${theirs}”. Replace that with yours?`)) textBox.value = theirs;
+        was = theirs;
+      }
+      await saveDescription();
+      if (to === name) return;
+      await saveAndLeave({ kind: "rename", name, to, was: merges }, `${name} is ${merges ? "merged into" : "now"} ${to}`);
     });
   };
-  return element("li", {}, form);
+  return { item: element("li", {}, form), update };
 }
 
-onSubmit("add-form", async () => {
+async function addClass(name, description = "") {
+  await save({ kind: "add", name, description, was: null }, `the class ${name}`);
+  await refresh();
+}
+
+// The form is cleared at once, since the next name may be typed before this one is saved.
+byId("add-form").onsubmit = (event) => {
+  event.preventDefault();
   const name = byId("new-name").value.trim();
-  if (project.classes.some((own) => own.name === name)) throw new Error("There is a class of that name already.");
-  await save({ kind: "add", name, description: byId("new-description").value }, `the class ${name}`);
+  const description = byId("new-description").value;
   byId("add-form").reset();
   byId("new-name").focus();
-  await showClasses();
-});
+  enqueue(async () => {
+    try {
+      if (classNamed(name)) throw new Error("There is a class of that name already.");
+      await addClass(name, description);
+    } catch (error) {
+      if (!byId("new-name").value && !byId("new-description").value) {
+        byId("new-name").value = name;
+        byId("new-description").value = description;
+      }
+      throw new Error(`“${name}” is not added. ${error.message}`);
+    }
+  });
+};

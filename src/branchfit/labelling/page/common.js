@@ -1,5 +1,6 @@
 // Talking to the server, and building elements. A user's text only ever becomes a text node.
 const PATIENCE_MS = 5000;
+const SLOW = "The server has not answered yet. It may be busy or stuck.";
 const ROOT = location.origin + location.pathname.replace(/\/?$/, "/");
 const byId = (id) => document.getElementById(id);
 const percent = (share) => `${Math.round(100 * share)}%`;
@@ -7,6 +8,7 @@ const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count =
 
 // The project, as the server last described it.
 let project = { classes: [], multi: false };
+const classNamed = (name) => project.classes.find((known) => known.name === name);
 
 // A tab is one person. A reload keeps the name, and with it the row and what can be undone. A copied tab gets its own.
 const labeller = (() => {
@@ -43,6 +45,9 @@ class Unreachable extends Error {
   message = "The server cannot be reached. Run the same command again, and this page will go on.";
 }
 
+// Another tab has changed what was to be changed.
+class Conflict extends Error {}
+
 async function call(method, path, query = {}, body = undefined) {
   const secret = byId("token").value.trim();
   if (/[^!-~]/.test(secret)) throw new Error("That token is wrong.");
@@ -60,25 +65,52 @@ async function call(method, path, query = {}, body = undefined) {
   // A proxy answers so for a server that is down.
   if ([502, 503, 504].includes(response.status)) throw new Unreachable();
   const detail = response.headers.get("Content-Type") === "application/json" && JSON.parse(answer).detail;
-  throw new Error(detail ? `${detail[0].toUpperCase()}${detail.slice(1)}.` : `The server answered ${response.status}.`);
+  throw new (response.status === 409 ? Conflict : Error)(detail ? `${detail[0].toUpperCase()}${detail.slice(1)}.` : `The server answered ${response.status}.`);
 }
 
-// One change at a time. A key that is pressed meanwhile would answer a text that nobody has seen.
+// Changes are made one at a time, in the order in which they were asked for.
+let queue = Promise.resolve();
+let queued = 0;
+
+function enqueue(work) {
+  say("problem", project.failure ?? "");
+  document.body.ariaBusy = String(++queued > 0);
+  queue = queue.then(async () => {
+    const slow = setTimeout(say, PATIENCE_MS, "problem", SLOW);
+    try {
+      await work();
+      if (byId("problem").textContent === SLOW) say("problem", "");
+    } catch (error) {
+      if (error instanceof Conflict) await catchUp().catch(() => {});
+      say("problem", error.message);
+    }
+    clearTimeout(slow);
+    document.body.ariaBusy = String(--queued > 0);
+    refresh();
+  });
+}
+
+// For work that replaces what is in view. A key that is pressed meanwhile would answer a text that nobody has seen.
 let busy = false;
 
-async function attempt(work) {
+function attempt(work) {
   if (busy) return;
-  document.body.ariaBusy = String((busy = true));
-  const slow = setTimeout(say, PATIENCE_MS, "problem", "The server has not answered yet. It may be busy or stuck.");
-  try {
-    await work();
-    say("problem", "");
-  } catch (error) {
-    say("problem", error.message);
-  }
-  clearTimeout(slow);
-  document.body.ariaBusy = String((busy = false));
-  refresh();
+  busy = true;
+  enqueue(async () => {
+    try {
+      await work();
+    } finally {
+      busy = false;
+    }
+  });
+}
+
+// How many of this tab's actions were undone since its last new one.
+let redoable = 0;
+
+function setRedoable(count) {
+  redoable = count;
+  byId("redo").hidden = !count;
 }
 
 // The page says "saved" here and nowhere else.
@@ -91,4 +123,5 @@ async function save(action, words) {
     throw error;
   }
   byId("saved").replaceChildren("Saved: ", isolated(words));
+  setRedoable(0);
 }

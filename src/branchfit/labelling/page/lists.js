@@ -1,4 +1,4 @@
-// Searching, and reviewing earlier labels.
+// Searching, and reviewing earlier labels and skipped rows.
 const listedText = (text) => element("div", { className: "text", dir: "auto" }, text);
 
 function fillWithClasses(select, ...first) {
@@ -13,15 +13,17 @@ function onSubmit(id, work) {
   });
 }
 
+const tickedKeys = () => [...byId("found").querySelectorAll(":checked")].map(({ value }) => value);
+
 async function search() {
   byId("found-class").multiple = project.multi;
   fillWithClasses(byId("found-class"), ...(project.multi ? [] : [new Option("Choose one", "")]));
   const words = byId("words").value.trim();
   if (!words) return;
   const { rows } = await call("GET", "search", { words, meaning: byId("how").value });
-  byId("found").replaceChildren(
-    ...rows.map(({ key, text }) => element("li", {}, element("label", {}, element("input", { type: "checkbox", value: key }), listedText(text)))),
-  );
+  const keys = tickedKeys();
+  const box = (key) => element("input", { type: "checkbox", value: key, checked: keys.includes(key) });
+  byId("found").replaceChildren(...rows.map(({ key, text }) => element("li", {}, element("label", {}, box(key), listedText(text)))));
   byId("all").checked = false;
   byId("found-form").hidden = !rows.length;
   const unread = byId("how").value === "true" && project.encoded < project.pool ? " The model has not read every text yet." : "";
@@ -31,16 +33,16 @@ async function search() {
 onSubmit("search-form", search);
 byId("all").onchange = () => byId("found").querySelectorAll("input").forEach((box) => (box.checked = byId("all").checked));
 onSubmit("found-form", async () => {
-  const keys = [...byId("found").querySelectorAll(":checked")].map(({ value }) => value);
+  const keys = tickedKeys();
   if (!keys.length) throw new Error("Tick the rows to label first.");
   const names = [...byId("found-class").selectedOptions].map(({ value }) => value);
-  await save({ kind: "label", keys, cell: project.multi ? names : names[0] }, `${spelled(names)}, for ${counted(keys.length, "row")}`);
+  await save({ kind: "label", keys, cell: project.multi ? names : names[0], was: null }, `${spelled(names)}, for ${counted(keys.length, "row")}`);
   await search();
   byId("words").focus();
 });
 
 function reviewedRow({ key, text, cell }, ...buttons) {
-  const change = button("Change", () => attempt(async () => openView("label", await call("GET", "row", { key }))));
+  const change = button("Change", () => attempt(() => editRow(key)));
   const label = element("b", { className: "wide" }, isolated(spelled(cell)));
   return element("li", { className: "line" }, listedText(text), label, element("span", { className: "line end" }, ...buttons, change));
 }
@@ -50,6 +52,14 @@ async function showLabelled(start = 0) {
   const { count, rows } = await call("GET", "labelled", query);
   byId("labelled")[start ? "append" : "replaceChildren"](...rows.map((row) => reviewedRow(row)));
   byId("older").hidden = byId("labelled").children.length >= count;
+}
+
+async function showSkipped(start = 0) {
+  const { count, rows } = await call("GET", "skipped", { start });
+  const listed = ({ key, text }) => element("li", { className: "line" }, listedText(text), button("Label", () => attempt(() => editRow(key))));
+  byId("skipped")[start ? "append" : "replaceChildren"](...rows.map(listed));
+  byId("skipped-part").hidden = !count;
+  byId("older-skipped").hidden = byId("skipped").children.length >= count;
 }
 
 async function showDoubts() {
@@ -62,7 +72,7 @@ async function showDoubts() {
     ...rows.map((row) => {
       const decide = (cell) => () =>
         attempt(async () => {
-          await save({ kind: "label", keys: [row.key], cell }, spelled(cell));
+          await save({ kind: "label", keys: [row.key], cell, was: row.cell }, spelled(cell));
           (item.nextSibling?.querySelector("button") ?? byId("filter-words")).focus();
           item.remove();
           await showLabelled();
@@ -76,8 +86,9 @@ async function showDoubts() {
 async function review() {
   fillWithClasses(byId("filter-class"), new Option("Any class", ""));
   showDoubts();
-  await showLabelled();
+  await Promise.all([showSkipped(), showLabelled()]);
 }
 
 onSubmit("filter-form", () => showLabelled());
+byId("older-skipped").onclick = () => attempt(() => showSkipped(byId("skipped").children.length));
 byId("older").onclick = () => attempt(() => showLabelled(byId("labelled").children.length));

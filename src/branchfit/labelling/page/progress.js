@@ -3,9 +3,10 @@ function showProgress() {
   const { classes, score, labelled, drawn, fewest, pool, total, encoded, skipped } = project;
   const last = score?.curve.at(-1);
   say("file", project.file);
+  say("measure", project.multi ? "F1" : "Accuracy");
   say("accuracy", last ? percent(last.accuracy) : "–");
   say("interval", last ? `95% interval: ${Math.round(100 * last.low)}–${percent(last.high)}` : "");
-  const whole = project.multi ? " A row is right if all its classes are." : "";
+  const whole = project.multi ? " F1 counts each class that is guessed rightly, guessed wrongly or missed." : "";
   say("scored", last
     ? `On ${counted(last.rows, "row")} drawn at random, each held out from the model.${whole}`
     : drawn >= fewest && classes.length > 1
@@ -39,7 +40,7 @@ function curve(points) {
   const described = points.map(({ labels, accuracy }) => `${percent(accuracy)} with ${labels}`).join(", ");
   return drawn(
     "svg",
-    { viewBox: "0 0 236 118", role: "img", "aria-label": `Accuracy by the number of labels: ${described}` },
+    { viewBox: "0 0 236 118", role: "img", "aria-label": `The score by the number of labels: ${described}` },
     ...[0, 0.5, 1].flatMap((share) => [
       drawn("path", { d: `M38 ${y(share)}H226`, stroke: "#e3e6ea" }),
       text(percent(share), { x: 34, y: y(share) + 4, "text-anchor": "end" }),

@@ -1,6 +1,5 @@
 """What the page is told of a project, as JSON values."""
 
-import unicodedata
 from collections.abc import Iterable
 from functools import cached_property
 from itertools import islice
@@ -14,8 +13,9 @@ from branchfit.inference.page.overlay import Overlay, inert
 from branchfit.labelling.doubts import find_doubts, small_classes
 from branchfit.labelling.embedding import opening
 from branchfit.labelling.guesser import Guesser
-from branchfit.labelling.labels import classes_in
+from branchfit.labelling.labels import Action, SetLabel, Skip, classes_in
 from branchfit.labelling.loop import Loop, Turn
+from branchfit.labelling.matching import folded
 from branchfit.labelling.pool import TextFile
 from branchfit.labelling.score import FEWEST_SCORED
 from branchfit.nn.heads.hybrid import HybridSpec
@@ -58,18 +58,29 @@ class Views:
         }
 
     def row(self, key: str) -> Json:
-        """To label, or to label again."""
+        """To label, or to label again. A skipped row that was drawn at random is still scored on."""
         row = self._place(key)
         label = self._loop.snapshot().labels.get(row)
-        return self.turn(Turn(row, label.origin if label else "search")) | {"cell": label and label.cell}
+        origin = label.origin if label else self._loop.project.labels.skipped.get(key, "search")
+        return self.turn(Turn(row, origin)) | {"cell": label and label.cell}
+
+    def action(self, action: Action) -> Json:
+        """With the text of its first row, and that row's label now, so that the page can say what was undone."""
+        described = action.model_dump()
+        if isinstance(action, SetLabel | Skip):
+            key = action.key if isinstance(action, Skip) else action.keys[0]
+            text = self._listed(self._pool.places[key])["text"] if key in self._pool.places else ""
+            described |= {"text": text, "now": self._loop.project.labels.cell(key)}
+        return described
 
     def turn(self, turn: Turn) -> Json:
-        """A guess would sway the person, so a row that is scored on has none."""
+        """A guess would sway the person, so a row that is scored on has none. Nor has one that cannot be read."""
+        unread = self._texts.embedder.why_unread(self._pool.documents[turn.row])
         guesser, guess = self._loop.guesser, None
-        if guesser and turn.origin != "random":
+        if guesser and turn.origin != "random" and not unread:
             logits, task = guesser.logits(guesser.space.features(self._texts.texts([turn.row]))), guesser.task
             chances = zip(task.labels, task.probabilities(logits)[0].tolist(), strict=True)
-            guess = {"cell": task.decide(logits)[0], "probabilities": list(chances)}
+            guess = {"cell": guesser.decide(logits)[0], "probabilities": list(chances)}
         fields = zip(self._file.text, self._pool.documents[turn.row], strict=True)
         return {
             "key": self._pool.keys[turn.row],
@@ -77,6 +88,7 @@ class Views:
             "origin": turn.origin,
             "fields": [{"name": name, "text": inert(_cut(text, _CHARACTERS_SHOWN))} for name, text in fields],
             "guess": guess,
+            "unread": unread,
         }
 
     def explanation(self, key: str, name: str) -> Json:
@@ -117,17 +129,17 @@ class Views:
         if by_meaning:
             rows: Iterable[int] = self._texts.nearest(query, _LISTED + len(labels))
         else:
-            words = _folded(query).split()
+            words = folded(query).split()
             rows = (row for row, text in enumerate(self._searchable) if all(word in text for word in words))
         return {"rows": [self._listed(row) for row in islice((row for row in rows if row not in labels), _LISTED)]}
 
     @cached_property
     def _searchable(self) -> list[str]:
-        return [_folded(" ".join(document)) for document in self._pool.documents]
+        return [folded(" ".join(document)) for document in self._pool.documents]
 
     def labelled(self, name: str, words: str, start: int) -> Json:
         """The newest first, of one class or of all."""
-        wanted = _folded(words).split()
+        wanted = folded(words).split()
         rows = [
             (row, label)
             for row, label in reversed(self._loop.snapshot().labels.items())
@@ -137,6 +149,11 @@ class Views:
             "count": len(rows),
             "rows": [self._listed(row) | {"cell": label.cell} for row, label in rows[start : start + _LISTED]],
         }
+
+    def skipped(self, start: int) -> Json:
+        """The newest first."""
+        rows = self._loop.snapshot().skipped[::-1]
+        return {"count": len(rows), "rows": list(map(self._listed, rows[start : start + _LISTED]))}
 
     def doubts(self) -> Json:
         """Without the rows that are scored on: fixing only those that the model gets wrong would flatter it."""
@@ -169,7 +186,3 @@ class Views:
 
 def _cut(text: str, most: int) -> str:
     return text if len(text) <= most else f"{text[:most]} … ({len(text) - most:,} more characters)"
-
-
-def _folded(text: str) -> str:
-    return unicodedata.normalize("NFKC", text).casefold()
