@@ -80,5 +80,9 @@ def name_documents(labels: Sequence[str], descriptions: Mapping[str, str] | None
         name = " ".join(_CAMEL_CASE.sub(" ", label).replace("_", " ").split())
         description = (descriptions or {}).get(label, "").strip()
         texts.append(f"{name}: {description}" if description and _WORD.search(name) else description or name)
-    meaningful = sum(bool(_WORD.search(text)) for text in texts)
+    meaningful = sum(map(is_meaningful, texts))
     return [(text,) for text in texts] if 2 * meaningful >= len(texts) > 1 else []
+
+
+def is_meaningful(name: str) -> bool:
+    return bool(_WORD.search(name))

@@ -1,0 +1,101 @@
+"""Add to a finished hybrid head the classes that have a name and no row.
+
+    logit = sharpness · likeness to the name / the spread of that likeness + bias
+
+The held-out rows are all of other classes. They cannot show how well the new one is found, but they do show what it
+would cost, so the bias is the highest at which it takes only a small share of them. The other logits do not change.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple, TypeVar
+
+import torch
+from scipy.special import stdtrit
+from torch import Tensor
+from torch.nn import functional
+
+from branchfit.features.pooling import joined_means, read_outputs
+from branchfit.features.states import States
+from branchfit.fitting.calibration import round_as_saved
+from branchfit.nn.readout import Readout
+from branchfit.nn.terms import unit_centred
+from branchfit.tasks.base import Classes
+from branchfit.tasks.single_label import SingleLabel
+
+_SHARPNESS = 1.5
+# Of the other classes' texts, by all the new classes together.
+_SHARE_TAKEN = 0.02
+_LEAST_SPREAD = 1e-6
+
+AnyClasses = TypeVar("AnyClasses", bound=Classes)
+
+
+class Reader(NamedTuple):
+    """A readout of the head, its states, and the documents that it is judged on."""
+
+    readout: Readout
+    states: States
+    documents: Sequence[int]
+
+
+def with_labels(task: AnyClasses, labels: Sequence[str]) -> AnyClasses:
+    """They come last. A threshold between two classes becomes the class weight that decides between them alike."""
+    changes: dict[str, object] = {"labels": (*task.labels, *labels)}
+    if isinstance(task, SingleLabel):
+        changes |= {"threshold": None, "positive_label": None}
+        if isinstance(task.threshold, float):
+            changes["class_weights"] = {task.positive_label: (1 - task.threshold) / task.threshold}
+    return task.model_copy(update=changes)
+
+
+def add_classes(readers: Sequence[Reader], task: Classes, names: Sequence[int]) -> list[Readout]:
+    """`task` has the new labels, and `names` the document of every label's name. Gives a readout for each reader."""
+    directions = [_name_directions(reader, names) for reader in readers]
+    judged = [
+        _likeness_and_bar(reader, direction, task)
+        for reader, direction in zip(readers, directions, strict=True)
+        if reader.documents
+    ]
+    likeness, bar = map(torch.cat, zip(*judged, strict=True))
+    scale = _SHARPNESS / likeness.std(0, correction=0).clamp(min=_LEAST_SPREAD)
+    bias = -_seldom_exceeded(scale * likeness - bar[:, None], _SHARE_TAKEN / len(scale))
+    return [
+        _grown(reader.readout, scale * direction, bias) for reader, direction in zip(readers, directions, strict=True)
+    ]
+
+
+def _name_directions(reader: Reader, names: Sequence[int]) -> Tensor:
+    """[width, new classes]: what sets each new name apart from those of the learned classes."""
+    unit = functional.normalize(joined_means(reader.states, names, reader.readout))
+    learned = reader.readout.outputs
+    return (unit[learned:] - unit[:learned].mean(0)).T
+
+
+def _likeness_and_bar(reader: Reader, directions: Tensor, task: Classes) -> tuple[Tensor, Tensor]:
+    """For each document, its likeness to each new name, and the logit over which a new class is chosen for it."""
+    readout = reader.readout
+    [outputs] = read_outputs(reader.states, reader.documents, [readout])
+    likeness = unit_centred(outputs.means, readout.add_terms().centre.cpu()) @ directions
+    if isinstance(task, SingleLabel):
+        return likeness, (outputs.logits + task.weights[: readout.outputs].log()).amax(1)
+    threshold = task.threshold if isinstance(task.threshold, float) else 0.5
+    return likeness, torch.full([len(likeness)], threshold).logit()
+
+
+def _seldom_exceeded(values: Tensor, chance: float) -> Tensor:
+    """For each column, a prediction bound by Student's t, since the rows are often too few for such a quantile."""
+    rows = max(len(values), 2)
+    spread = values.std(0).nan_to_num(_SHARPNESS).clamp(min=_LEAST_SPREAD)
+    reach = float(stdtrit(rows - 1, 1 - chance) * (1 + 1 / rows) ** 0.5)
+    return values.mean(0) + reach * spread
+
+
+def _grown(readout: Readout, weight: Tensor, bias: Tensor) -> Readout:
+    grown = readout.grown(readout.outputs + len(bias))
+    new = slice(readout.outputs, None)
+    terms = grown.add_terms()
+    terms.mean_weight[:, new] = weight.to(terms.mean_weight)
+    terms.bias[new] = bias.to(terms.bias)
+    grown.calibration.view(2, -1)[0, new] = 1
+    round_as_saved(grown)
+    return grown
