@@ -6,6 +6,8 @@ from hypothesis import strategies as st
 
 from branchfit.data import check
 from branchfit.data.labelled import LabelledRow
+from branchfit.data.repeat_check import repeats_of_train
+from branchfit.data.repeats import repeat_groups
 from branchfit.data.splits import folds, hold_out, sample
 from branchfit.tasks.single_label import SingleLabel
 
@@ -31,10 +33,12 @@ def test_a_sample_is_stratified_keeps_rare_classes_and_follows_the_seed():
 
 @given(st.lists(st.tuples(st.text("aAb ", max_size=4), st.sampled_from("xyz")), min_size=1), st.integers(0, 9))
 def test_repeats_never_straddle_a_split_and_every_class_trains(pairs, seed):
-    def texts(rows):
-        return {" ".join(row.document[0].lower().split()) for row in rows}
-
     rows = table(pairs)
+    groups = dict(zip(rows, repeat_groups([row.document for row in rows]), strict=True))
+
+    def texts(rows):
+        return {groups[row] for row in rows}
+
     train, held = hold_out(rows, 0.4, TASK, seed)
     assert Counter(train + held) == Counter(rows) and not texts(train) & texts(held)
     assert {row.cells for row in train} == {row.cells for row in rows}
@@ -58,7 +62,8 @@ def test_the_data_check_counts_classes_and_names_each_doubt():
         "Training rows that repeat another's text: 1",
         "Classes of kind: 'ok' 2, 'Spam' 1, 'spam ' 1",
     ]
-    conflict, spelling, overlap = check.warnings(tables, TASK)
+    conflict, spelling = check.warnings(tables, TASK)
+    [overlap] = repeats_of_train(tables)
     assert "conflicting labels: 1, such as train line 2 and train line 4" in conflict
     assert "'Spam' (train line 2) and 'spam ' (train line 3) differ only in case or spacing" in spelling
     assert "1 of 2, the first at test line 3" in overlap

@@ -8,10 +8,15 @@ import torch
 from sklearn.metrics import f1_score
 from support.runs import metrics, sample_rows, train, write_csv
 
-from branchfit.evaluation.constant import constant_scores
+from branchfit.evaluation.constant import constant_answers
 from branchfit.tasks.multi_label import MultiLabel
 from branchfit.tasks.regression import Regression
 from branchfit.tasks.single_label import SingleLabel
+
+
+def constant_scores(task, train, targets):
+    task, logits = constant_answers(task, train, len(targets))
+    return task.metrics(logits, targets)
 
 
 def test_a_multi_label_run_is_set_against_the_commonest_label_though_most_rows_lack_it(tmp_path, tiny_lm):

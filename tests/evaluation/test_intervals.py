@@ -40,3 +40,24 @@ def test_between_even_classes_the_bootstrap_of_f1_agrees_with_the_interval_of_ac
     scores = scored(["a", "b"] * 200, noise=1)
     for end in ("low", "high"):
         assert scores[f"macro_f1_{end}"] == pytest.approx(scores[f"accuracy_{end}"], abs=0.01)
+
+
+@pytest.mark.parametrize("classes", [3, 101])
+def test_copies_of_the_rows_narrow_no_interval(classes):
+    task = SingleLabel().fitted(cells := [str(row % classes) for row in range(202)])
+    targets = task.targets(cells)
+    logits = torch.randn(202, classes, generator=torch.Generator().manual_seed(0)) + torch.eye(classes)[targets]
+    copied = intervals.with_intervals(task, logits.repeat(5, 1), targets.repeat(5), list(range(202)) * 5)
+    assert copied == pytest.approx(intervals.with_intervals(task, logits, targets), abs=1e-5)
+
+
+def test_one_text_that_is_half_the_rows_leaves_little_certainty():
+    assert intervals.effective_rows([100] + [1] * 100) == pytest.approx(4, abs=0.1)
+
+
+def test_cross_validation_s_interval_is_stretched_towards_the_better_end_alone():
+    scores = {"r2": 0.5, "r2_low": 0.4, "r2_high": 0.6, "mae": 2, "mae_low": 1, "mae_high": 3}
+    of_three, of_ten = (intervals.for_all_the_labels(scores, folds) for folds in (3, 10))
+    assert {key for key in scores if of_three[key] != scores[key]} == {"r2_high", "mae_low"}
+    assert 0.6 < of_ten["r2_high"] < of_three["r2_high"] < 0.65
+    assert 1 > of_ten["mae_low"] > of_three["mae_low"] > 0.9

@@ -7,17 +7,20 @@ from itertools import islice
 from branchfit.data.labelled import LabelledRow, Table, labelled
 from branchfit.data.odd_classes import odd_classes
 from branchfit.data.readers.rows import repeat_key
+from branchfit.data.repeat_check import describe_repeats
+from branchfit.data.repeats import Grouping, repeat_groups
 from branchfit.tasks.base import Task
 
 _MOST_SHOWN = 12
 
 
-def describe(tables: dict[str, Table], task: Task, names: Sequence[str]) -> Iterator[str]:
+def describe(
+    tables: dict[str, Table], task: Task, names: Sequence[str], grouping: Grouping = repeat_groups
+) -> Iterator[str]:
     """Lines that count rows, repeats and classes. `names` are those of the label columns."""
     yield ", ".join(f"{len(table):,} {split} rows" for split, table in tables.items())
     train = tables["train"]
-    if repeats := len(train) - len({(row.group, repeat_key(row.document)) for row in train}):
-        yield f"Training rows that repeat another's text: {repeats:,}"
+    yield from describe_repeats(train, grouping)
     for column, name in enumerate(names[:_MOST_SHOWN]):
         counts = Counter(label for cell in labelled(train, column).cells for label in task.classes(cell)).most_common()
         shown = [f"{label[:40]!r} {count:,}" for label, count in counts]
@@ -28,7 +31,7 @@ def describe(tables: dict[str, Table], task: Task, names: Sequence[str]) -> Iter
 
 
 def warnings(tables: dict[str, Table], task: Task, text: Sequence[str] = ()) -> Iterator[str]:
-    """Warnings about labels that may be wrong, and scores that may flatter. `text` names the text columns."""
+    """Warnings about labels and columns that may be wrong. `text` names the text columns."""
     yield from _conflicts([*tables["train"], *tables.get("validation", ())])
     yield from islice(odd_classes([row for table in tables.values() for row in table], task), _MOST_SHOWN)
     for at, column in enumerate(text):
@@ -37,13 +40,6 @@ def warnings(tables: dict[str, Table], task: Task, text: Sequence[str] = ()) -> 
             yield f"the column {column!r} holds {held} in every training row, so it tells the model nothing"
     if 2 * (bare := sum(row.cells[0] == [] for row in tables["train"])) > len(tables["train"]):
         yield f"{bare:,} training rows say that no label applies: if they are not labelled yet, leave their cells blank"
-    trained = {(row.group, repeat_key(row.document)) for row in tables["train"]}
-    for split in ("validation", "test"):
-        if repeats := [row for row in tables.get(split, ()) if (row.group, repeat_key(row.document)) in trained]:
-            yield (
-                f"{split} rows that also stand in train flatter the score: {len(repeats):,} of {len(tables[split]):,}, "
-                f"the first at {repeats[0].place}. Give the {split} file as data.exclude to drop them from train"
-            )
 
 
 def _conflicts(table: Table) -> Iterator[str]:

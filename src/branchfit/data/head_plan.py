@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from torch import Tensor
 
 from branchfit.data.labelled import Labelled
+from branchfit.data.repeats import representatives
 from branchfit.tasks import TaskSpec
 
 
@@ -20,16 +21,31 @@ class HeadPlan:
     documents: dict[str, list[int]]
     """Each row's place among the run's documents."""
     targets: dict[str, Tensor]
+    repeats: dict[str, list[int]]
+    """Each row's group of repeats, in the splits that are scored."""
     folds: list[list[int]]
     """If there are any, `validation` is the training rows, each scored by a head that did not see its fold."""
     names: list[int] = field(default_factory=list)
     """The document of each class's name, if the head reads them."""
-    lone: frozenset[int] = frozenset()
-    """Cross-validated rows whose class has no other. They are scored, but tell nothing of how sure a head should be."""
+    unfair: frozenset[int] = frozenset()
+    """Validation rows that are scored, but tell nothing of how sure a head should be.
+
+    Either they repeat a training row or, under cross-validation, their class has no other text.
+    """
+    from_names: dict[str, int] = field(default_factory=dict)
+    """The classes that have no row, with their names' documents. They join `task` once the head is trained."""
+
+    @property
+    def name_documents(self) -> list[int]:
+        return [*self.names, *self.from_names.values()]
+
+    def fair(self, rows: Iterable[int]) -> list[int]:
+        return [row for row in rows if row not in self.unfair]
 
     def evidence(self, rows: Iterable[int]) -> list[int]:
-        """Those of these validation rows that a head is calibrated and weighed on."""
-        return [row for row in rows if row not in self.lone]
+        """Those of these validation rows that a head is calibrated and weighed on: one of each group of repeats."""
+        fair = self.fair(rows)
+        return [fair[position] for position in representatives(self.repeats["validation"][row] for row in fair)]
 
     @property
     def training_rows(self) -> list[list[int]]:

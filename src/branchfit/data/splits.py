@@ -1,13 +1,12 @@
-"""Stratified samples, hold-outs and folds. Repeats of a text never straddle a split."""
+"""Stratified samples, hold-outs and folds. A group of repeats never straddles a split."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from branchfit.data.inputs import DataSettings
 from branchfit.data.labelled import Table
-from branchfit.data.readers.rows import repeat_key
+from branchfit.data.repeats import Grouping, members, repeat_groups
 from branchfit.errors import BranchFitError
 from branchfit.tasks.base import Task
 from branchfit.text.tokenizer import Document
@@ -34,9 +33,12 @@ def sample(table: Table, count: int, task: Task, seed: int) -> Table:
     return [table[index] for index in sorted(_stratified_order(_strata(table, task)[0], seed)[:count])]
 
 
-def hold_out(table: Table, share: float, task: Task, seed: int) -> tuple[Table, Table]:
+def hold_out(
+    table: Table, share: float, task: Task, seed: int, grouping: Grouping = repeat_groups
+) -> tuple[Table, Table]:
     """Every class of every head keeps a row to train on."""
-    repeats, strata = _repeats(row.document for row in table), _strata(table, task)
+    repeats = members(grouping([row.document for row in table]))
+    strata = _strata(table, task)
     unrepresented = {(column, stratum) for column, own in enumerate(strata) for stratum in own}
     wanted = round(share * len(table))
     held: set[int] = set()
@@ -49,19 +51,14 @@ def hold_out(table: Table, share: float, task: Task, seed: int) -> tuple[Table, 
     return [row for index, row in enumerate(table) if index not in held], [table[index] for index in sorted(held)]
 
 
-def folds(documents: Sequence[Document], strata: Sequence[str], count: int, seed: int) -> list[list[int]]:
+def folds(
+    documents: Sequence[Document], strata: Sequence[str], count: int, seed: int, grouping: Grouping = repeat_groups
+) -> list[list[int]]:
     """The positions in each of up to `count` folds. There are none if all the texts are one."""
-    repeats = _repeats(documents)
+    repeats = members(grouping(documents))
     order = sorted(np.random.default_rng(seed).permutation(len(repeats)), key=lambda at: strata[repeats[at][0]])
     count = min(count, len(repeats)) if len(repeats) > 1 else 0
     return [sorted(row for position in order[fold::count] for row in repeats[position]) for fold in range(count)]
-
-
-def _repeats(documents: Iterable[Document]) -> list[list[int]]:
-    by_text = defaultdict(list)
-    for index, document in enumerate(documents):
-        by_text[repeat_key(document)].append(index)
-    return list(by_text.values())
 
 
 def _strata(table: Table, task: Task) -> list[list[str]]:
@@ -84,8 +81,8 @@ def _stratified_order(strata: Sequence[str], seed: int) -> list[int]:
     places = np.empty(len(strata))
     shuffled = random.permutation(len(strata))
     by_class = shuffled[classes[shuffled].argsort(kind="stable")]
-    for members in np.split(by_class, np.bincount(classes).cumsum()[:-1]):
+    for rows in np.split(by_class, np.bincount(classes).cumsum()[:-1]):
         # A random offset, or many small classes would all wait for the same point of the order.
-        places[members] = (np.arange(len(members)) + random.random()) / len(members)
-        places[members[:1]] = 0
+        places[rows] = (np.arange(len(rows)) + random.random()) / len(rows)
+        places[rows[:1]] = 0
     return list(shuffled[places[shuffled].argsort(kind="stable")].tolist())

@@ -6,8 +6,10 @@ and the threshold. Logistic regression's cost grows with the classes, so least s
 
 import warnings
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from statistics import fmean
+from functools import partial
+from statistics import fmean, median_low
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,6 +24,7 @@ from threadpoolctl import threadpool_limits
 from torch import Tensor
 
 from branchfit.data.head_plan import HeadPlan
+from branchfit.data.repeats import members, repeat_groups
 from branchfit.data.splits import folds
 from branchfit.evaluation.least_squares import Predict, discriminant, ridge
 from branchfit.tasks.base import Affine, Metrics, Task
@@ -39,6 +42,7 @@ _ABSENT = -10.0
 CURVE = {"quarter": 4, "half": 2, "all": 1}
 """Into how many parts each point of a learning curve cuts the rows."""
 
+Indices = NDArray[np.int64]
 Features = dict[str, Any]
 """A matrix for each split."""
 
@@ -62,7 +66,7 @@ class Fitted(NamedTuple):
     logits: dict[str, Tensor]
     """Calibrated, by split. There are none if the texts are all alike."""
     curve: Metrics
-    """The first headline score, at each point of `CURVE`."""
+    """The first headline score, at each point of `CURVE`, and the distinct rows of the median class."""
 
 
 class Baseline(ABC):
@@ -94,16 +98,32 @@ class Baseline(ABC):
         return Fitted(best.task, ({"validation": best.unseen} if plan.folds else {}) | logits, points)
 
 
-def _learning_curve(plan: HeadPlan, parts: list[NDArray[np.int64]], best: _Candidate) -> Metrics:
+def _learning_curve(plan: HeadPlan, parts: list[Indices], best: _Candidate) -> Metrics:
     """Out-of-fold scores from shares of each fold's training rows, each the mean over disjoint draws."""
+    groups = np.array(repeat_groups(plan.rows["train"].documents))
     points = {}
     for name, cuts in CURVE.items():
-        tries = (_tried(plan, parts, best.features, best.strength, slice(cut, None, cuts)) for cut in range(cuts))
+        shares = (partial(_share, plan, groups, slice(cut, None, cuts)) for cut in range(cuts))
+        tries = (_tried(plan, parts, best.features, best.strength, share) for share in shares)
         points[name] = fmean(candidate.score for candidate in tries) if cuts > 1 else best.score
+    cells = dict(zip(groups, plan.rows["train"].cells, strict=True)).values()
+    class_rows = Counter(label for cell in cells for label in plan.task.classes(cell))
+    if class_rows:
+        points["class_rows"] = median_low(class_rows.values())
     return points
 
 
-def _tuning_folds(plan: HeadPlan) -> list[NDArray[np.int64]]:
+def _share(plan: HeadPlan, groups: Indices, share: slice, rows: Indices) -> Indices:
+    """Of whole groups, since half the copies of every text would teach as much as all of them."""
+    repeats = [rows[positions] for positions in members(groups[rows])]
+    if share.step > len(repeats):
+        return rows
+    # In the order of the classes, so that every share has each of them.
+    strata = plan.task.strata([plan.rows["train"].cells[group[0]] for group in repeats])
+    return np.concatenate([repeats[position] for position in np.argsort(strata, kind="stable")[share]])
+
+
+def _tuning_folds(plan: HeadPlan) -> list[Indices]:
     if plan.folds:
         return list(map(np.array, plan.folds))
     train = plan.rows["train"]
@@ -113,16 +133,18 @@ def _tuning_folds(plan: HeadPlan) -> list[NDArray[np.int64]]:
 
 
 def _tried(
-    plan: HeadPlan, parts: list[NDArray[np.int64]], features: Features, strength: float, share: slice = slice(None)
+    plan: HeadPlan,
+    parts: list[Indices],
+    features: Features,
+    strength: float,
+    share: Callable[[Indices], Indices] | None = None,
 ) -> _Candidate:
     task, targets, rows = plan.task.untuned(), plan.targets["train"], np.concatenate(parts)
     unseen = torch.zeros(len(targets), len(task.labels))
     for held in parts:
         rest = np.setdiff1d(rows, held)
-        if share.step:
-            # In the order of the classes, so that every share has each of them.
-            strata = plan.task.strata([plan.rows["train"].cells[row] for row in rest])
-            rest = rest[np.argsort(strata, kind="stable")][share] if share.step <= len(rest) else rest
+        if share:
+            rest = share(rest)
         predict = _MODELS[plan.task.kind](features["train"][rest], targets[rest].numpy(), task, strength)
         unseen[held] = torch.tensor(predict(features["train"][held]), dtype=torch.float32)
     scale, shift = task.calibration(unseen[rows], targets[rows])

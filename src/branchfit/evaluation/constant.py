@@ -3,17 +3,17 @@
 import torch
 from torch import Tensor
 
-from branchfit.tasks.base import Metrics, Task
+from branchfit.tasks.base import Task
 from branchfit.tasks.multi_label import MultiLabel
 
 
-def constant_scores(task: Task, train: Tensor, targets: Tensor) -> Metrics:
-    """On `targets`, of the one answer that does best on the `train` targets by the first headline score."""
+def constant_answers(task: Task, train: Tensor, rows: int) -> tuple[Task, Tensor]:
+    """A task and `rows` logits that give the one answer that does best on the `train` targets by the first score."""
     task, logits = task.unweighted().untuned(), task.constant_logits(train)
     if isinstance(task, MultiLabel):
         # Labels are mostly rarer than one half, so their own probabilities would choose none.
         logits = torch.where(_best_label_set(train), 1.0, -1.0)
-    return task.metrics(logits.expand(len(targets), -1), targets)
+    return task, logits.expand(rows, -1)
 
 
 def _best_label_set(targets: Tensor) -> Tensor:

@@ -3,12 +3,15 @@
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 
+import torch
 from torch import Tensor
 
 from branchfit.data.head_plan import HeadPlan
-from branchfit.evaluation.constant import constant_scores
+from branchfit.evaluation.constant import constant_answers
+from branchfit.evaluation.intervals import for_all_the_labels
 from branchfit.evaluation.metrics import head_scores, keyed
-from branchfit.tasks.base import Metrics
+from branchfit.evaluation.paired import System, p_value
+from branchfit.tasks.base import CERTAIN, Metrics
 
 
 class Evaluator:
@@ -29,14 +32,17 @@ class Evaluator:
         task = plan.task
         found: dict[str, Metrics] = {split: {"rows": len(rows)} for split, rows in plan.rows.items()}
         for split, own in logits.items():
-            targets = plan.targets[split]
-            found[split] = head_scores(task, own, targets, len(self._plans))
-            found[f"majority/{split}"] = constant_scores(task, plan.targets["train"], targets)
+            found[split] = self._head_scores(plan, split, own)
+            constant = constant_answers(task, plan.targets["train"], len(own))
+            found[f"majority/{split}"] = self._baseline_scores(plan, split, own, constant)
+        if plan.folds:
+            found["validation"] = for_all_the_labels(found["validation"], len(plan.folds))
         for name, baseline in self._baselines.items() if logits else ():
             # The quickest model on the same encoder shows whether more labels would help.
             tuned, theirs, curve = baseline.fit(plan, list(logits), curve=name == "mean_pool" and not self._named)
             found |= {"curve": curve} if curve else {}
-            found |= {f"{name}/{split}": tuned.metrics(own, plan.targets[split]) for split, own in theirs.items()}
+            for split, answers in theirs.items():
+                found[f"{name}/{split}"] = self._baseline_scores(plan, split, logits[split], (tuned, answers))
         for prefix, scores in found.items():
             self._scores[prefix][plan.name] = scores
         for split in list(logits)[-1:]:
@@ -44,6 +50,30 @@ class Evaluator:
             lost = [name for name in task.contested if name in majority and found[split][name] <= majority[name]]
             if lost:
                 self._useless[plan.name] = f"{split} {' or '.join(lost)}"
+
+    def _head_scores(self, plan: HeadPlan, split: str, logits: Tensor) -> Metrics:
+        task = plan.task
+
+        def scores_of(logits: Tensor) -> Metrics:
+            return head_scores(task, logits, plan.targets[split], len(self._plans), plan.repeats[split])
+
+        scores = scores_of(logits)
+        present = {label for cell in plan.rows[split].cells for label in task.classes(cell)}
+        unmeasured = [task.labels.index(label) for label in plan.from_names if label not in present]
+        # Test scores stay as `branchfit evaluate` gives them.
+        if unmeasured and split == "validation":
+            # With no row to find, such a class would count in the mean as a certain failure.
+            without = scores_of(logits.index_fill(1, torch.tensor(unmeasured), -CERTAIN))
+            scores |= {key: score for key, score in without.items() if key.startswith("macro_f1")}
+        return scores
+
+    def _baseline_scores(self, plan: HeadPlan, split: str, logits: Tensor, baseline: System) -> Metrics:
+        """With the p-value of its difference from the head's `logits`, unless the scores are to be averaged."""
+        task, answers = baseline
+        scores = task.metrics(answers, plan.targets[split])
+        if len(self._plans) == 1:
+            scores["p_value"] = p_value((plan.task, logits), baseline, plan.targets[split], plan.repeats[split])
+        return scores
 
     def metrics(self) -> Metrics:
         first = self._plans[0]

@@ -1,9 +1,12 @@
-"""95% confidence intervals for a task's headline scores."""
+"""95% confidence intervals for a task's headline scores. A group of repeats is one piece of evidence."""
+
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from branchfit.data.repeats import members
 from branchfit.tasks.base import Metrics, Task
 
 _RESAMPLES = 200
@@ -12,21 +15,28 @@ _MOST_LOGITS = 50_000
 # Each resample ranks every label's rows, which with more labels takes minutes.
 _MOST_LABELS = 100
 _Z = 1.96
+# Error falls about as a power of the number of labels. This exponent is at the steep end of those on the suite.
+_LEARNING_EXPONENT = 0.25
 
 
-def with_intervals(task: Task, logits: Tensor, targets: Tensor) -> Metrics:
-    """The metrics, with NAME_low and NAME_high: Wilson's interval for accuracy, and else a bootstrap over rows."""
-    scores, rows = task.metrics(logits, targets), len(targets)
+def with_intervals(task: Task, logits: Tensor, targets: Tensor, groups: Sequence[int] | None = None) -> Metrics:
+    """The metrics, with NAME_low and NAME_high: Wilson's interval for accuracy, and else a bootstrap over groups.
+
+    Without `groups`, no row repeats another.
+    """
+    scores = task.metrics(logits, targets)
+    by_group = members(groups or range(len(targets)))
+    rows = effective_rows([len(group) for group in by_group])
     if logits.shape[1] > _MOST_LABELS:
         low, high = wilson(scores["accuracy"], rows)
         return scores | {"accuracy_low": low, "accuracy_high": high}
-    size = min(rows, max(2000, _MOST_LOGITS // logits.shape[1]))
-    draws = torch.randint(rows, (_RESAMPLES, size), generator=torch.Generator().manual_seed(0))
-    resampled = [task.metrics(logits[drawn], targets[drawn]) for drawn in draws]
+    share = min(1, max(2000, _MOST_LOGITS // logits.shape[1]) / len(targets))
+    size = max(1, round(share * len(by_group)))
+    resampled = [task.metrics(logits[drawn], targets[drawn]) for drawn in _resamples(by_group, size)]
     for name in filter(scores.__contains__, task.headline):
         score = scores[name]
         values = np.array([again.get(name, score) for again in resampled])
-        low, high = score + (np.quantile(values, [0.025, 0.975]) - np.median(values)) * (size / rows) ** 0.5
+        low, high = score + (np.quantile(values, [0.025, 0.975]) - np.median(values)) * (size / len(by_group)) ** 0.5
         if name == "accuracy":
             low, high = wilson(score, rows)
         elif task.rates:
@@ -38,7 +48,30 @@ def with_intervals(task: Task, logits: Tensor, targets: Tensor) -> Metrics:
     return scores
 
 
-def wilson(rate: float, rows: int) -> tuple[float, float]:
+def for_all_the_labels(scores: Metrics, folds: int) -> Metrics:
+    """Cross-validation's intervals, stretched to hold the score of the model that learns the left-out fold too."""
+    error_left = (1 - 1 / folds) ** _LEARNING_EXPONENT
+    stretched = dict(scores)
+    for key, end in scores.items():
+        if key in ("mae_low", "rmse_low"):
+            stretched[key] = round(end * error_left**0.5, 7)
+        elif key.endswith("_high") and key not in ("mae_high", "rmse_high"):
+            stretched[key] = round(1 - (1 - end) * error_left, 7)
+    return stretched
+
+
+def _resamples(by_group: list[list[int]], size: int) -> Iterator[Tensor]:
+    """The rows of `size` groups, drawn with replacement."""
+    for drawn in torch.randint(len(by_group), (_RESAMPLES, size), generator=torch.Generator().manual_seed(0)):
+        yield torch.tensor([row for group in drawn.tolist() for row in by_group[group]])
+
+
+def effective_rows(sizes: Sequence[int]) -> float:
+    """How many independent rows would tell as much as groups of these sizes (Kish, 1965)."""
+    return sum(sizes) ** 2 / sum(size**2 for size in sizes)
+
+
+def wilson(rate: float, rows: float) -> tuple[float, float]:
     pull = _Z**2 / rows
     reach = (pull * rate * (1 - rate) + pull**2 / 4) ** 0.5
     return (rate + pull / 2 - reach) / (1 + pull), (rate + pull / 2 + reach) / (1 + pull)

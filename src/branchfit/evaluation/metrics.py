@@ -1,7 +1,7 @@
 """The metrics of some heads, keyed as in `metrics.json`, for a run and for `branchfit evaluate` alike."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from statistics import fmean
 
 from torch import Tensor
@@ -18,10 +18,13 @@ def plain_scores(task: Task, logits: Tensor, targets: Tensor) -> Metrics:
     return task.metrics(logits, targets) | {"loss": task.unweighted().loss(logits, targets).item()}
 
 
-def head_scores(task: Task, logits: Tensor, targets: Tensor, heads: int) -> Metrics:
-    """One head's, of the `heads` that are scored together."""
-    scores = {"rows": len(targets), **plain_scores(task, logits, targets)}
-    return scores | with_intervals(task, logits, targets) if heads <= _MOST_HEADS_WITH_INTERVALS else scores
+def head_scores(
+    task: Task, logits: Tensor, targets: Tensor, heads: int, groups: Sequence[int] | None = None
+) -> Metrics:
+    """One head's, of the `heads` that are scored together. `groups` holds each row's group of repeats."""
+    groups = groups or range(len(targets))
+    scores = {"rows": len(targets), "distinct_rows": len(set(groups)), **plain_scores(task, logits, targets)}
+    return scores | with_intervals(task, logits, targets, groups) if heads <= _MOST_HEADS_WITH_INTERVALS else scores
 
 
 def keyed(scores: Mapping[str, Mapping[str, Metrics]], named: bool, grouped: bool) -> Metrics:
@@ -42,4 +45,5 @@ def _mean_over_heads(heads: Iterable[Metrics], grouped: bool) -> Metrics:
         for name, score in scores.items():
             values[name].append(score)
     means = {name: fmean(own) for name, own in values.items() if not name.endswith(("_low", "_high"))}
-    return means | ({"rows": sum(rows) if grouped else max(rows)} if (rows := values["rows"]) else {})
+    total = sum if grouped else max
+    return means | {name: total(values[name]) for name in ("rows", "distinct_rows") if name in values}

@@ -1,12 +1,13 @@
 """Summarise a head's training rows, and gather the evidence of its held-out ones."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from math import ceil
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from branchfit.data import repeats
 from branchfit.features.pooling import joined_means, read_outputs
 from branchfit.features.states import States
 from branchfit.fitting.examples import Examples
@@ -26,26 +27,41 @@ class HeldOut(NamedTuple):
     logits: Tensor
     distances: Tensor
     targets: Tensor
+    copies: Tensor | None = None
+    """How many rows each stands for, if not one."""
+
+    def counted_once(self, groups: Sequence[int]) -> "HeldOut":
+        """With one row of each group of repeats, since the others are no further evidence."""
+        members = repeats.members(groups)
+        firsts = [rows[0] for rows in members]
+        copies = torch.tensor([len(rows) for rows in members])
+        return HeldOut(self.logits[firsts], self.distances[firsts], self.targets[firsts], copies)
 
 
 def summarise(
-    task: Task, members: Sequence[tuple[Readout, States, Examples, Examples | None]], frozen: States
+    task: Task,
+    members: Sequence[tuple[Readout, States, Examples, Examples | None]],
+    frozen: States,
+    groups: Mapping[Readout, Sequence[int]],
 ) -> Summary:
     """Each member has its training rows and its held-out ones. The first is the head that is saved.
 
-    `frozen` holds the training rows as the encoder reads them without an adapter.
+    `frozen` holds the training rows as the encoder reads them without an adapter, and `groups` each held-out
+    row's group of repeats.
     """
     trained = [_read(task, readout, states, train) for readout, states, train, _ in members]
     packed = [PackedClusters.of(cluster(*own)) for own in trained]
     clusters = [own.unpacked(len(task.labels)) for own in packed]
     held = []
+    held_groups: list[int] = []
     for own, (readout, states, _, rows) in zip(clusters, members, strict=True):
         if rows and rows.documents:
             spaced = slice(None, None, 1 + len(rows.documents) // _MOST_HELD_OUT)
             [outputs] = read_outputs(states, rows.documents[spaced], [readout])
-            held.append(HeldOut(outputs.logits, own.nearest(outputs.means)[0], rows.targets[spaced]))
-    joined = HeldOut(*map(torch.cat, zip(*held, strict=True))) if held else None
-    enough = joined and len(joined.distances) >= min(_ROWS_FOR_A_CENTILE, len(trained[0][1]))
+            held.append((outputs.logits, own.nearest(outputs.means)[0], rows.targets[spaced]))
+            held_groups += groups[readout][spaced]
+    joined = HeldOut(*map(torch.cat, zip(*held, strict=True))).counted_once(held_groups) if held else None
+    enough = len(held_groups) >= min(_ROWS_FOR_A_CENTILE, len(trained[0][1]))
     distances = joined.distances if joined and enough else _cross_fitted_distances(*trained[0])
     saved, _, train, _ = members[0]
     unadapted = _unadapted(task, saved, frozen, train.documents) if saved.selection.adapter else None
@@ -80,7 +96,7 @@ def evidence(task: Task, distances: Tensor, held_out: HeldOut | None) -> Evidenc
     predicted: list[int] = []
     cut_offs: dict[float, CutOff] = {}
     if held_out and isinstance(task, Classes):
-        predicted = expected_counts(task, held_out.logits).round().long().tolist()
+        predicted = _predicted_counts(task, held_out)
         confidence = task.confidence(held_out.logits)[familiar := held_out.distances <= novel]
         wrong = ~task.are_right(held_out.logits, held_out.targets)[familiar]
         for lowest in confidence.quantile(torch.linspace(1, 0, _CUT_OFFS + 1).double()[1:]) if len(wrong) else ():
@@ -93,6 +109,14 @@ def evidence(task: Task, distances: Tensor, held_out: HeldOut | None) -> Evidenc
         predicted=tuple(predicted),
         cut_offs=tuple(cut_offs.values()),
     )
+
+
+def _predicted_counts(task: Classes, held_out: HeldOut) -> list[int]:
+    """The classes' shares are those of all the rows, as a new file's will be, and their sum is that of the groups."""
+    logits = held_out.logits
+    if held_out.copies is not None:
+        logits = logits.repeat_interleave(held_out.copies, 0)
+    return (expected_counts(task, logits) * len(held_out.logits) / len(logits)).round().long().tolist()
 
 
 def expected_counts(task: Classes, logits: Tensor) -> Tensor:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import cache
 from typing import Any
 
 import torch
@@ -12,6 +13,7 @@ from branchfit.data.labelled import Labelled, Table, check_spelling, labelled, r
 from branchfit.data.readers.records import Source
 from branchfit.data.readers.rows import Row, Rows, chunks
 from branchfit.data.readers.sources import Files
+from branchfit.data.repeats import repeat_groups
 from branchfit.errors import BranchFitError, listing
 from branchfit.evaluation.metrics import head_scores, keyed
 from branchfit.inference.model import Model
@@ -119,13 +121,15 @@ def evaluate_rows(
     if unread:
         log.warning(unread_warning(unread, len(documents)))
     by_head: dict[str, Metrics] = {}
+    groups_of = cache(repeat_groups)
     for name, logits in _logits_of_own_rows(model, heads, rows).items():
         task, cells = heads[name].description.task, rows[name].cells
         if len(heads) == 1:
             check_spelling(task, cells)
         if unseen := task.unseen_labels(cells):
             log.warning(f"for {name!r}, {unseen}" if len(heads) > 1 else unseen)
-        by_head[name] = head_scores(task, logits, task.targets(cells), len(heads))
+        groups = groups_of(tuple(rows[name].documents))
+        by_head[name] = head_scores(task, logits, task.targets(cells), len(heads), groups)
     grouped = any(head.description.group for head in heads.values())
     return keyed({"test": by_head}, grouped or len(heads) > 1, grouped)
 

@@ -11,6 +11,7 @@ from torch import Tensor
 from branchfit.console import log
 from branchfit.data.labelled import Labelled, check_spelling
 from branchfit.data.readers.rows import chunks, repeat_key
+from branchfit.data.repeats import repeat_groups
 from branchfit.data.splits import folds
 from branchfit.errors import BranchFitError
 from branchfit.fitting.corrections import Corrections, changed_readout, changed_summary, fit_change
@@ -129,7 +130,8 @@ class Update:
         old, new = (self._read(head, rows.documents) for head in (self.old, self.new))
         if renew_evidence and (summary := self.new.summary):
             task, distances = self.new.description.task, summary.clusters.nearest(new.means)[0]
-            renewed = _renewed(summary.evidence, task, HeldOut(new.logits, distances, task.targets(rows.cells)))
+            held_out = HeldOut(new.logits, distances, task.targets(rows.cells))
+            renewed = _renewed(summary.evidence, task, held_out.counted_once(repeat_groups(rows.documents)))
             self.new = replace(self.new, summary=replace(summary, evidence=renewed))
         return self._compared(title, rows.cells, old.logits, new.logits)
 

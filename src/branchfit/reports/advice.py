@@ -1,15 +1,23 @@
 """A classifier's scores in words: how it stands, whether more labels would help, and the one thing to try next."""
 
 from collections.abc import Iterator
+from math import inf
 
 from branchfit.reports.scores import metric_name
 from branchfit.settings.run import BASELINES, Settings
 from branchfit.tasks.base import Metrics, Task
 
+# A lead over a baseline is claimed under this p-value of a paired test.
+_SIGNIFICANCE = 0.05
 # A gain from doubling the labels that is worth the work.
 _WORTHWHILE = 0.01
-# With fewer scored rows, a flat curve may be chance.
-_ROWS_TO_CALL_IT_FLAT = 100
+# The curve's points share their rows, so its slope is about this uncertain, as a share of the score's interval.
+_SLOPE_UNCERTAINTY = 0.2
+# A curve is called flat only if its slope is surely under this.
+_SURELY_FLAT = 0.02
+# Until the median class has this many rows, a curve can be flat because learning has hardly begun.
+_CLASS_ROWS_TO_LEVEL_OFF = 30
+_ROWS_TO_CALL_IT_PERFECT = 100
 _NEARLY_PERFECT = 0.97
 
 
@@ -25,51 +33,75 @@ def advice(settings: Settings, metrics: Metrics) -> Iterator[str]:
 
 
 def _leads(task: Task, metrics: Metrics, split: str) -> dict[str, float]:
-    """The model's over each baseline, by that one's title."""
+    """The model's over each baseline, by that one's name."""
     key = f"{split}/{task.headline[0]}"
-    return {
-        title: metrics[key] - metrics[f"{name}/{key}"]
-        for name, title in BASELINES.items()
-        if f"{name}/{key}" in metrics
-    }
+    return {name: metrics[key] - metrics[f"{name}/{key}"] for name in BASELINES if f"{name}/{key}" in metrics}
+
+
+def _is_significant(metrics: Metrics, baseline: str, split: str) -> bool | None:
+    """None if there was no test, as of the means over several heads."""
+    key = f"{baseline}/{split}/p_value"
+    return metrics[key] < _SIGNIFICANCE if key in metrics else None
 
 
 def _standing(task: Task, metrics: Metrics, split: str) -> Iterator[str]:
-    key, clauses = f"{split}/{task.headline[0]}", []
-    reach = (metrics[f"{key}_high"] - metrics[f"{key}_low"]) / 2 if f"{key}_low" in metrics else 0
+    key = f"{split}/{task.headline[0]}"
     leads = _leads(task, metrics, split)
     # Beating a constant answer is news only if the model may not, or if there is nothing else to beat.
-    if f"majority/{key}" in metrics and ((lead := metrics[key] - metrics[f"majority/{key}"]) <= reach or not leads):
-        leads[task.constant] = lead
-    for title, lead in leads.items():
+    if f"majority/{key}" in metrics:
+        lead = metrics[key] - metrics[f"majority/{key}"]
+        if not leads or lead <= 0 or _is_significant(metrics, "majority", split) is False:
+            leads["majority"] = lead
+    clauses = []
+    for name, lead in leads.items():
+        title = BASELINES.get(name, task.constant)
         amount = f"{100 * abs(lead):.1f} points" if task.rates else f"{abs(lead):.3f}"
+        significant = _is_significant(metrics, name, split)
         if abs(lead) < 5e-4:
             clauses.append(f"is level with {title}")
-        elif abs(lead) > reach:
+        elif significant:
             clauses.append(f"{'beats' if lead > 0 else 'loses to'} {title} by {amount}")
         else:
-            clauses.append(f"is {amount} {'ahead of' if lead > 0 else 'behind'} {title}, which may be chance")
+            doubt = ", which may be chance" if significant is False else ""
+            clauses.append(f"is {amount} {'ahead of' if lead > 0 else 'behind'} {title}{doubt}")
     if clauses:
         yield f"On {split} {metric_name(task.headline[0])}, the model {', and '.join(clauses)}."
 
 
-def _would_gain(metrics: Metrics) -> bool | None:
+def _rises(metrics: Metrics) -> bool:
+    return _slope(metrics) >= _WORTHWHILE and metrics["curve/all"] > metrics["curve/quarter"]
+
+
+def _slope(metrics: Metrics) -> float:
+    """The last doubling of the labels says most of the next, and the one before steadies it."""
+    return (2 * metrics["curve/all"] - metrics["curve/half"] - metrics["curve/quarter"]) / 3
+
+
+def _has_few_rows_a_class(metrics: Metrics) -> bool:
+    return metrics.get("curve/class_rows", inf) < _CLASS_ROWS_TO_LEVEL_OFF and metrics["curve/all"] < _NEARLY_PERFECT
+
+
+def _would_gain(task: Task, metrics: Metrics) -> bool | None:
     """From more labels. None if the rows are too few to tell."""
     if "curve/all" not in metrics:
         return None
-    # The last doubling says most of the next, and the one before steadies it.
-    slope = (2 * metrics["curve/all"] - metrics["curve/half"] - metrics["curve/quarter"]) / 3
-    rises = slope >= _WORTHWHILE and metrics["curve/all"] > metrics["curve/quarter"]
-    return True if rises else False if metrics["train/rows"] >= _ROWS_TO_CALL_IT_FLAT else None
+    if _rises(metrics) or _has_few_rows_a_class(metrics):
+        return True
+    key = f"validation/{task.headline[0]}"
+    width = metrics.get(f"{key}_high", inf) - metrics.get(f"{key}_low", 0)
+    return False if max(_slope(metrics), 0) + _SLOPE_UNCERTAINTY * width < _SURELY_FLAT else None
 
 
 def _curve(task: Task, metrics: Metrics) -> Iterator[str]:
-    if "curve/all" in metrics:
+    if "curve/all" in metrics and _has_few_rows_a_class(metrics) and not _rises(metrics):
+        rows = metrics["curve/class_rows"]
+        yield f"More labels should help: half of the classes have at most {rows:,} distinct text{'s' * (rows != 1)}."
+    elif "curve/all" in metrics:
         verdict = {
             True: "More labels should help",
             False: "More labels are unlikely to help much",
             None: "There are too few labels to tell how much more would help",
-        }[_would_gain(metrics)]
+        }[_would_gain(task, metrics)]
         quarter, half, whole = (
             format(metrics[f"curve/{at}"], ".1%" if task.rates else ".3f") for at in ("quarter", "half", "all")
         )
@@ -92,8 +124,9 @@ def _next_step(settings: Settings, metrics: Metrics, split: str | None) -> str |
             if min(_leads(task, metrics, split).values(), default=0) < 0
             else None
         )
-    if metrics[f"{split}/{task.headline[0]}"] >= _NEARLY_PERFECT and metrics[f"{split}/rows"] >= _ROWS_TO_CALL_IT_FLAT:
+    rows = metrics.get(f"{split}/distinct_rows", metrics[f"{split}/rows"])
+    if metrics[f"{split}/{task.headline[0]}"] >= _NEARLY_PERFECT and rows >= _ROWS_TO_CALL_IT_PERFECT:
         return None
-    if _would_gain(metrics) is not False:
+    if _would_gain(task, metrics) is not False:
         return f"label another {metrics['train/rows']:,} rows"
     return "look in report.html at the worst mistakes, for wrong labels and for classes that overlap"

@@ -19,7 +19,7 @@ from branchfit.reports.class_words import ClassWords, class_words
 from branchfit.reports.curves import curves, learning_curve
 from branchfit.reports.diagnosis import MOST_CLASSES, Confusion, Diagnosis, Mistake, diagnose
 from branchfit.reports.html import render
-from branchfit.reports.scores import MEANINGS, Score, better, metric_name, score_rows
+from branchfit.reports.scores import MEANINGS, Score, better, metric_name, repeats_notes, score_rows
 from branchfit.run.folder import RunFolder
 from branchfit.run.outcome import History, Outcome, Scored
 from branchfit.run.predictions import Predicted, predicted_rows
@@ -93,6 +93,7 @@ def write_report(
         meanings=_meanings(settings),
         words={name: classes for name, classes in words.items() if classes},
         advice=[] if settings.trains_language_model else list(advice(settings, outcome.metrics)),
+        repeats=list(repeats_notes(outcome.metrics)),
         scores=_groups(settings, outcome),
         curves=[*learning_curve(outcome.metrics, headline[0]), *curves(history, headline[0], outcome.metrics)],
         details=details,

@@ -1,6 +1,6 @@
 """A run's headline scores beside its baselines', as the summary and the report show them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from branchfit.tasks.base import Metrics
@@ -36,6 +36,14 @@ def metric_name(key: str) -> str:
 
 def better(metric: str) -> str:
     return "lower" if metric in _ERRORS else "higher"
+
+
+def repeats_notes(metrics: Metrics) -> Iterator[str]:
+    for split in ("validation", "test"):
+        rows = metrics.get(f"{split}/rows", 0)
+        distinct = metrics.get(f"{split}/distinct_rows", rows)
+        if distinct < rows:
+            yield f"The {rows:,} {split} rows count as {distinct:,} in the intervals, as some (nearly) repeat others."
 
 
 def score_rows(

@@ -10,7 +10,7 @@ from rich.text import Text
 
 from branchfit.console import log, printable
 from branchfit.reports.advice import advice
-from branchfit.reports.scores import Score, better, metric_name, score_rows
+from branchfit.reports.scores import Score, better, metric_name, repeats_notes, score_rows
 from branchfit.run.folder import RunFolder
 from branchfit.settings.run import Settings
 from branchfit.tasks.base import Metrics, Task
@@ -32,6 +32,8 @@ def print_summary(settings: Settings, folder: RunFolder) -> None:
             console.print(
                 f"Validation is {metrics['validation/folds']}-fold cross-validation. The saved model learned every row."
             )
+        for sentence in repeats_notes(metrics):
+            console.print(sentence)
     elif metrics.get("train/rows") != 0:
         console.print("Nothing was held out, so there are no scores.")
     if "heads/trained" in metrics:

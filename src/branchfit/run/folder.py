@@ -61,6 +61,11 @@ class RunFolder:
         return self._is_ours and "sized" not in self.record()
 
     @property
+    def splits_near_repeats(self) -> bool:
+        """Whether it holds this run from before release 0.3, in whose splits only equal texts stayed together."""
+        return self._is_ours and "near_repeats" not in self.record()
+
+    @property
     def finished(self) -> bool:
         """Not with damaged scores, which the run can work out again from its last checkpoint."""
         if not (self._is_ours and self.metrics.is_file() and self.model.is_dir()):
@@ -101,7 +106,7 @@ class RunFolder:
                 for name in _OUTPUTS:
                     if name != self.model.name:
                         remove(self.path / name)
-                record = {"id": uuid.uuid4().hex[:16], "sized": True, "identity": self._identity}
+                record = {"id": uuid.uuid4().hex[:16], "sized": True, "near_repeats": True, "identity": self._identity}
                 write_json(self.path / _RECORD, with_format(record))
             for leftover in [*self.path.glob(f".*{PARTIAL}"), *self.checkpoints.glob(".*")]:
                 remove(leftover)

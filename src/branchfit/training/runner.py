@@ -5,6 +5,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 
 from branchfit.console import log
+from branchfit.data.repeats import exact_groups
 from branchfit.distributed.stop_signal import StopSignal
 from branchfit.files import atomic, remove
 from branchfit.inference.model import Model
@@ -55,6 +56,10 @@ class Run:
                 f"{unsized.path} is from release 0.1, and keeps its sizes for ten classes: overwrite=true starts anew"
             )
             self.folder, self._context = unsized, replace(self._context, settings=with_sizes(settings, 2))
+            self._setup = replace(setup, context=self._context)
+        if self.folder.splits_near_repeats:
+            # With other folds, its checkpoint's heads would be scored on rows that they have learned.
+            self._context = replace(self._context, grouping=exact_groups)
             self._setup = replace(setup, context=self._context)
         self.folder.refuse_if_taken(reading)
 

@@ -1,7 +1,7 @@
 """The module of `stage=classifier`: any number of heads on one encoder."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from statistics import fmean
 
 import torch
@@ -13,6 +13,7 @@ from branchfit.features.pooling import pooled_vectors
 from branchfit.features.states import States
 from branchfit.fitting.examples import Examples
 from branchfit.fitting.head_groups import HeadGroups, HeadJob
+from branchfit.fitting.hybrid.from_names import Reader, add_classes, with_labels
 from branchfit.fitting.hybrid.parts import Member, complete
 from branchfit.fitting.loss import PooledRows, heads_loss
 from branchfit.fitting.start import standardise
@@ -20,7 +21,7 @@ from branchfit.fitting.summary import summarise
 from branchfit.nn.adapter import Adapter
 from branchfit.nn.readout import Readout
 from branchfit.nn.summary import Summary
-from branchfit.tasks.base import Metrics
+from branchfit.tasks.base import Classes, Metrics
 from branchfit.training.context import Context
 from branchfit.training.engine.module import Batch, StageModule
 from branchfit.training.states import shared_logits
@@ -68,7 +69,7 @@ class ClassifierModule(StageModule):
         self.to(self.device).eval()
         train, weights = {job.readout: Examples(job.documents, job.targets) for job in jobs}, {}
         for plan in self._plans if self.jobs[0].readout.terms else ():
-            held_out = self._held_out(plan) if weigh else {}
+            held_out = self._held_out(plan, plan.evidence) if weigh else {}
             members = [
                 Member(readout, self.states_of(readout), train[readout], held_out.get(readout), plan.names)
                 for readout in self.readouts[plan.name]
@@ -76,10 +77,22 @@ class ClassifierModule(StageModule):
             weights[plan.name] = complete(members, plan.task)
         return weights
 
+    def add_classes_from_names(self, plan: HeadPlan) -> None:
+        """To a calibrated head, and to its plan's task and targets."""
+        self.to(self.device).eval()
+        readouts = self.readouts[plan.name]
+        judged = {readout: rows.documents for readout, rows in self._held_out(plan, plan.evidence).items()}
+        judged = judged or {readouts[0]: plan.documents["train"]}
+        readers = [Reader(readout, self.states_of(readout), judged.get(readout, ())) for readout in readouts]
+        assert isinstance(plan.task, Classes)
+        plan.task = with_labels(plan.task, list(plan.from_names))
+        plan.targets = {split: plan.task.targets(rows.cells) for split, rows in plan.rows.items()}
+        self.readouts[plan.name] = add_classes(readers, plan.task, plan.name_documents)
+
     def summary(self, plan: HeadPlan) -> Summary:
         """Of a finished head. It needs no other rank."""
         self.to(self.device).eval()
-        held_out, documents = self._held_out(plan), plan.documents["train"]
+        held_out, documents = self._held_out(plan, plan.fair), plan.documents["train"]
         members = [
             (
                 readout,
@@ -89,13 +102,15 @@ class ClassifierModule(StageModule):
             )
             for readout, rows in zip(self.readouts[plan.name], plan.training_rows, strict=True)
         ]
-        return summarise(plan.task, members, self.states)
+        scorers = self._scorers(plan, "validation")
+        groups = {readout: [plan.repeats["validation"][row] for row in plan.fair(rows)] for readout, rows in scorers}
+        return summarise(plan.task, members, self.states, groups)
 
-    def _held_out(self, plan: HeadPlan) -> dict[Readout, Examples]:
+    def _held_out(self, plan: HeadPlan, choose: Callable[[Sequence[int]], list[int]]) -> dict[Readout, Examples]:
         return {
-            readout: Examples([plan.documents["validation"][row] for row in own], plan.targets["validation"][own])
+            readout: Examples([plan.documents["validation"][row] for row in chosen], plan.targets["validation"][chosen])
             for readout, rows in self._scorers(plan, "validation")
-            if (own := plan.evidence(rows))
+            if (chosen := choose(rows))
         }
 
     def layer_groups(self) -> list[list[nn.Parameter]]:

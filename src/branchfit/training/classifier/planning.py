@@ -1,14 +1,17 @@
 """Which heads a run trains, and on which rows: one head for each label column, or for each group."""
 
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from pathlib import Path
 
 from branchfit.data import check, splits
-from branchfit.data.class_names import name_documents
+from branchfit.data.class_names import is_meaningful, name_documents
 from branchfit.data.head_plan import HeadPlan
 from branchfit.data.inputs import Inputs
 from branchfit.data.labelled import Labelled, LabelledRow, Table, check_spelling, labelled
 from branchfit.data.readers.rows import repeat_key
+from branchfit.data.repeat_check import repeats_of_train
+from branchfit.data.repeats import Grouping, repeat_groups
 from branchfit.errors import BranchFitError, listing
 from branchfit.settings.run import Settings
 from branchfit.store.head import check_head_name, head_files, head_labels
@@ -21,23 +24,32 @@ _MANY_ROWS, _COSTLY_FOLDS = 200, 3
 _MOST_WARNINGS = 20
 
 
+def _final_task(head: HeadPlan) -> TaskSpec:
+    return head.task.model_copy(update={"labels": (*head.task.labels, *head.from_names)})
+
+
 class HeadPlans:
-    def __init__(self, settings: Settings, inputs: Inputs) -> None:
+    def __init__(self, settings: Settings, inputs: Inputs, grouping: Grouping = repeat_groups) -> None:
         self._settings, self._columns = settings, settings.task.head_columns(settings.data.label)
         self.named = settings.data.group is not None or len(self._columns) > 1
         """Whether metrics carry their head's name."""
         self.warnings: list[str] = []
         self.skipped: dict[str, str] = {}
         self._lost_classes = 0
+        self._grouping = grouping
+        self._groups_by_documents: dict[tuple[Document, ...], list[int]] = {}
         whole = self._read(inputs)
+        self._has_validation_file = "validation" in whole
         self._known = [whole.get("test", []), *(tables := self._split(whole)).values()]
         self.training_documents = [row.document for row in tables["train"]]
         self.documents = list(dict.fromkeys(row.document for table in tables.values() for row in table))
         self._places: dict[Document, int] = {document: place for place, document in enumerate(self.documents)}
         self.heads = self._plan_groups(tables) if settings.data.group else self._plan_columns(tables)
-        self.description = list(check.describe(tables, settings.task, list(self._columns)))
+        self.description = list(check.describe(tables, settings.task, list(self._columns), self._repeat_groups))
+        of_own_files = {split: table for split, table in tables.items() if split in whole}
         self.warnings += [
             *check.warnings(tables, settings.task, settings.data.text),
+            *repeats_of_train(of_own_files, self._repeat_groups),
             *self._unseen_labels()[:_MOST_WARNINGS],
         ]
         self.warnings += self._unscored_classes()[:_MOST_WARNINGS]
@@ -46,6 +58,8 @@ class HeadPlans:
     def counts(self) -> dict[str, int]:
         """For the metrics."""
         counts = {"heads/trained": len(self.heads), "heads/skipped": len(self.skipped)} if self.named else {}
+        if from_names := sum(len(head.from_names) for head in self.heads):
+            counts["classes/from_names"] = from_names
         return counts | ({"classes/lost": self._lost_classes} if self._lost_classes else {})
 
     def note_lost_classes(self, joined: Path | None) -> None:
@@ -55,7 +69,7 @@ class HeadPlans:
             files = head_files(model)
             for head in self.heads:
                 old = head_labels(files[head.name]) if head.name in files and head.task.has_classes else []
-                if lost := [label for label in old if label not in head.task.labels]:
+                if lost := [label for label in old if label not in _final_task(head).labels]:
                     self._lost_classes += len(lost) * (model == joined)
                     warnings.append(
                         f"the head {head.name!r} in {model} has the class {listing(lost)}, and this one would replace "
@@ -66,6 +80,13 @@ class HeadPlans:
     def repeat_keys(self) -> set[int]:
         """Of the rows that the run trains or is scored on, and of the test rows that `data.test_sample` left out."""
         return {repeat_key(row.document) for table in self._known for row in table}
+
+    def _repeat_groups(self, documents: Sequence[Document]) -> list[int]:
+        """Found once for all the heads that share these rows."""
+        key = tuple(documents)
+        if key not in self._groups_by_documents:
+            self._groups_by_documents[key] = self._grouping(documents)
+        return self._groups_by_documents[key]
 
     def _read(self, inputs: Inputs) -> dict[str, Table]:
         tables = {}
@@ -92,7 +113,7 @@ class HeadPlans:
                 elif data.folds == "auto" and not self.named and rows in _CROSS_VALIDATED_SIZES:
                     self._folds = _COSTLY_FOLDS if settings.schedule.adapter else _FOLDS
             if not self._folds:
-                held = splits.hold_out(tables["train"], data.holdout, settings.task, settings.seed)
+                held = splits.hold_out(tables["train"], data.holdout, settings.task, settings.seed, self._repeat_groups)
                 tables["train"], tables["validation"] = held
         return {split: tables[split] for split in ("train", "validation", "test") if tables.get(split)}
 
@@ -102,7 +123,7 @@ class HeadPlans:
             try:
                 heads.append(head := self._plan(name, tables, column))
                 for rows in head.rows.values():
-                    check_spelling(head.task, rows.cells)
+                    check_spelling(_final_task(head), rows.cells)
             except BranchFitError as error:
                 raise BranchFitError(f"in the column {name!r}, {error}" if self.named else error) from None
         return heads
@@ -140,13 +161,14 @@ class HeadPlans:
         task = self._settings.task.fitted(train.cells)
         self._check_classes(task)
         folds = self._folds and splits.folds(
-            train.documents, task.strata(train.cells), self._folds, self._settings.seed
+            train.documents, task.strata(train.cells), self._folds, self._settings.seed, self._repeat_groups
         )
         lone = self._lone_rows(task, train) if folds else set()
         if len(lone) == len(train):
             folds = []
         if folds:
             rows = {"train": train, "validation": train} | rows
+        names = self._name_places(task)
         return HeadPlan(
             name,
             list(self._columns.values())[column],
@@ -155,44 +177,78 @@ class HeadPlans:
             rows,
             {split: [self._places[document] for document in own.documents] for split, own in rows.items()},
             {split: task.targets(own.cells) for split, own in rows.items()},
+            {split: self._repeat_groups(rows[split].documents) for split in rows if split != "train"},
             folds or [],
-            self._name_places(task),
-            frozenset(lone if folds else ()),
+            names,
+            frozenset(lone if folds else self._repeats_of_train(rows)),
+            self._classes_from_names(task, bool(names)),
         )
 
     def _lone_rows(self, task: TaskSpec, train: Labelled) -> set[int]:
-        """Those whose classes have no other row. The head that leaves one out has never seen its class."""
-        counts = Counter(label for cell in train.cells for label in task.classes(cell))
+        """Those whose classes have no other text. The head that leaves one out has never seen its class."""
+        groups = self._repeat_groups(train.documents)
+        pairs = {
+            (group, label) for group, cell in zip(groups, train.cells, strict=True) for label in task.classes(cell)
+        }
+        counts = Counter(label for _, label in pairs)
         lone = {
-            row: own
-            for row, cell in enumerate(train.cells)
-            if (own := task.classes(cell)) and all(counts[label] == 1 for label in own)
+            row: labels
+            for row, labels in enumerate(map(task.classes, train.cells))
+            if labels and all(counts[label] == 1 for label in labels)
         }
         if lone and not self.named:
-            names = listing([label for own in lone.values() for label in own])
+            names = listing(list(dict.fromkeys(label for labels in lone.values() for label in labels)))
             self.warnings.append(
-                f"only one row has the class {names}, so cross-validation cannot score it fairly: label more"
+                f"only one row has the class {names}, or only copies of one, so cross-validation cannot score it "
+                "fairly: label more"
             )
         return set(lone)
+
+    def _repeats_of_train(self, rows: dict[str, Labelled]) -> set[int]:
+        """The rows of a validation file that repeat a training row. A hold-out has none."""
+        if not (self._has_validation_file and "validation" in rows):
+            return set()
+        trained = len(rows["train"])
+        groups = self._repeat_groups(rows["train"].documents + rows["validation"].documents)
+        return {row for row, first in enumerate(groups[trained:]) if first < trained}
 
     def _check_classes(self, task: TaskSpec) -> None:
         if not (named := self._settings.data.classes):
             return
         if unknown := [label for label in task.labels if label not in named]:
             raise BranchFitError(f"the label {unknown[0]!r} is not in data.classes: add it, or spell it as it is there")
-        if lacking := [name for name in named if name not in task.labels and not self.named]:
+
+    def _classes_from_names(self, task: TaskSpec, reads_names: bool) -> dict[str, int]:
+        """Those that are named and have no row. With several heads, they may be another head's."""
+        described = self._settings.data.classes or {}
+        lacking = [name for name in described if name not in task.labels and not self.named]
+        documents = name_documents([*task.labels, *lacking], described) if reads_names else []
+        readable = {
+            name: self._place(document)
+            for name, document in zip(lacking, documents[len(task.labels) :], strict=False)
+            if is_meaningful(*document)
+        }
+        if readable:
             self.warnings.append(
-                f"no training row has the class {listing(lacking)}, so it is never predicted: label some"
+                f"no training row has the class {listing(list(readable))}, so it is predicted from its name alone, and "
+                "validation cannot measure how well: label some"
             )
+        if unreadable := [name for name in lacking if name not in readable]:
+            fix = "describe it in data.classes" if self._settings.head.reads_class_names else "use experiment=auto"
+            self.warnings.append(
+                f"no training row has the class {listing(unreadable)}, so it is never predicted: label some, or {fix}"
+            )
+        return readable
 
     def _name_places(self, task: TaskSpec) -> list[int]:
         if not self._settings.head.reads_class_names:
             return []
-        names = name_documents(task.labels, self._settings.data.classes)
-        for document in names:
-            if self._places.setdefault(document, len(self.documents)) == len(self.documents):
-                self.documents.append(document)
-        return [self._places[document] for document in names]
+        return [self._place(document) for document in name_documents(task.labels, self._settings.data.classes)]
+
+    def _place(self, document: Document) -> int:
+        if self._places.setdefault(document, len(self.documents)) == len(self.documents):
+            self.documents.append(document)
+        return self._places[document]
 
     def _unscored_classes(self) -> list[str]:
         warnings = []
@@ -211,5 +267,5 @@ class HeadPlans:
             f"{f'for {head.name!r}, ' if self.named else ''}{split} {unseen}"
             for head in self.heads
             for split, rows in head.rows.items()
-            if (unseen := head.task.unseen_labels(rows.cells))
+            if (unseen := _final_task(head).unseen_labels(rows.cells))
         ]

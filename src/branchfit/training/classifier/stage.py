@@ -54,7 +54,7 @@ class ClassifierStage(Stage):
         self._method = self._choose_method()
         self._part_weights: dict[str, Tensor] = {}
         settings = self.settings
-        self._plans = plans = HeadPlans(settings, inputs)
+        self._plans = plans = HeadPlans(settings, inputs, context.grouping)
         train = plans.training_documents
         self._start = StartingPoint(context, pretrained, lambda: train, digest(train))
         seed_global_generators(context.compute.device, settings.seed)
@@ -124,7 +124,7 @@ class ClassifierStage(Stage):
             return None
         if "mean_pool" in self.settings.baselines:
             return range(len(self._plans.documents))
-        return [document for plan in self._plans.heads for document in (*plan.documents["train"], *plan.names)]
+        return [document for plan in self._plans.heads for document in (*plan.documents["train"], *plan.name_documents)]
 
     def _adapter_module(
         self, spec: AdapterSpec, readouts: dict[str, list[Readout]], frozen: States, saved: SavedEncoder
@@ -158,7 +158,7 @@ class ClassifierStage(Stage):
                 assert adapter is not None
                 finish_adapter(adapter, spec, len(plan.training_rows[number]), readout.outputs)
                 splits = [plan.documents["train"]] if number else plan.documents.values()
-                wanted = list(chain(*splits, plan.names, further))
+                wanted = list(chain(*splits, plan.name_documents, further))
                 live = live_states(self._corpus, self._encoder, readout.selection, self.context)
                 yield (
                     adapter,
@@ -181,6 +181,12 @@ class ClassifierStage(Stage):
         return live_states(self._corpus, encoder, self._selection, self.context)
 
     def calibrate(self) -> None:
+        self._finish_heads()
+        for plan in self._plans.heads:
+            if plan.from_names:
+                self._module.add_classes_from_names(plan)
+
+    def _finish_heads(self) -> None:
         self._part_weights = self._module.complete_heads(self._module.jobs)
         self._calibrate()
 

@@ -12,6 +12,7 @@ from branchfit.data.corpus import tokenise
 from branchfit.data.inputs import Inputs
 from branchfit.data.labelled import check_spelling, labelled
 from branchfit.data.readers.rows import repeat_key
+from branchfit.data.repeats import repeat_groups
 from branchfit.data.splits import sampled
 from branchfit.distributed.stop_signal import StopSignal
 from branchfit.errors import BranchFitError
@@ -102,6 +103,7 @@ class ZeroShotStage(Stage):
             name, targets = self.settings.data.label[0], self._task.targets(self._test.cells)
             documents = range(self._pool.stop, len(self._corpus))
             [logits] = shared_logits(self._states, documents, [self._readout], self.context.ranks)
-            outcome.metrics |= keyed({"test": {name: head_scores(self._task, logits, targets, 1)}}, False, False)
+            scores = head_scores(self._task, logits, targets, heads=1, groups=repeat_groups(self._test.documents))
+            outcome.metrics |= keyed({"test": {name: scores}}, False, False)
             outcome.scored.append(Scored(name, "test", self._task, self._test, targets, logits))
         return outcome

@@ -64,7 +64,7 @@ class SelfTrainingStage(ClassifierStage):
             self.context, states, self._plan, readouts[self._plan.name], adapted, pool, self._taught
         )
 
-    def calibrate(self) -> None:
+    def _finish_heads(self) -> None:
         """Calibrate the head from before the rounds and the one from after, and keep the better on held-out rows."""
         plan, untuned = self._plan, self._plan.task
         self._part_weights = self._module.complete_heads(self._module.current_jobs())
