@@ -10,6 +10,7 @@ import pytest
 import branchfit
 from branchfit import files
 from branchfit.errors import BranchFitError
+from branchfit.serving.learning.store import FeedbackStore
 
 WRITER = """
 import sys, time
@@ -71,3 +72,9 @@ def test_a_file_managers_files_do_not_fill_a_folder_and_a_users_do(tmp_path, tin
     (tmp_path / ".git").mkdir()
     with pytest.raises(BranchFitError, match="is not empty"):
         model.save(tmp_path, overwrite=True)
+
+
+def test_a_file_managers_files_do_not_fill_a_learn_folder(tmp_path):
+    (tmp_path / ".DS_Store").touch()
+    with FeedbackStore.open(tmp_path, "fingerprint") as store:
+        assert store.records == {}

@@ -19,7 +19,7 @@ import numpy as np
 from filelock import FileLock, Timeout
 
 from branchfit.errors import BranchFitError
-from branchfit.files import digest, remove
+from branchfit.files import contents, digest, remove
 from branchfit.inference.updating import MOST_CORRECTIONS
 from branchfit.store.head import SavedHead, save_head
 from branchfit.tasks.cell import Cell
@@ -151,7 +151,7 @@ class FeedbackStore:
         with ExitStack() as stack:
             with _storage(folder):
                 folder.mkdir(0o700, parents=True, exist_ok=True)
-                names = {path.name for path in folder.iterdir()} - {".lock", "lost+found"}
+                names = contents(folder) - {".lock", "lost+found"}
                 if names and DATABASE not in names:
                     raise BranchFitError(f"{folder} holds other files, and no feedback: name a new folder with --learn")
                 try:
