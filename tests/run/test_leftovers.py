@@ -10,6 +10,7 @@ import pytest
 import branchfit
 from branchfit import files
 from branchfit.errors import BranchFitError
+from branchfit.labelling.project import Project
 from branchfit.serving.learning.store import FeedbackStore
 
 WRITER = """
@@ -72,6 +73,12 @@ def test_a_file_managers_files_do_not_fill_a_folder_and_a_users_do(tmp_path, tin
     (tmp_path / ".git").mkdir()
     with pytest.raises(BranchFitError, match="is not empty"):
         model.save(tmp_path, overwrite=True)
+
+
+def test_a_file_managers_files_do_not_fill_a_projects_folder(tmp_path):
+    (tmp_path / ".DS_Store").touch()
+    with Project.open(tmp_path) as project:
+        assert not project.labels.by_key
 
 
 def test_a_file_managers_files_do_not_fill_a_learn_folder(tmp_path):

@@ -13,6 +13,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from branchfit.console import log
 from branchfit.errors import BranchFitError
+from branchfit.files import contents
 from branchfit.labelling.labels import Action, AddClass, Event, FileChanged, Labels
 from branchfit.labelling.pool import Pool, TextFile
 
@@ -56,7 +57,7 @@ class Project:
     @classmethod
     @contextmanager
     def open(cls, folder: Path) -> Iterator[Self]:
-        if folder.is_dir() and not (folder / DATABASE).exists() and {path.name for path in folder.iterdir()} - {_LOCK}:
+        if folder.is_dir() and not (folder / DATABASE).exists() and contents(folder) - {_LOCK}:
             raise BranchFitError(f"{folder} holds other files, and no project: name a new folder with --project")
         with ExitStack() as stack:
             with writing_to(folder):
