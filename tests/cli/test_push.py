@@ -10,6 +10,7 @@ from support.deployed import TEXTS, random_encoder, random_head
 from support.encoder_zoo import pretrained, saved
 from support.exported import HUB_MODEL
 from support.hub_stand_in import Repository, stand_in_hub
+from support.leaks import made_up_rows
 from support.runs import SHORT_LM, metrics, sample_rows, train, write_csv
 
 import branchfit
@@ -66,6 +67,25 @@ def test_a_pushed_language_model_is_a_pretrained(tiny_lm, tmp_path, branchfit_cl
     assert saved("hf:me/language").has_decoder
     with pytest.raises(BranchFitError, match=r"leave out tokenizer\.prefix"):
         saved("hf:me/language", "tokenizer.prefix=query")
+
+
+@pytest.mark.parametrize("task", ["single_label", "multi_label"])
+def test_a_pushed_head_has_the_scores_and_cut_offs_of_its_own_answers(
+    hub, tmp_path, tmp_path_factory, branchfit_cli, task
+):
+    rows = write_csv(tmp_path / "train.csv", made_up_rows(60))
+    validation = write_csv(tmp_path / "validation.csv", made_up_rows(90, seed=1))
+    data = [f"data.train={rows}", f"data.validation={validation}", f"task={task}"]
+    encoder = pretrained(tmp_path_factory, "masked")
+    run = train(tmp_path / "run", f"pretrained={encoder}", "head=hybrid", "baselines=[]", *data)
+    assert "not measured" not in branchfit_cli("push", run, "me/model")[2]
+    scores = json.loads(branchfit_cli("evaluate", "hf:me/model", validation)[1])
+    assert scores["test/average_precision"] != metrics(run)["validation/average_precision"]
+    card = hub.repositories["me/model"].files["README.md"].decode()
+    assert f"| validation | 90 | `average_precision` | {scores['test/average_precision']:.4g} |" in card
+    pushed, whole = (branchfit.load(model)._head.summary.evidence for model in ("hf:me/model", run))
+    assert pushed.cut_offs == whole.wordless.cut_offs != whole.cut_offs
+    assert pushed.cut_offs
 
 
 def test_a_head_that_was_not_measured_without_its_ngrams_promises_nothing_without_them(hub, tmp_path, branchfit_cli):

@@ -1,7 +1,7 @@
 """Summarise a head's training rows, and gather the evidence of its held-out ones."""
 
 from collections.abc import Mapping, Sequence
-from math import ceil
+from math import ceil, isfinite
 from typing import NamedTuple
 
 import torch
@@ -12,7 +12,8 @@ from branchfit.features.pooling import joined_means, read_outputs
 from branchfit.features.states import States
 from branchfit.fitting.examples import Examples
 from branchfit.nn.readout import Outputs, Readout
-from branchfit.nn.summary import Clusters, CutOff, Evidence, PackedClusters, Summary
+from branchfit.nn.summary import Clusters, CutOff, Evidence, PackedClusters, Summary, WordlessEvidence
+from branchfit.nn.wordless import has_ngrams, without_ngrams
 from branchfit.tasks.base import Classes, Task
 
 # There is a cluster for each class. Few classes are split further, while each half has enough rows to hide in.
@@ -52,20 +53,41 @@ def summarise(
     trained = [_read(task, readout, states, train) for readout, states, train, _ in members]
     packed = [PackedClusters.of(cluster(*own)) for own in trained]
     clusters = [own.unpacked(len(task.labels)) for own in packed]
+    saved, _, train, _ = members[0]
+    with_ngrams = has_ngrams(saved)
     held = []
+    wordless_logits = []
     held_groups: list[int] = []
     for own, (readout, states, _, rows) in zip(clusters, members, strict=True):
         if rows and rows.documents:
             spaced = slice(None, None, 1 + len(rows.documents) // _MOST_HELD_OUT)
-            [outputs] = read_outputs(states, rows.documents[spaced], [readout])
-            held.append((outputs.logits, own.nearest(outputs.means)[0], rows.targets[spaced]))
+            readouts = [readout, without_ngrams(readout)] if with_ngrams else [readout]
+            outputs = read_outputs(states, rows.documents[spaced], readouts)
+            held.append((outputs[0].logits, own.nearest(outputs[0].means)[0], rows.targets[spaced]))
+            wordless_logits.append(outputs[-1].logits)
             held_groups += groups[readout][spaced]
-    joined = HeldOut(*map(torch.cat, zip(*held, strict=True))).counted_once(held_groups) if held else None
+    every_row = HeldOut(*map(torch.cat, zip(*held, strict=True))) if held else None
+    joined = every_row.counted_once(held_groups) if every_row else None
     enough = len(held_groups) >= min(_ROWS_FOR_A_CENTILE, len(trained[0][1]))
     distances = joined.distances if joined and enough else _cross_fitted_distances(*trained[0])
-    saved, _, train, _ = members[0]
+    measured = evidence(task, distances, joined)
+    if every_row and with_ngrams:
+        wordless = _wordless(task, distances, every_row._replace(logits=torch.cat(wordless_logits)), held_groups)
+        measured = measured.model_copy(update={"wordless": wordless})
     unadapted = _unadapted(task, saved, frozen, train.documents) if saved.selection.adapter else None
-    return Summary(packed[0], clusters[0], evidence(task, distances, joined), unadapted)
+    return Summary(packed[0], clusters[0], measured, unadapted)
+
+
+def _wordless(task: Task, distances: Tensor, held_out: HeldOut, groups: Sequence[int]) -> WordlessEvidence:
+    """`held_out` has the logits of the heads without their n-grams. A push has no rows to measure those on."""
+    measured = evidence(task, distances, held_out.counted_once(groups))
+    scores = task.metrics(held_out.logits, held_out.targets)
+    return WordlessEvidence(
+        rows=len(held_out.targets),
+        scores={name: score for name, score in scores.items() if isfinite(score)},
+        predicted=measured.predicted,
+        cut_offs=measured.cut_offs,
+    )
 
 
 def _unadapted(task: Task, readout: Readout, frozen: States, documents: Sequence[int]) -> Summary:
