@@ -1,6 +1,8 @@
 """Does the default precision keep fp32's answers? It exits with 1 if not.
 
-python benchmarks/agreement.py MODEL DATA/imdb/test.parquet [--rows 3000]
+python benchmarks/agreement.py MODEL DATA/imdb/test.parquet [--rows 3000] [--exported MODEL.onnx]
+
+With --exported, the question is whether that file keeps the model's answers.
 """
 
 import argparse
@@ -11,6 +13,7 @@ import numpy as np
 from pyarrow import parquet
 
 import branchfit
+import branchfit_runtime
 
 LEAST_AGREEMENT, MOST_ACCURACY_GAP = 0.995, 0.002
 
@@ -21,6 +24,7 @@ def main() -> None:
     parser.add_argument("file", help="Parquet, with text and label")
     parser.add_argument("--rows", type=int, default=3000)
     parser.add_argument("--precision", default="auto")
+    parser.add_argument("--exported")
     options = parser.parse_args()
     rows = parquet.read_table(options.file).to_pylist()
     rows = random.Random(0).sample(rows, min(options.rows, len(rows)))
@@ -33,6 +37,10 @@ def main() -> None:
     print(
         f"{agreement:.2%} of {len(rows):,} labels are equal; accuracy {accuracies[0]:.2%}, in fp32 {accuracies[1]:.2%}"
     )
+    if options.exported:
+        exported = np.array(branchfit_runtime.load(options.exported).predict(texts))
+        print(f"the exported file gives {(exported == fast).mean():.2%} of the model's labels")
+        sys.exit(bool((exported != fast).any()))
     sys.exit(bool(agreement < LEAST_AGREEMENT or np.ptp(accuracies) > MOST_ACCURACY_GAP + 1e-9))
 
 

@@ -41,7 +41,7 @@ def difference(python: Path, file: Path, model: str, texts: list[str]) -> None:
         return json.loads(subprocess.check_output(command, input=json.dumps(texts), text=True))
 
     ours = answers(python, file, package="branchfit_runtime", options="")
-    theirs = answers(sys.executable, model, package="branchfit", options="precision='fp32'")
+    theirs = answers(sys.executable, model, package="branchfit", options="device='cpu'")
     print(f"equal labels: {sum(a == b for a, b in zip(ours[0], theirs[0], strict=True))} of {len(texts)}")
     for name, *tables in zip(("probability", "contribution"), ours[1:], theirs[1:], strict=True):
         largest = max(abs(a - b) for rows in zip(*tables, strict=True) for a, b in zip(*rows, strict=True))

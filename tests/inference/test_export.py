@@ -1,24 +1,30 @@
 import base64
 import json
+import os
 import shutil
+import subprocess
+import sys
 
 import numpy as np
 import onnx
 import onnxruntime
 import pytest
 import torch
+from onnx import numpy_helper
 from sentencepiece import SentencePieceProcessor
 from support import deployed
 from support.deployed import TEXTS, open_model, random_encoder, random_head
 from support.encoder_zoo import pretrained, saved
 from support.enriched import enrich, random_transformer
-from support.exported import HUB_MODEL, assert_answers_alike, assert_predicts_alike
+from support.exported import HUB_MODEL, assert_answers_alike, assert_predicts_alike, within_tolerance
+from support.runs import ROOT
 
 import branchfit
 import branchfit_runtime
 from branchfit.data.batches import length_mask
 from branchfit.features import compute
 from branchfit.inference.export import file as export
+from branchfit.inference.export.operators import OPERATORS
 from branchfit.nn.encoders.bilstm import BiLstmSpec
 
 # The graph is traced on two texts of 7 and 4 tokens.
@@ -38,6 +44,16 @@ def run_without_branchfit(path, texts):
     ids[mask] = np.concatenate(rows)
     [probabilities] = session.run(["probabilities"], {"ids": ids, "mask": mask})
     return labels, probabilities
+
+
+def explained_without_torch(path, text):
+    script = """
+import json, sys, branchfit_runtime
+print(json.dumps(branchfit_runtime.load(sys.argv[1]).explain(sys.argv[2]).to_dict()))
+assert not {"torch", "transformers", "branchfit", "onnx"} & sys.modules.keys()
+"""
+    variables = os.environ | {"PYTHONPATH": str(ROOT / "runtime/src")}
+    return json.loads(subprocess.check_output([sys.executable, "-c", script, path, text], env=variables))
 
 
 def exported(folder):
@@ -133,8 +149,52 @@ def test_a_head_that_learned_in_int8_keeps_its_answers(
     onnx.checker.check_model(out)
     model, in_floats = (branchfit.load(tmp_path, device="cpu", precision=precision) for precision in ("auto", "fp32"))
     assert np.abs(model.predict_proba(TEXTS) - in_floats.predict_proba(TEXTS)).max() > 5e-4
-    assert_predicts_alike(branchfit_runtime.load(out), model, TEXTS)
+    assert_answers_alike(branchfit_runtime.load(out), model, TEXTS)
+    assert explained_without_torch(out, TEXTS[0])["words"] == within_tolerance(
+        model.explain(TEXTS[0]).to_dict()["words"]
+    )
     assert export.open_to_export(tmp_path, "fp32").compute.precision == "fp32"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("architecture", "task", "head", "layers"),
+    [
+        ("masked", "multi_label", {"kind": "branching", "last_token": True}, {"index": [1]}),
+        ("mpnet", "regression", {"kind": "hybrid"}, {"index": [1], "standardise": False}),
+        ("modernbert", "single_label", {"kind": "hybrid"}, {"kind": "mix", "index": [1, 2]}),
+        ("grouped", "single_label", {"kind": "branching", "att": None, "agg": []}, {"index": [1]}),
+    ],
+)
+def test_the_runtime_gives_the_same_relevance(tmp_path, tmp_path_factory, architecture, task, head, layers):
+    """With linear terms on any head, as an update leaves them."""
+    labels = ("value",) if task == "regression" else tuple("abcdef")
+    random_transformer(tmp_path, tmp_path_factory, architecture)
+    path = random_head(tmp_path, "head", labels, task=task, head=head, layers=layers, text=["title", "body"])
+    enrich(path, ngrams=128, adapter=True)
+    out = exported(tmp_path)
+    runtime, model = branchfit_runtime.load(out), branchfit.load(tmp_path, precision="fp32")
+    assert_answers_alike(runtime, model, TWO_FIELDS)
+    assert runtime.explain(TWO_FIELDS[0], labels).to_dict()["words"] == within_tolerance(
+        model.explain(TWO_FIELDS[0], labels).to_dict()["words"]
+    )
+    # The encoder's matrices are in the file once.
+    backward = onnx.load(out).training_info[0].algorithm
+    repeated = {numpy_helper.to_array(weight).tobytes() for weight in backward.initializer}
+    for name, weight in open_model(tmp_path).saved.weights().items():
+        assert weight.ndim != 2 or weight.numpy().tobytes() not in repeated, name
+
+
+@pytest.mark.slow
+def test_a_file_whose_way_back_is_unknown_predicts_and_refuses_to_explain(tmp_path, monkeypatch, caplog):
+    shutil.copytree(HUB_MODEL / "encoder", tmp_path / "encoder")
+    random_head(tmp_path, "head", layers={"index": [1]})
+    monkeypatch.delitem(OPERATORS, "bmm")
+    runtime = branchfit_runtime.load(exported(tmp_path))
+    assert "predict but not explain" in caplog.text and "aten.bmm" in caplog.text
+    assert_predicts_alike(runtime, branchfit.load(tmp_path, precision="fp32"), TEXTS)
+    with pytest.raises(branchfit_runtime.BranchFitError, match="explain with BranchFiT itself"):
+        runtime.explain("A film.")
 
 
 @pytest.mark.slow

@@ -15,12 +15,13 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from support.deployed import TEXTS
-from support.exported import HUB_MODEL, assert_adds_up, assert_predicts_alike
+from support.deployed import TEXTS, open_model
+from support.exported import HUB_MODEL, assert_adds_up, assert_predicts_alike, within_tolerance
 from support.runs import ROOT
 
 import branchfit
 import branchfit_runtime
+from branchfit.inference.explanation import explain_states
 from branchfit.nn.encoders.windows import Windowing
 from branchfit.store.encoder import find_encoder
 from branchfit.tasks.multi_label import MultiLabel
@@ -39,10 +40,17 @@ def model():
 def test_a_kept_file_answers_as_its_model_does(model):
     source = branchfit.load(HUB_MODEL, "label", precision="fp32")
     assert_predicts_alike(model, source, TEXTS)
-    # The file has no graph for relevance, so it splits the same logits over the last states.
-    explanation = model.explain(TEXTS[0])
-    assert explanation.logits == pytest.approx(source.explain(TEXTS[0]).logits, abs=1e-4)
-    assert_adds_up(explanation)
+    # Its release split a transformer's logits over the last states, and the file holds no other way.
+    opened = open_model(HUB_MODEL)
+    heads = list(opened.load_heads(["label"]).values())
+    documents = [(text,) for text in TEXTS[-4:]]
+    states = opened.states(opened.tokenizer.encode(documents), heads)
+    [expected] = explain_states(states, heads, documents, list(map(opened.tokenizer.spans, documents)))
+    for text, wanted in zip(TEXTS[-4:], expected, strict=True):
+        explanation = model.explain(text)
+        # The note's wording is the file's own.
+        assert explanation.to_dict() == within_tolerance(wanted.to_dict() | {"note": explanation.note})
+        assert_adds_up(explanation)
     assert (model.predict([]), model.predict_proba([]).shape) == ([], (0, 2))
 
 
@@ -177,6 +185,7 @@ def test_mistakes_in_a_call_are_named(model):
         r"pass \[text\]": lambda: model.predict("A film."),
         "text 1 is 'None', a NoneType": lambda: model.predict(["A film.", None]),
         "over the limit of 10,000,000": lambda: model.explain("a" * 10_000_001),
+        "no label 'z'": lambda: model.explain("A film.", "z"),
         "threads is 0": lambda: branchfit_runtime.load(EXPORTED, threads=0),
     }
     for cause, call in refusals.items():

@@ -1,6 +1,7 @@
 """The classifier that `load` returns."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -8,13 +9,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from branchfit_runtime.backward import Backward
 from branchfit_runtime.errors import BranchFitError
 from branchfit_runtime.explanation import Explanation, tokens_of
 from branchfit_runtime.file import ExportedFile
 from branchfit_runtime.graphs import Floats, Graphs
+from branchfit_runtime.relevance import labels_to_explain, named_labels, plan_passes, tokens_and_bias, unknown_label
 from branchfit_runtime.tasks import TASKS
 from branchfit_runtime.texts import Text, as_document, as_documents
-from branchfit_runtime.tokenizer import TOKENIZERS
+from branchfit_runtime.tokenizer import TOKENIZERS, Ids
 
 # Tokens times labels, for one text.
 _MOST_CONTRIBUTIONS = 2_000_000
@@ -34,6 +37,8 @@ class Classifier:
         self._task = TASKS[description["task"]["kind"]](description["task"])
         self._tokenizer = TOKENIZERS[description["tokenizer"]](file)
         self._graphs = Graphs(file, description, threads)
+        self._backward = Backward(file, description, threads) if description.get("relevance") else None
+        self._lacks_backward = "relevance" in description and self._backward is None
 
     @property
     def labels(self) -> list[str]:
@@ -47,29 +52,52 @@ class Classifier:
         """Probabilities [texts, labels], with columns in the order of `labels`."""
         return self._task.probabilities(self._logits(texts))
 
-    def explain(self, text: Text) -> Explanation:
-        """Why one text gets its scores, token by token."""
+    def explain(self, text: Text, label: str | Sequence[str] | None = None) -> Explanation:
+        """Why one text gets its scores, word by word: for the likeliest classes, and for any named in `label`."""
         document = as_document(text, self._fields, "the text")
-        ids, most = self._tokenizer.encode(document), _MOST_CONTRIBUTIONS // len(self._task.labels)
+        ids = self._tokenizer.encode(document)
+        asked = named_labels(label)
+        self._refuse_if_unanswerable(ids, asked)
+        spans = self._tokenizer.spans(document)
+        outputs = self._graphs.read_in_parts(ids) if self._backward else self._graphs.explained(ids)
+        explanation = Explanation(
+            text=dict(zip(self._fields, document, strict=True)),
+            prediction=self._task.prediction(outputs["logits"]),
+            exact="bias" in outputs,
+            note=self._note,
+            logits=self._by_label(outputs["centred_logits"]),
+            bias=None,
+            tokens=[],
+            threshold=self._task.threshold,
+            positive_label=self._task.positive_label,
+        )
+        if self._backward is None:
+            tokens = tokens_of(explanation.text, spans, outputs["weights"], self.labels, outputs.get("contributions"))
+            return replace(
+                explanation, tokens=tokens, bias=self._by_label(outputs["bias"]) if "bias" in outputs else None
+            )
+        labels = labels_to_explain(explanation.logits, explanation.prediction, asked)
+        plan = plan_passes(labels, self._task.targets(labels))
+        attention, by_pass = self._backward.relevance(ids, outputs["totals"], plan.targets)
+        logits = {label: explanation.logits[label] for label in labels}
+        tokens, bias = tokens_and_bias(explanation.text, spans, logits, by_pass @ plan.mixing, attention)
+        return replace(explanation, tokens=tokens, bias=bias)
+
+    def _refuse_if_unanswerable(self, ids: Ids, asked: Sequence[str]) -> None:
+        if self._lacks_backward:
+            raise BranchFitError(
+                "this architecture's explanations could not be exported: explain with BranchFiT itself"
+            )
+        if problem := unknown_label(asked, self._task.labels):
+            raise BranchFitError(problem)
+        most = _MOST_CONTRIBUTIONS // len(self._task.labels)
         if len(ids) > most:
             raise BranchFitError(
                 f"a text of {len(ids):,} tokens is over this head's limit of {most:,} to explain: split it"
             )
-        by_field = dict(zip(self._fields, document, strict=True))
-        spans = self._tokenizer.spans(document)
-        outputs = self._graphs.explained(ids)
-        labels = self._task.labels
-        return Explanation(
-            text=by_field,
-            prediction=self._task.prediction(outputs["logits"]),
-            exact="bias" in outputs,
-            note=self._note,
-            logits=dict(zip(labels, outputs["centred_logits"].tolist(), strict=True)),
-            bias=dict(zip(labels, outputs["bias"].tolist(), strict=True)) if "bias" in outputs else None,
-            tokens=tokens_of(by_field, spans, outputs["weights"], labels, outputs.get("contributions")),
-            threshold=self._task.threshold,
-            positive_label=self._task.positive_label,
-        )
+
+    def _by_label(self, values: Floats) -> dict[str, float]:
+        return dict(zip(self._task.labels, values.tolist(), strict=True))
 
     def _logits(self, texts: Iterable[Text]) -> Floats:
         return self._graphs.logits([self._tokenizer.encode(own) for own in as_documents(texts, self._fields)])

@@ -7,14 +7,24 @@ installation and to the time of a start. The field numbers are those of `onnx.pr
 import base64
 import json
 import zlib
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
 from branchfit_runtime.errors import BranchFitError
 
 _FORMAT = 1
-_GRAPH, _METADATA, _OUTPUT = 7, 14, 12
+# Of a model.
+_IR_VERSION = 1
+_GRAPH = 7
+_OPSET = 8
+_METADATA = 14
+_TRAINING_INFO = 20
+# Of a graph, of its training info, and of a tensor.
+_INITIALIZER = 5
+_OUTPUT = 12
+_ALGORITHM = 2
+_NAME = 8
 _RUNTIME, _CHECKSUM = "branchfit.runtime", "branchfit.crc32"
 _VARINT, _BYTES = 0, 2
 
@@ -39,6 +49,12 @@ class ExportedFile:
             found = b"%08x" % zlib.crc32(memoryview(self.content)[:last_entry])
             if self._metadata.get(_CHECKSUM) != found:
                 raise self.damaged("is damaged or was edited, as it does not match its checksum")
+        # ONNX Runtime would keep a copy of it, and never run it.
+        self._training_info = b"".join(_values(memoryview(self.content), _TRAINING_INFO))
+        if self._training_info:
+            self.content = b"".join(
+                field for number, field in _whole_fields(memoryview(self.content)) if number != _TRAINING_INFO
+            )
 
     def damaged(self, how: str) -> BranchFitError:
         return BranchFitError(f"{self.path} {how}: copy it again, or export the model again")
@@ -57,8 +73,18 @@ class ExportedFile:
         """Make an inner value of the graph one more output. Protobuf reads two messages in a row as one."""
         added = name.encode()
         for number in (1, _OUTPUT, _GRAPH):
-            added = bytes([number << 3 | _BYTES, len(added)]) + added
+            added = _header(number, len(added)) + added
         self.content += added
+
+    def relevance_model(self, shared: Collection[str]) -> bytes:
+        """The graph of the backward pass as a model of its own, with the classifier's weights that are `shared`."""
+        model = memoryview(self.content)
+        versions = [field for number, field in _whole_fields(model) if number in (_IR_VERSION, _OPSET)]
+        parts: list[bytes | memoryview] = [*_values(memoryview(self._training_info), _ALGORITHM)]
+        for weight in _values(next(_values(model, _GRAPH)), _INITIALIZER):
+            if bytes(next(_values(weight, _NAME))).decode() in shared:
+                parts += [_header(_INITIALIZER, len(weight)), weight]
+        return b"".join([*versions, _header(_GRAPH, sum(map(len, parts))), *parts])
 
 
 def _metadata(model: memoryview) -> tuple[dict[str, bytes], int]:
@@ -69,6 +95,30 @@ def _metadata(model: memoryview) -> tuple[dict[str, bytes], int]:
             entry = {own: bytes(text) for _, own, text in _fields(value)}
             entries[entry.get(1, b"").decode()] = entry.get(2, b"")
     return entries, start
+
+
+def _values(message: memoryview, wanted: int) -> Iterator[memoryview]:
+    return (value for _, number, value in _fields(message) if number == wanted)
+
+
+def _whole_fields(message: memoryview) -> Iterator[tuple[int, memoryview]]:
+    """Each one's number, and its bytes from its tag on."""
+    at = 0
+    while at < len(message):
+        start = at
+        tag, at = _varint(message, at)
+        size, at = _varint(message, at)
+        at += size if tag & 7 == _BYTES else 0
+        yield tag >> 3, message[start:at]
+
+
+def _header(number: int, size: int) -> bytes:
+    """What stands before a field of so many bytes. Its number must be under 16."""
+    header = [number << 3 | _BYTES]
+    while size >= 128:
+        header.append(size & 127 | 128)
+        size >>= 7
+    return bytes([*header, size])
 
 
 def _fields(message: memoryview) -> Iterator[tuple[int, int, memoryview]]:

@@ -32,13 +32,13 @@ class Graphs:
         if self._head_graph:
             file.add_output("states")
         # Fusing operators changes last bits, which rounding to int8 would magnify.
-        self._classifier = _session(file.content, threads, as_written=description.get("precision") == "int8")
+        self._classifier = open_session(file.content, threads, as_written=description.get("precision") == "int8")
 
     @cached_property
     def _head(self) -> Any:
         if self._head_graph is None:
             raise BranchFitError("a file from BranchFiT 0.1 holds no explanations: export the model again")
-        return _session(self._head_graph, self._threads)
+        return open_session(self._head_graph, self._threads)
 
     def logits(self, texts: Sequence[Ids]) -> Floats:
         """[texts, outputs], in fp64, since a regression's value may need it."""
@@ -46,21 +46,29 @@ class Graphs:
         for batch in _batches([len(ids) for ids in texts], self._windowing.length if self._windowing else None):
             rows = [texts[at] for at in batch]
             is_long = self._windowing and len(rows[0]) > self._windowing.length
-            logits[batch] = self._long_text_logits(rows[0]) if is_long else self._run("logits", rows)
-        return _finite(logits)
+            logits[batch] = self.read_in_parts(rows[0])["logits"] if is_long else self._run("logits", rows)
+        return finite(logits)
 
     def explained(self, ids: Ids) -> dict[str, Floats]:
         """All outputs of the head's graph, by name."""
-        names = [output.name for output in self._head.get_outputs()]
-        feed = {"ids": ids[None], "states": np.concatenate(list(self._states(ids)), 1), "memory": self._blank_memory()}
-        return dict(zip(names, map(_finite, self._head.run(names, feed)), strict=True))
+        # First, since it refuses a file that has no such graph.
+        memory = self._blank_memory()
+        return self._run_head(ids, np.concatenate(list(self._states(ids)), 1), memory)
 
-    def _long_text_logits(self, ids: Ids) -> Any:
-        memory, read = self._blank_memory(), 0
+    def read_in_parts(self, ids: Ids) -> dict[str, Floats]:
+        """As `explained`, but it holds only one window's states, and so only the logits and the totals are of use."""
+        outputs = {"next_memory": self._blank_memory()}
+        start = 0
         for states in self._states(ids):
-            feed = {"ids": ids[None, read : (read := read + states.shape[1])], "states": states, "memory": memory}
-            logits, memory = self._head.run(["logits", "next_memory"], feed)
-        return logits
+            end = start + states.shape[1]
+            outputs = self._run_head(ids[start:end], states, outputs["next_memory"])
+            start = end
+        return outputs
+
+    def _run_head(self, ids: Ids, states: Floats, memory: Floats) -> dict[str, Floats]:
+        names = [output.name for output in self._head.get_outputs()]
+        outputs = self._head.run(names, {"ids": ids[None], "states": states, "memory": memory})
+        return dict(zip(names, map(finite, outputs), strict=True))
 
     def _states(self, ids: Ids) -> Iterator[Floats]:
         """[1, tokens, width], a window at a time."""
@@ -94,7 +102,7 @@ def _batches(lengths: Sequence[int], window: int | None) -> Iterator[list[int]]:
         yield batch
 
 
-def _session(model: bytes, threads: int | None, as_written: bool = False) -> Any:
+def open_session(model: bytes, threads: int | None, as_written: bool = False) -> Any:
     # ONNX Runtime would otherwise report its use to Microsoft. It reads the variable as it is imported.
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     import onnxruntime
@@ -107,7 +115,7 @@ def _session(model: bytes, threads: int | None, as_written: bool = False) -> Any
     return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"], enable_fallback=False)
 
 
-def _finite(values: Floats) -> Floats:
+def finite(values: Floats) -> Floats:
     if not np.isfinite(values).all():
         raise BranchFitError("the model's output for a text is not a finite number: train the model again")
     return values

@@ -28,6 +28,10 @@ class Task(ABC):
     @abstractmethod
     def decide(self, logits: Floats) -> list[Any]: ...
 
+    def targets(self, labels: list[str]) -> NDArray[np.float32]:
+        """[labels, outputs]: how the logits are weighed into the one that an explanation shows for each."""
+        return np.array([[label == output for output in self.labels] for label in labels], np.float32)
+
     def prediction(self, logits: Floats) -> dict[str, Any]:
         """Of one text's logits."""
         probabilities = dict(zip(self.labels, self.probabilities(logits[None])[0].tolist(), strict=True))
@@ -40,6 +44,9 @@ class SingleLabel(Task):
     def probabilities(self, logits: Floats) -> NDArray[np.float32]:
         odds = np.exp(logits - logits.max(1, keepdims=True))
         return np.asarray(odds / odds.sum(1, keepdims=True), np.float32)
+
+    def targets(self, labels: list[str]) -> NDArray[np.float32]:
+        return super().targets(labels) - np.float32(1 / len(self.labels))
 
     def decide(self, logits: Floats) -> list[str]:
         if self.threshold is None:

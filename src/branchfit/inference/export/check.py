@@ -25,8 +25,8 @@ def largest_difference(classifier: bytes, reader: bytes, model: Model, head: Sav
     layers = [layer.to(model.compute.dtype) for layer in model.encoder(ids, mask, readout.selection)]
     expected = readout.classify(readout.pool(layers, mask, ids).vector).numpy()
     feed = {"ids": ids.numpy(), "mask": mask.numpy()}
-    [logits] = _session(classifier, as_written=model.is_int8_transformer).run(["logits"], feed)
-    in_parts = _read_in_parts(_session(reader), ids[-1:], readout.join(layers)[-1:])
+    [logits] = open_session(classifier, as_written=model.is_int8_transformer).run(["logits"], feed)
+    in_parts = _read_in_parts(open_session(reader), ids[-1:], readout.join(layers)[-1:])
     found = np.vstack([logits, in_parts]) - head.description.task.offset
     difference = float(np.abs(found - np.vstack([expected, expected[-1]])).max())
     # A regression's values can be too large for fp32 to hold to four decimals.
@@ -46,7 +46,7 @@ def _read_in_parts(session: Any, ids: torch.Tensor, states: torch.Tensor) -> Any
     return logits
 
 
-def _session(content: bytes, as_written: bool = False) -> Any:
+def open_session(content: bytes, as_written: bool = False) -> Any:
     options = runtime().SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = torch.get_num_threads(), 4
     if as_written:

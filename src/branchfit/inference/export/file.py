@@ -5,23 +5,27 @@ import json
 import tempfile
 import zlib
 from pathlib import Path
+from typing import Any
 
 import onnx
 import torch
 from rich.filesize import decimal
 
+from branchfit.console import log
 from branchfit.errors import BranchFitError
 from branchfit.features.compute import Compute
 from branchfit.files import atomic
 from branchfit.inference.explanation import score_name
 from branchfit.inference.export.check import largest_difference
 from branchfit.inference.export.encoders import ONNX_ENCODERS, OnnxEncoder
-from branchfit.inference.export.graphs import OnnxClassifier, OnnxReader
+from branchfit.inference.export.graphs import OnnxClassifier, OnnxNgrams, OnnxReader
 from branchfit.inference.export.int8 import OnnxInt8Transformer
-from branchfit.inference.export.tracing import classifier_graph, head_graph
+from branchfit.inference.export.relevance import relevance_graph
+from branchfit.inference.export.tracing import classifier_graph, head_graph, ngrams_graph
 from branchfit.inference.model import Model, only_head
 from branchfit.nn.encoders.base import Encoder
 from branchfit.nn.encoders.compiled import CompiledEncoder
+from branchfit.nn.encoders.hub import HubEncoder
 from branchfit.store.head import SavedHead
 
 _FORMAT = 1
@@ -44,8 +48,15 @@ def export_onnx(model: Model, head_name: str | None, out: Path) -> float:
     heads = model.load_heads([] if head_name is None else [head_name])
     head = heads[only_head(heads, "--head NAME")]
     encoder = _encoder_to_trace(model, head)
-    graph, reader = classifier_graph(OnnxClassifier(encoder, head)), head_graph(OnnxReader(head)).SerializeToString()
-    onnx.helper.set_model_props(graph, _metadata(model, head, reader, encoder.window))
+    graph = classifier_graph(OnnxClassifier(encoder, head))
+    reader = head_graph(OnnxReader(head)).SerializeToString()
+    files = {"head.onnx": reader}
+    settings: dict[str, Any] = {"window": encoder.window}
+    if model.explains_by_relevance(head):
+        settings["relevance"] = _add_relevance(graph, model, head)
+        if _has_ngrams(head):
+            files["ngrams.onnx"] = ngrams_graph(OnnxNgrams(head)).SerializeToString()
+    onnx.helper.set_model_props(graph, _metadata(model, head, files, settings))
     content = graph.SerializeToString()
     del graph
     difference = largest_difference(content, reader, model, head, encoder.window["length"] if encoder.window else None)
@@ -63,6 +74,28 @@ def _encoder_to_trace(model: Model, head: SavedHead) -> OnnxEncoder:
     return ONNX_ENCODERS[encoder.spec.kind](encoder, head.readout.selection)
 
 
+def _add_relevance(graph: onnx.ModelProto, model: Model, head: SavedHead) -> dict[str, Any] | None:
+    """Gives what the runtime must know of it, or None if this architecture's cannot be written."""
+    encoder = model.torch_encoder()
+    assert isinstance(encoder, HubEncoder)
+    try:
+        relevance = relevance_graph(encoder, head.readout)
+    # Hundreds of architectures can come this far, and the tracer's errors share no class.
+    except Exception as error:
+        cause = " ".join(f"{type(error).__name__}: {error}".split())[:200]
+        log.warning(f"the file will predict but not explain, as this architecture's way back is not known ({cause})")
+        return None
+    return {
+        "shared": relevance.attach_to(graph),
+        "ngrams": _has_ngrams(head),
+        "attention": not head.readout.head_spec.has_linear_terms,
+    }
+
+
+def _has_ngrams(head: SavedHead) -> bool:
+    return head.readout.terms is not None and len(head.readout.terms.keys) > 0
+
+
 def _refuse_if_too_large(encoder: Encoder, head: SavedHead) -> None:
     size = sum(weight.nbytes for group in encoder.groups_run(head.readout.selection) for weight in group)
     if size > _MOST_BYTES:
@@ -72,7 +105,7 @@ def _refuse_if_too_large(encoder: Encoder, head: SavedHead) -> None:
         )
 
 
-def _metadata(model: Model, head: SavedHead, reader: bytes, window: dict[str, int] | None) -> dict[str, str]:
+def _metadata(model: Model, head: SavedHead, graphs: dict[str, bytes], settings: dict[str, Any]) -> dict[str, str]:
     task = head.description.task
     description = {
         "task": task.model_dump(mode="json", exclude={"origin"}),
@@ -81,10 +114,10 @@ def _metadata(model: Model, head: SavedHead, reader: bytes, window: dict[str, in
     }
     [prediction] = task.predictions(torch.zeros(1, len(task.labels)))
     note = head.readout.head.explains.replace("logit", score_name(prediction))
-    settings = {"format": _FORMAT, "window": window, "note": note, "precision": model.compute.precision}
+    settings = {"format": _FORMAT, "note": note, "precision": model.compute.precision} | settings
     with tempfile.TemporaryDirectory() as folder:
         model.tokenizer.save(Path(folder))
-        files = {path.name: path.read_bytes() for path in sorted(Path(folder).iterdir())} | {"head.onnx": reader}
+        files = {path.name: path.read_bytes() for path in sorted(Path(folder).iterdir())} | graphs
     return {name: base64.b64encode(content).decode() for name, content in files.items()} | {
         "branchfit": json.dumps(description),
         "branchfit.runtime": json.dumps(settings),

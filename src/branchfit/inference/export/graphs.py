@@ -1,4 +1,4 @@
-"""The file's two graphs, as modules to trace: the whole classifier, and its head reading a text part by part."""
+"""The file's graphs as modules to trace: the whole classifier, its head reading a text part by part, its n-grams."""
 
 import torch
 from torch import Tensor, nn
@@ -42,11 +42,21 @@ class OnnxClassifier(_OnnxHead):
         return {"logits": self.with_offset(logits), **probabilities, STATES: states}
 
 
+class OnnxNgrams(_OnnxHead):
+    """As `Readout.ngram_contributions`. They need a whole text's ids, and none of its states."""
+
+    def forward(self, ids: Tensor) -> dict[str, Tensor]:
+        assert self.terms
+        by_token = self.terms.ngram_contributions(self.terms.places(ids, torch.ones_like(ids, dtype=torch.bool)))
+        return {"contributions": by_token * self.readout.calibration[: self.readout.outputs]}
+
+
 class OnnxReader(_OnnxHead):
     """As `features/long_text.py` does, it mixes each part of one text into what it has read.
 
     All that it remembers is one fp64 vector, which starts as zeros. So the runtime knows nothing of any head. The
-    logits are of all parts so far. The outputs that explain them hold for a text that is read as one part.
+    logits, and the `totals` that relevance needs, are of all parts so far. The weights and the split over the states
+    hold for a text that is read as one part.
     """
 
     def __init__(self, head: SavedHead) -> None:
@@ -83,6 +93,7 @@ class OnnxReader(_OnnxHead):
         return {
             "logits": self.with_offset(logits),
             "next_memory": torch.cat([read, log_mass, vector, state_sum, counts, last_ids]),
+            "totals": torch.cat([read, log_mass, state_sum / read]).float(),
             "centred_logits": self.with_offset(self.task.centred(logits) + 0),
             "weights": self.readout.shown_weights(pooled, mask, contributions)[0],
             **attribution,

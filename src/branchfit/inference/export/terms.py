@@ -54,7 +54,12 @@ class OnnxTerms(nn.Module):
     def contributions(self, states: Tensor, mask: Tensor, places: Tensor) -> Tensor:
         """[tokens, outputs], for a batch of one text."""
         length = (mean_state(states, mask) - self.centre).norm(dim=-1).clamp(min=_TINY)
-        parts: Tensor = (states[0] - self.centre) @ self.mean_weight / (length * mask.sum())
+        by_state: Tensor = (states[0] - self.centre) @ self.mean_weight / (length * mask.sum())
+        return by_state + self.ngram_contributions(places)
+
+    def ngram_contributions(self, places: Tensor) -> Tensor:
+        """[tokens, outputs], for a batch of one text."""
+        parts = torch.zeros(())
         counts = self.counts(places)
         each = (self._tf_idf(counts) / counts.clamp(min=1))[0]
         for index, order in enumerate(ORDERS):

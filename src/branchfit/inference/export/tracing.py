@@ -10,9 +10,9 @@ from torch import Tensor, nn
 
 from branchfit.data.batches import length_mask
 from branchfit.errors import BranchFitError
-from branchfit.inference.export.graphs import STATES, OnnxClassifier, OnnxReader
+from branchfit.inference.export.graphs import STATES, OnnxClassifier, OnnxNgrams, OnnxReader
 
-_OPSET = 18
+OPSET = 18
 
 
 def classifier_graph(module: OnnxClassifier) -> onnx.ModelProto:
@@ -29,6 +29,10 @@ def head_graph(module: OnnxReader) -> onnx.ModelProto:
     return _traced(module, inputs, ({1: "tokens"}, {1: "tokens"}, None))
 
 
+def ngrams_graph(module: OnnxNgrams) -> onnx.ModelProto:
+    return _traced(module, {"ids": length_mask([5]).long()}, ({1: "tokens"},))
+
+
 @torch.no_grad()
 def _traced(module: nn.Module, inputs: dict[str, Tensor], free: tuple[Any, ...]) -> onnx.ModelProto:
     # The exporter's notes are about torchvision and its own internals.
@@ -42,7 +46,7 @@ def _traced(module: nn.Module, inputs: dict[str, Tensor], free: tuple[Any, ...])
                 input_names=list(inputs),
                 output_names=list(module(*inputs.values())),
                 dynamic_shapes=free,
-                opset_version=_OPSET,
+                opset_version=OPSET,
                 dynamo=True,
                 verbose=False,
             )

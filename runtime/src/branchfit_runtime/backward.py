@@ -1,0 +1,48 @@
+"""A transformer's contributions, through the file's graph of a backward pass, a window at a time."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from branchfit_runtime.file import ExportedFile
+from branchfit_runtime.graphs import Floats, finite, open_session
+from branchfit_runtime.tokenizer import Ids
+from branchfit_runtime.windows import Windowing
+
+
+class Backward:
+    def __init__(self, file: ExportedFile, description: dict[str, Any], threads: int | None) -> None:
+        self._file = file
+        self._threads = threads
+        self._settings = description["relevance"]
+        self._windowing = Windowing(**description["window"])
+
+    @cached_property
+    def _windows(self) -> Any:
+        """Opened at the first explanation, since it holds another copy of the weights."""
+        return open_session(self._file.relevance_model(self._settings["shared"]), self._threads)
+
+    @cached_property
+    def _ngrams(self) -> Any:
+        return open_session(self._file.attached("ngrams.onnx"), self._threads)
+
+    def relevance(self, ids: Ids, totals: Floats, targets: Floats) -> tuple[Floats | None, Floats]:
+        """The attention [tokens], if the head shows it, and the contributions [tokens, targets].
+
+        `totals` are from the head's graph. Each of `targets` weighs the logits into one number to explain.
+        """
+        attention = np.zeros(len(ids))
+        contributions = np.zeros((len(ids), len(targets)))
+        for positions, part in self._windowing.cut(np.arange(len(ids))):
+            kept = np.zeros(len(positions), bool)
+            kept[part] = True
+            is_last = kept & (positions == len(ids) - 1)
+            window = {"ids": ids[None, positions], "kept": kept[None], "is_last": is_last[None]}
+            weights, shares = self._windows.run(None, window | {"totals": totals, "targets": targets})
+            attention[positions[kept]] = weights[kept]
+            contributions[positions] += shares.T
+        if self._settings["ngrams"]:
+            [by_output] = self._ngrams.run(None, {"ids": ids[None]})
+            contributions += by_output @ targets.T
+        return attention if self._settings["attention"] else None, finite(contributions)
