@@ -148,6 +148,7 @@ def test_a_long_text_is_read_in_parts_to_the_same_result(monkeypatch, model):
     monkeypatch.setattr(explaining, "TOKEN_BUDGET", WINDOW)
     monkeypatch.setattr("branchfit.nn.encoders.compiled.PART_TOKENS", WINDOW)
     monkeypatch.setattr(relevance_module, "_TOKENS_A_PASS", WINDOW)
+    monkeypatch.setattr(relevance_module, "_TOKENS_BACK", WINDOW)
     monkeypatch.setattr(relevance_module, "window_relevance", counting)
     assert model.explain(TEXTS[-1]).to_dict() == within_tolerance(whole)
     assert len(sizes) > 5 and max(sizes) <= WINDOW

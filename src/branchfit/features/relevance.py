@@ -14,6 +14,8 @@ from branchfit.text.tokenizer import Ids
 
 # In one pass, which keeps every layer's attention until it has gone back.
 _TOKENS_A_PASS = 512
+# Times the targets that go back together, each of which has its own gradients.
+_TOKENS_BACK = 1024
 
 
 class Relevance(NamedTuple):
@@ -45,11 +47,12 @@ def window_relevance(
         logits = by_state.masked_fill(~kept[..., None], 0).sum(1)
 
     def backward(target: Tensor) -> Tensor:
-        return torch.autograd.grad(logits, presence, target)[0]
+        return torch.autograd.grad(logits, presence, target, retain_graph=True)[0]
 
     if targets.shape[1] == 1:
         return attention, backward(targets[:, 0])[..., None]
-    return attention, torch.vmap(backward, in_dims=1, out_dims=2)(targets)
+    together = max(1, _TOKENS_BACK // ids.numel())
+    return attention, torch.vmap(backward, in_dims=1, out_dims=2, chunk_size=together)(targets)
 
 
 def relevance(
