@@ -1,10 +1,13 @@
 """The intervals around the headline scores."""
 
+from statistics import fmean
+
 import pytest
 import torch
 from scipy.stats import binomtest
 
 from branchfit.evaluation import intervals
+from branchfit.evaluation.cross_validation import for_all_the_labels, for_other_class_shares
 from branchfit.tasks import single_label
 from branchfit.tasks.ranking import average_precision
 from branchfit.tasks.single_label import SingleLabel
@@ -57,7 +60,31 @@ def test_one_text_that_is_half_the_rows_leaves_little_certainty():
 
 def test_cross_validation_s_interval_is_stretched_towards_the_better_end_alone():
     scores = {"r2": 0.5, "r2_low": 0.4, "r2_high": 0.6, "mae": 2, "mae_low": 1, "mae_high": 3}
-    of_three, of_ten = (intervals.for_all_the_labels(scores, folds) for folds in (3, 10))
+    of_three, of_ten = (for_all_the_labels(scores, folds) for folds in (3, 10))
     assert {key for key in scores if of_three[key] != scores[key]} == {"r2_high", "mae_low"}
     assert 0.6 < of_ten["r2_high"] < of_three["r2_high"] < 0.65
     assert 1 > of_ten["mae_low"] > of_three["mae_low"] > 0.9
+
+
+def test_what_a_model_gains_from_knowing_its_rows_class_shares_is_taken_off_the_low_end():
+    task = SingleLabel().fitted(list("abcde"))
+    generator = torch.Generator().manual_seed(0)
+    flattered = []
+    lowered = []
+    for targets in torch.randint(5, (100, 24), generator=generator):
+        # What stratified folds teach of texts that say nothing, so new rows would be right one time in five.
+        logits = targets.bincount(minlength=5).clamp(min=0.5).log() + 0.1 * torch.randn(24, 5, generator=generator)
+        scores = task.metrics(logits, targets)
+        scores["accuracy_low"] = scores["accuracy"]
+        flattered.append(scores["accuracy"])
+        lowered.append(for_other_class_shares(scores, task, logits, targets, range(24))["accuracy_low"])
+    assert fmean(flattered) > 0.28
+    assert fmean(lowered) == pytest.approx(0.2, abs=0.03)
+
+
+def test_a_sure_model_s_cross_validated_interval_is_that_of_fewer_rows():
+    task = SingleLabel().fitted(["a", "b"])
+    targets = torch.arange(300) % 2
+    logits = 5 * torch.eye(2)[torch.cat([1 - targets[:30], targets[30:]])]
+    scores = intervals.with_intervals(task, logits, targets, folds=3)
+    assert scores["accuracy_low"] == pytest.approx(intervals.wilson(0.9, 200)[0])

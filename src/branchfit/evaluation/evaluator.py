@@ -8,7 +8,6 @@ from torch import Tensor
 
 from branchfit.data.head_plan import HeadPlan
 from branchfit.evaluation.constant import constant_answers
-from branchfit.evaluation.intervals import for_all_the_labels
 from branchfit.evaluation.metrics import head_scores, keyed
 from branchfit.evaluation.paired import System, p_value
 from branchfit.tasks.base import CERTAIN, Metrics
@@ -35,8 +34,6 @@ class Evaluator:
             found[split] = self._head_scores(plan, split, own)
             constant = constant_answers(task, plan.targets["train"], len(own))
             found[f"majority/{split}"] = self._baseline_scores(plan, split, own, constant)
-        if plan.folds:
-            found["validation"] = for_all_the_labels(found["validation"], len(plan.folds))
         for name, baseline in self._baselines.items() if logits else ():
             # The quickest model on the same encoder shows whether more labels would help.
             tuned, theirs, curve = baseline.fit(plan, list(logits), curve=name == "mean_pool" and not self._named)
@@ -53,9 +50,10 @@ class Evaluator:
 
     def _head_scores(self, plan: HeadPlan, split: str, logits: Tensor) -> Metrics:
         task = plan.task
+        folds = len(plan.folds) if split == "validation" else 0
 
         def scores_of(logits: Tensor) -> Metrics:
-            return head_scores(task, logits, plan.targets[split], len(self._plans), plan.repeats[split])
+            return head_scores(task, logits, plan.targets[split], len(self._plans), plan.repeats[split], folds)
 
         scores = scores_of(logits)
         present = {label for cell in plan.rows[split].cells for label in task.classes(cell)}

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from branchfit.data.repeats import members
+from branchfit.evaluation.cross_validation import VARIANCE_INFLATION, for_all_the_labels, for_other_class_shares
 from branchfit.tasks.base import Metrics, Task
 
 _RESAMPLES = 200
@@ -15,28 +16,39 @@ _MOST_LOGITS = 50_000
 # Each resample ranks every label's rows, which with more labels takes minutes.
 _MOST_LABELS = 100
 _Z = 1.96
-# Error falls about as a power of the number of labels. This exponent is at the steep end of those on the suite.
-_LEARNING_EXPONENT = 0.25
 
 
-def with_intervals(task: Task, logits: Tensor, targets: Tensor, groups: Sequence[int] | None = None) -> Metrics:
+def with_intervals(
+    task: Task, logits: Tensor, targets: Tensor, groups: Sequence[int] | None = None, folds: int = 0
+) -> Metrics:
     """The metrics, with NAME_low and NAME_high: Wilson's interval for accuracy, and else a bootstrap over groups.
 
-    Without `groups`, no row repeats another.
+    Without `groups`, no row repeats another. `folds` are those of the cross-validation that gave the logits, if any.
     """
+    groups = groups or range(len(targets))
+    if not folds:
+        return _with_sampling_error(task, logits, targets, groups, variance_inflation=1)
+    scores = _with_sampling_error(task, logits, targets, groups, VARIANCE_INFLATION)
+    return for_all_the_labels(for_other_class_shares(scores, task, logits, targets, groups), folds)
+
+
+def _with_sampling_error(
+    task: Task, logits: Tensor, targets: Tensor, groups: Sequence[int], variance_inflation: float
+) -> Metrics:
     scores = task.metrics(logits, targets)
-    by_group = members(groups or range(len(targets)))
-    rows = effective_rows([len(group) for group in by_group])
+    by_group = members(groups)
+    rows = effective_rows([len(group) for group in by_group]) / variance_inflation
     if logits.shape[1] > _MOST_LABELS:
         low, high = wilson(scores["accuracy"], rows)
         return scores | {"accuracy_low": low, "accuracy_high": high}
     share = min(1, max(2000, _MOST_LOGITS // logits.shape[1]) / len(targets))
     size = max(1, round(share * len(by_group)))
     resampled = [task.metrics(logits[drawn], targets[drawn]) for drawn in _resamples(by_group, size)]
+    reach = (variance_inflation * size / len(by_group)) ** 0.5
     for name in filter(scores.__contains__, task.headline):
         score = scores[name]
         values = np.array([again.get(name, score) for again in resampled])
-        low, high = score + (np.quantile(values, [0.025, 0.975]) - np.median(values)) * (size / len(by_group)) ** 0.5
+        low, high = score + (np.quantile(values, [0.025, 0.975]) - np.median(values)) * reach
         if name == "accuracy":
             low, high = wilson(score, rows)
         elif task.rates:
@@ -46,18 +58,6 @@ def with_intervals(task: Task, logits: Tensor, targets: Tensor, groups: Sequence
         low, high = np.clip([low, high], 0, 1) if task.rates else (low, high)
         scores |= {f"{name}_low": round(float(low), 7), f"{name}_high": round(float(high), 7)}
     return scores
-
-
-def for_all_the_labels(scores: Metrics, folds: int) -> Metrics:
-    """Cross-validation's intervals, stretched to hold the score of the model that learns the left-out fold too."""
-    error_left = (1 - 1 / folds) ** _LEARNING_EXPONENT
-    stretched = dict(scores)
-    for key, end in scores.items():
-        if key in ("mae_low", "rmse_low"):
-            stretched[key] = round(end * error_left**0.5, 7)
-        elif key.endswith("_high") and key not in ("mae_high", "rmse_high"):
-            stretched[key] = round(1 - (1 - end) * error_left, 7)
-    return stretched
 
 
 def _resamples(by_group: list[list[int]], size: int) -> Iterator[Tensor]:

@@ -19,12 +19,14 @@ def plain_scores(task: Task, logits: Tensor, targets: Tensor) -> Metrics:
 
 
 def head_scores(
-    task: Task, logits: Tensor, targets: Tensor, heads: int, groups: Sequence[int] | None = None
+    task: Task, logits: Tensor, targets: Tensor, heads: int, groups: Sequence[int] | None = None, folds: int = 0
 ) -> Metrics:
-    """One head's, of the `heads` that are scored together. `groups` holds each row's group of repeats."""
+    """One head's, of the `heads` that are scored together. `groups` and `folds` are as in `with_intervals`."""
     groups = groups or range(len(targets))
     scores = {"rows": len(targets), "distinct_rows": len(set(groups)), **plain_scores(task, logits, targets)}
-    return scores | with_intervals(task, logits, targets, groups) if heads <= _MOST_HEADS_WITH_INTERVALS else scores
+    if heads <= _MOST_HEADS_WITH_INTERVALS:
+        scores |= with_intervals(task, logits, targets, groups, folds)
+    return scores
 
 
 def keyed(scores: Mapping[str, Mapping[str, Metrics]], named: bool, grouped: bool) -> Metrics:
