@@ -18,11 +18,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support.encoder_zoo import DEPTH, WINDOW, byte_tokenizer, hub_folder, pretrained, saved
 from support.hub_stand_in import point_client_at
-from support.runs import SHORT_LM, TRAIN, assert_equal_weights, final_weights, metrics, train, warnings_of
+from support.runs import SHORT_LM, TRAIN, assert_equal_weights, final_weights, metrics, train
 
 import branchfit
 from branchfit.errors import BranchFitError
-from branchfit.labelling.embedding import Embedder
 from branchfit.nn.encoders.base import LayerSelection
 from branchfit.nn.encoders.windows import Windowing
 from branchfit.nn.losses.decoder import IGNORED
@@ -192,29 +191,6 @@ def test_a_model_gets_the_prefix_that_it_asks_for(models, edited):
         (saved(f"hf:{e5}", "tokenizer.prefix=''"), "film"),
     ]:
         assert torch.equal(encoded(stored, "film"), encoded(models["headless"], typed))
-
-
-@pytest.mark.parametrize(
-    ("stated", "pooling"),
-    [
-        ({"pooling_mode_cls_token": True, "pooling_mode_mean_tokens": False}, "cls_token"),
-        ({"pooling_mode": "lasttoken"}, "lasttoken"),
-        ({"pooling_mode_cls_token": False, "pooling_mode_mean_tokens": True}, None),
-        ({"pooling_mode": ["cls", "mean"]}, None),
-    ],
-)
-def test_a_models_own_pooling_is_noted_and_its_old_heads_still_fit(models, edited, stated, pooling):
-    stored, plain = saved(f"hf:{edited('headless', POOLING_FILE, **stated)}"), models["headless"]
-    assert (stored.manifest.pooling, stored.fingerprint) == (pooling, plain.fingerprint)
-    assert (b"pooling" in (stored.folder / "encoder.json").read_bytes()) is bool(pooling)
-
-
-def test_training_and_labelling_warn_of_a_pooling_that_is_not_used(edited, tmp_path, caplog):
-    location, told = f"hf:{edited('headless', POOLING_FILE, pooling_mode='cls')}", "give the first token's state"
-    assert told in warnings_of(train(tmp_path / "run", f"pretrained={location}", *FEW_ROWS))
-    assert caplog.text.count(told) == 1
-    Embedder(location, [])
-    assert caplog.text.count(told) == 2
 
 
 @pytest.mark.parametrize("both_ways", [False, True])
@@ -411,8 +387,8 @@ def test_a_mirror_that_serves_only_single_files_is_enough(hub_at, tmp_path_facto
         hub_at(server.server_port)
         found = saved("hf:owner/mirrored")
         server.shutdown()
-    assert (found.manifest.name, found.manifest.pooling) == ("owner/mirrored@1234567", "lasttoken")
-    assert found.fingerprint == saved(f"hf:{folder}").fingerprint
+    assert (found.manifest.name, found.manifest.encoder.pooling.modes) == ("owner/mirrored@1234567", ("lasttoken",))
+    assert found.manifest.files == saved(f"hf:{folder}").manifest.files
     assert f"once: {len(files['model.safetensors']) / 1000:.1f} kB" in caplog.text
 
 

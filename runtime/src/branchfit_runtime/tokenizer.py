@@ -72,7 +72,8 @@ class HubTokenizer:
                 if frame["unknown"] is not None:
                     ids[np.isin(ids, frame["reserved"])] = frame["unknown"]
                 parts.append(ids)
-        return np.concatenate([*parts, np.array(frame["closing"], np.int64)])
+        ids = np.concatenate([*parts, np.array(frame["closing"], np.int64)])
+        return ids if len(ids) else np.array(frame["blank"], np.int64)
 
     def spans(self, document: Document) -> list[Span]:
         spans = []
@@ -88,7 +89,8 @@ class HubTokenizer:
                     reached = max(end - gap, start)
                     spans.append(Span(index, start, reached))
                 passed += len(passage)
-        return spans + [Span(len(document) - 1)] * len(self._frame["closing"])
+        spans += [Span(len(document) - 1)] * len(self._frame["closing"])
+        return spans or [Span(0)] * len(self._frame["blank"])
 
     def _prepared(self, document: Document) -> list[NamedText]:
         names = self._frame.get("emoji", {})

@@ -43,6 +43,8 @@ def window_relevance(
     with torch.enable_grad():
         with Linearised(presence):
             layers = encoder.read_windows(ids, real, readout.selection)
+        pooling = encoder.pooling_of(readout.selection)
+        with Linearised(pooling.moved(presence, real) if pooling else presence):
             attention, by_state = readout.attribute_part(layers, totals, is_last)
         logits = by_state.masked_fill(~kept[..., None], 0).sum(1)
 

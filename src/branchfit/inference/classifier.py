@@ -9,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
+from torch.nn import functional
 
 from branchfit.cache import cache_folder
 from branchfit.errors import BranchFitError
@@ -20,6 +21,7 @@ from branchfit.inference.model import Model, only_head
 from branchfit.inference.review import Reviewer, summary_of
 from branchfit.inference.texts import Text, as_document, text_list
 from branchfit.inference.updating import Update
+from branchfit.nn.encoders.hub import HubSpec
 from branchfit.nn.randomness import global_generators_kept
 from branchfit.nn.readout import Outputs
 from branchfit.store.head import SavedHead, head_paths, save_head
@@ -102,8 +104,16 @@ class Classifier:
         return {name: head.description.task.decide(found[name]) for name, head in self._heads.items()}
 
     def embed(self, texts: Iterable[Text]) -> NDArray[np.float32]:
-        """[texts, width]: the mean of the token states that the head reads, through its adapter if it has one."""
-        return self._outputs(texts).means.numpy()
+        """[texts, width]: the encoder's own vectors, through the head's adapter if it has one.
+
+        For an encoder that states no pooling, or a head that reads other layers than the last, they are the mean of
+        the token states that it reads.
+        """
+        means = self._outputs(texts).means
+        encoder, readout = self._model.encoder, self._head.readout
+        reads_last_layer = readout.selection.layers == (len(encoder.widths) - 1,) and not readout.join.shares()
+        is_unit = isinstance(encoder.spec, HubSpec) and encoder.spec.unit_length and reads_last_layer
+        return (functional.normalize(means) if is_unit else means).numpy()
 
     def novelty(self, texts: Iterable[Text]) -> NDArray[np.float32]:
         """The higher, the further a text is from the training texts. One in twenty of their kind is over 1."""

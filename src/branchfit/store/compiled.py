@@ -13,7 +13,7 @@ from branchfit.cache import cached_entry, usual_cache_folder
 from branchfit.console import log
 from branchfit.errors import BranchFitError
 from branchfit.files import digest
-from branchfit.nn.encoders.compiled import TABLES, CompiledEncoder, Reading
+from branchfit.nn.encoders.compiled import TABLES, CompiledEncoder, Reading, outer_weights
 from branchfit.nn.encoders.hub import HubSpec
 from branchfit.nn.kernels.bert.constants import VERSION, onnx_model
 from branchfit.nn.kernels.bert.graph import BertConfig, graph_text
@@ -40,6 +40,9 @@ def bert_config(saved: SavedEncoder) -> BertConfig | None:
         config = BertConfig.model_validate(spec.config)
     except ValidationError:
         return None
+    # It keeps all layers' states in one array.
+    if spec.pooling and spec.pooling.width(config.hidden_size) != config.hidden_size:
+        return None
     weights = config.num_hidden_layers * config.hidden_size * (4 * config.hidden_size + 2 * config.intermediate_size)
     return config if weights <= _MOST_WEIGHTS else None
 
@@ -65,7 +68,7 @@ def compiled(saved: SavedEncoder, config: BertConfig, int8: bool, cache: Path | 
     except Exception as failure:  # The engine's errors have no other class in common.
         log.warning(f"this encoder cannot be compiled, so it runs more slowly: {str(failure)[:200]}")
         return None
-    return Compiled(CompiledEncoder(spec, config, saved.weights(TABLES), model), error)
+    return Compiled(CompiledEncoder(spec, config, saved.weights(outer_weights(spec)), model), error)
 
 
 def _compile(saved: SavedEncoder, spec: HubSpec, config: BertConfig, int8: bool) -> tuple[bytes, float]:

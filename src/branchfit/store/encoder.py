@@ -47,7 +47,7 @@ class Manifest(Spec):
     """On the text that the tokenizer was trained on, to tell whether another text suits it."""
     files: dict[str, str]
     pooling: str | None = None
-    """How an embedding model was trained to make a text's vector, if not by the mean. It is outside the fingerprint."""
+    """Release 0.2 noted here an embedding model's pooling, and took the mean. It is outside the fingerprint."""
     trained: bool = False
     """Whether a run trained it, so that it reveals that run's text. It is outside the fingerprint too."""
 
@@ -68,7 +68,8 @@ class SavedEncoder:
         self._check_files()
         # From the description as written, so that a later release's new defaults leave it unchanged.
         files = {name: value for name, value in self.manifest.files.items() if name != _DECODER}
-        self.fingerprint = digest(description["encoder"], files)[:32]
+        sizes = {key: value for key, value in description["encoder"].items() if key != "unit_length"}
+        self.fingerprint = digest(sizes, files)[:32]
 
     def _check_files(self) -> None:
         present = {path.name for path in self.folder.iterdir()}
@@ -119,7 +120,6 @@ def save_encoder(
     pieces_per_letter: float | None,
     decoder: Mapping[str, Tensor] | None = None,
     half: bool = False,
-    pooling: str | None = None,
     trained: bool = False,
 ) -> SavedEncoder:
     folder.mkdir(parents=True, exist_ok=True)
@@ -136,7 +136,6 @@ def save_encoder(
         "tokenizer": tokenizer.kind,
         "pieces_per_letter": pieces_per_letter,
         "files": {path.name: file_digest(path) for path in sorted(folder.iterdir())},
-        **({"pooling": pooling} if pooling else {}),
         **({"trained": True} if trained else {}),
     }
     write_json(folder / MANIFEST, with_format(manifest))

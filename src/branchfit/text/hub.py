@@ -36,6 +36,8 @@ class Frame(Spec):
     # Left out when empty, so that a hub model that is fetched again has the same files, and fits its old heads.
     emoji: dict[str, str] = Field({}, exclude_if=lambda names: not names)
     """The names that stand in for the emoji which the vocabulary lacks."""
+    blank: tuple[int, ...] = Field((), exclude_if=lambda ids: not ids)
+    """What stands for a text of no tokens, where no marker stands around it."""
 
 
 class HubTokenizer(Tokenizer):
@@ -89,7 +91,8 @@ class HubTokenizer(Tokenizer):
             parts: list[Sequence[int] | Ids] = []
             for index, field in enumerate(fields):
                 parts += [frame.between if index else frame.opening, *islice(found, len(field))]
-            encoded.append(np.concatenate([np.asarray(part, np.int32) for part in (*parts, frame.closing)]))
+            ids = np.concatenate([np.asarray(part, np.int32) for part in (*parts, frame.closing)])
+            encoded.append(ids if len(ids) else np.array(frame.blank, np.int32))
         return encoded
 
     def _encoded(self, texts: list[str]) -> Iterator[Ids]:
@@ -115,7 +118,8 @@ class HubTokenizer(Tokenizer):
                     reached = max(end - gap, start)
                     spans.append(Span(index, start, reached))
                 passed += len(passage)
-        return spans + [Span(len(document) - 1, None, None)] * len(self.frame.closing)
+        spans += [Span(len(document) - 1, None, None)] * len(self.frame.closing)
+        return spans or [Span(0, None, None)] * len(self.frame.blank)
 
     def _prepared(self, document: Document) -> list[NamedText]:
         return [with_names(text, self.frame.emoji) for text in (self.frame.gap + document[0], *document[1:])]

@@ -13,6 +13,8 @@ from branchfit.nn.kernels.session import runtime
 from branchfit.store.head import SavedHead
 
 _TOLERANCE = 1e-4
+# States are then rounded to fp16, which magnifies the last bit of an encoder's own pooling.
+_INT8_TOLERANCE = 1e-3
 _TRIAL_TEXTS = ("", "A short text.", "A longer text, which is read in more than one window. " * 30)
 
 
@@ -29,8 +31,9 @@ def largest_difference(classifier: bytes, reader: bytes, model: Model, head: Sav
     in_parts = _read_in_parts(open_session(reader), ids[-1:], readout.join(layers)[-1:])
     found = np.vstack([logits, in_parts]) - head.description.task.offset
     difference = float(np.abs(found - np.vstack([expected, expected[-1]])).max())
+    tolerance = _INT8_TOLERANCE if model.is_int8_transformer else _TOLERANCE
     # A regression's values can be too large for fp32 to hold to four decimals.
-    if not difference <= _TOLERANCE * max(1, np.abs(expected).max()):
+    if not difference <= tolerance * max(1, np.abs(expected).max()):
         raise BranchFitError(
             f"ONNX Runtime's logits differ from the model's by {difference:.1e}, so nothing was written: "
             "upgrade onnxruntime, onnxscript and torch"

@@ -32,8 +32,11 @@ class OnnxInt8Transformer(OnnxEncoder):
         layers = torch.onnx.ops.symbolic(
             f"branchfit::{_PLACEHOLDER}", (ids, mask), dtype=torch.float32, shape=shape, version=1
         )
+        states = list(layers)
+        if self.encoder.pooling and max(self.selection.layers) == len(self.encoder.widths) - 1:
+            states[-1] = self.encoder.pooling(states[-1], mask)
         # Rounded as the cache of states rounds them.
-        return [layer.half().float() for layer in layers]
+        return [layer.half().float() for layer in states]
 
     def completed(self, traced: onnx.ModelProto) -> onnx.ModelProto:
         graph = traced.graph

@@ -15,12 +15,13 @@ from branchfit.nn.adapter import GAIN, Adapter
 from branchfit.nn.encoders.base import PART_TOKENS, Encoder, LayerSelection
 from branchfit.nn.encoders.hub import HubSpec
 from branchfit.nn.encoders.packing import first_position
+from branchfit.nn.encoders.pooling import Pooling
 from branchfit.nn.encoders.windows import Window
 from branchfit.nn.kernels.bert.graph import BertConfig
 from branchfit.nn.kernels.session import Session, engine_threads
 
 TABLES = tuple(f"model.embeddings.{kind}_embeddings.weight" for kind in ("word", "position", "token_type"))
-"""The weights that stay outside the graph."""
+_POOLING = "pooling."
 # In one call. More overflow a core's own cache, and share out less evenly among the cores.
 _TOKENS_A_CORE = 128
 
@@ -39,16 +40,24 @@ class Reading(NamedTuple):
         return self.adapter.layout.rank if self.adapter else 0
 
 
+def outer_weights(spec: HubSpec) -> list[str]:
+    """The names of those that stay outside the graph."""
+    return [*TABLES, *(Pooling(spec.pooling).state_dict(prefix=_POOLING) if spec.pooling else ())]
+
+
 class CompiledEncoder(Encoder):
     spec: HubSpec
     frozen = True
 
-    def __init__(self, spec: HubSpec, config: BertConfig, tables: Mapping[str, Tensor], model: bytes) -> None:
-        """`model` is from `onnx_model`."""
+    def __init__(self, spec: HubSpec, config: BertConfig, weights: Mapping[str, Tensor], model: bytes) -> None:
+        """`weights` hold at least the `outer_weights`, and `model` is from `onnx_model`."""
         super().__init__()
         self.spec, self.windowing, self._config = spec, spec.windowing, config
-        self._words, positions, types = (tables[name].float().numpy() for name in TABLES)
+        self._words, positions, types = (weights[name].float().numpy() for name in TABLES)
         self._positions = positions[first_position(config) :] + types[0]
+        self.pooling = Pooling(spec.pooling) if spec.pooling else None
+        if self.pooling:
+            self.pooling.load_state_dict({name: weights[_POOLING + name] for name in self.pooling.state_dict()})
         self.graph = model
         self._on_all_cores, self._on_one_core = (Session(model, True, threads) for threads in (None, 1))
         self._places = {
@@ -127,8 +136,9 @@ class CompiledEncoder(Encoder):
             outputs = session.run([f"states{layer}" for layer in layers], self._feed(readings, max(layers) + 1))
             found, reached = [], 0
             for window, reading in zip(batch, readings, strict=True):
-                shift = reached + opening - window.start
-                found.append((window, [own[shift + window.keep_from : shift + window.keep_to] for own in outputs]))
+                states = [output[reached : reached + len(reading.ids)] for output in outputs]
+                kept = slice(opening - window.start + window.keep_from, opening - window.start + window.keep_to)
+                found.append((window, [self._moved(*pair)[kept] for pair in zip(layers, states, strict=True)]))
                 reached += len(reading.ids)
             return found
 
@@ -138,6 +148,15 @@ class CompiledEncoder(Encoder):
                 yield from chain.from_iterable(pool.map(read, batches))
         else:
             yield from chain.from_iterable(map(read, batches_for(threads)))
+
+    def _moved(self, layer: int, states: Values) -> Values:
+        """One window's."""
+        if self.pooling is None or layer < self._config.num_hidden_layers - 1:
+            return states
+        moved: Values = self.pooling(torch.from_numpy(states)[None], torch.ones(1, len(states), dtype=torch.bool))[
+            0
+        ].numpy()
+        return moved
 
     def probe(self, windows: Sequence[Reading], outputs: Sequence[str]) -> list[Values]:
         """Any of the graph's outputs, each [all the windows' tokens, width]."""

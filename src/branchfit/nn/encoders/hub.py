@@ -13,7 +13,7 @@ from math import ceil
 from typing import Any, Literal, NamedTuple, Self
 
 import torch
-from pydantic import PositiveInt, model_validator
+from pydantic import Field, PositiveInt, model_validator
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -21,6 +21,7 @@ from branchfit.errors import BranchFitError
 from branchfit.nn.adapter import Adapter
 from branchfit.nn.encoders.base import PART_TOKENS, BaseEncoderSpec, Encoder, LayerSelection
 from branchfit.nn.encoders.packing import Packing, first_position
+from branchfit.nn.encoders.pooling import Pooling, PoolingSpec
 from branchfit.nn.encoders.windows import Windowing
 from branchfit.nn.kernels.transformer import FrozenKernels, gains_by_kernels
 
@@ -49,6 +50,11 @@ class HubSpec(BaseEncoderSpec):
     mask: int | None
     final: tuple[str, ...] = ()
     """The parameters that act after the last block."""
+    # These two are left out where they do nothing, so that a hub model that is fetched again fits its old heads.
+    pooling: PoolingSpec | None = Field(None, exclude_if=lambda pooling: pooling is None)
+    """An embedding model's own, unless that is the plain mean."""
+    unit_length: bool = Field(False, exclude_if=lambda is_set: not is_set)
+    """Whether its vectors are normalised at the end. Only `embed` needs this, so it is outside the fingerprint."""
 
     @property
     def work_a_token(self) -> int:
@@ -80,6 +86,7 @@ class HubEncoder(Encoder):
         self.spec, self.vocab_size = spec, vocab_size
         self.model = empty_language_model(spec).base_model
         self.windowing = spec.windowing
+        self.pooling = Pooling(spec.pooling) if spec.pooling else None
         self._blocks = list(find_blocks(self.model))
         for layer, block in enumerate(self._blocks):
             block.register_forward_hook(partial(_take_states, layer))
@@ -88,7 +95,13 @@ class HubEncoder(Encoder):
 
     @property
     def widths(self) -> list[int]:
-        return [self.model.config.hidden_size] * len(self._blocks)
+        hidden = self.model.config.hidden_size
+        top = self.spec.pooling.width(hidden) if self.spec.pooling else hidden
+        return [hidden] * (len(self._blocks) - 1) + [top]
+
+    def pooling_of(self, selection: LayerSelection) -> Pooling | None:
+        """The one that moves the highest of these layers."""
+        return self.pooling if max(selection.layers) == len(self._blocks) - 1 else None
 
     def layer_groups(self) -> list[list[nn.Parameter]]:
         return self.groups_run(LayerSelection((len(self._blocks) - 1,)))
@@ -172,7 +185,11 @@ class HubEncoder(Encoder):
                 for layer in layers
                 if layer < top
             }
-        return [packing.unpacked(taken[layer]) if packing else taken[layer] for layer in layers]
+        if packing:
+            taken = {layer: packing.unpacked(taken[layer]) for layer in layers}
+        if pooling := self.pooling_of(selection):
+            taken[top] = pooling(taken[top], mask)
+        return [taken[layer] for layer in layers]
 
 
 class _HighEnough(Exception):

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from pydantic import ValidationError
+from tokenizers import normalizers
 from torch import Tensor
 
 from branchfit.cache import cached_entry, is_whole, note_use
@@ -16,11 +17,12 @@ from branchfit.errors import BranchFitError
 from branchfit.files import contents, digest, file_digest
 from branchfit.nn.encoders.base import LayerSelection
 from branchfit.nn.encoders.hub import HubEncoder, HubSpec, find_blocks, language_model_class, safe_config, without_code
+from branchfit.nn.encoders.pooling import NormalizeSpec, PoolingSpec
 from branchfit.spec import first_problem
 from branchfit.store.encoder import SavedEncoder, save_encoder
-from branchfit.store.hub.checkpoint import CONFIG_FILE, POOLING_FILE, TRANSFORMER_FILE, Checkpoint, HubCheckpoint
+from branchfit.store.hub.checkpoint import CONFIG_FILE, TRANSFORMER_FILE, Checkpoint, HubCheckpoint
 from branchfit.store.hub.download import Repository
-from branchfit.store.hub.pooling import own_pooling
+from branchfit.store.hub.pooling import includes_prompt, stated_pooling, step_weights
 from branchfit.store.hub.prefixes import expected_prefix
 from branchfit.store.hub.pushed import pushed_model
 from branchfit.text.hub import Frame, HubTokenizer
@@ -60,10 +62,10 @@ def hub_encoder(location: str, prefix: str | None, cache: Path) -> SavedEncoder:
 
 def _from_folder(folder: Path, prefix: str | None, cache: Path) -> SavedEncoder:
     checkpoint = Checkpoint(folder.name, folder)
-    files = [*(folder / name for name in contents(folder)), folder / POOLING_FILE]
-    digests = {path.relative_to(folder).as_posix(): file_digest(path) for path in files if path.is_file()}
     with _reading(checkpoint):
         names = checkpoint.known_names()
+        files = [*contents(folder), *checkpoint.module_files()]
+    digests = {name: file_digest(folder / name) for name in sorted(files) if (folder / name).is_file()}
 
     def build(target: Path) -> None:
         log.info(f"Reading hf:{folder}")
@@ -96,7 +98,9 @@ def _convert(checkpoint: Checkpoint, prefix: str | None, target: Path) -> None:
         objective = _objective(config)
         library = AutoTokenizer.from_pretrained(checkpoint.folder, config=config, trust_remote_code=False)
         _refuse_unfit_tokenizer(library)
-        pooling = own_pooling(checkpoint.read_json(POOLING_FILE))
+        if checkpoint.read_json(TRANSFORMER_FILE).get("do_lower_case"):
+            _add_lower_case(library.backend_tokenizer)
+        pooling = stated_pooling(checkpoint)
     checkpoint.fetch_weights()
     with _reading(checkpoint):
         model, report = language_model_class(objective).from_pretrained(
@@ -107,7 +111,10 @@ def _convert(checkpoint: Checkpoint, prefix: str | None, target: Path) -> None:
                 f"its weights do not fit the {config.model_type} of transformers, and BranchFiT runs no code from "
                 "a model: choose another"
             )
-        tokenizer = _tokenizer(library, expected_prefix(checkpoint, model) if prefix is None else prefix)
+        if not checkpoint.has_whole_modules():
+            raise BranchFitError("a folder of its modules lacks files: download all of it")
+        prefix = expected_prefix(checkpoint, model) if prefix is None else prefix
+        tokenizer = _tokenizer(library, prefix, is_embedding_model=pooling is not None)
         probe = torch.from_numpy(tokenizer.encode([("A probe, 1 2 3",)])[0]).long()[None]
         if objective == "causal" and _sees_ahead(model.base_model, probe):
             objective = "none"
@@ -124,12 +131,42 @@ def _convert(checkpoint: Checkpoint, prefix: str | None, target: Path) -> None:
         encoder = HubEncoder(spec, len(library))
         encoder.model.load_state_dict(model.base_model.state_dict(), assign=True)
         _check(encoder.eval(), model.base_model, probe, len(library))
+        if pooling:
+            skipped = 0 if includes_prompt(checkpoint) else _prompt_length(library, prefix)
+            encoder = _with_pooling(encoder, pooling.model_copy(update={"skipped": skipped}), checkpoint, probe)
     has_head = not report["missing_keys"] and (
         objective == "causal" or (objective == "masked" and spec.mask is not None)
     )
     in_encoder = set(model.base_model.parameters())
     head = {name: weight for name, weight in model.named_parameters() if weight not in in_encoder}
-    save_encoder(target, encoder, tokenizer, checkpoint.name, None, head if has_head else None, pooling=pooling)
+    save_encoder(target, encoder, tokenizer, checkpoint.name, None, head if has_head else None)
+
+
+def _with_pooling(plain: HubEncoder, pooling: PoolingSpec, checkpoint: Checkpoint, probe: Tensor) -> HubEncoder:
+    changes = {
+        "pooling": None if pooling.is_plain_mean else pooling,
+        "unit_length": pooling.steps[-1:] == (NormalizeSpec(),),
+    }
+    encoder = HubEncoder(plain.spec.model_copy(update=changes), plain.vocab_size).eval()
+    encoder.model.load_state_dict(plain.model.state_dict(), assign=True)
+    if encoder.pooling:
+        encoder.pooling.load_state_dict(step_weights(checkpoint))
+        # It fails if the modules' sizes do not fit one another.
+        encoder.pooling(torch.zeros(*probe.shape, plain.widths[-1]), torch.ones_like(probe, dtype=torch.bool))
+    return encoder
+
+
+def _prompt_length(library: Any, prefix: str) -> int:
+    """As sentence-transformers counts it: by itself, with the markers that open a text."""
+    ids = library(prefix)["input_ids"] if prefix else []
+    return len(ids) - (bool(ids) and ids[-1] in library.all_special_ids)
+
+
+def _add_lower_case(backend: Any) -> None:
+    if backend.normalizer is None:
+        backend.normalizer = normalizers.Lowercase()
+    elif "A" in backend.normalizer.normalize_str("A"):
+        backend.normalizer = normalizers.Sequence([normalizers.Lowercase(), backend.normalizer])
 
 
 @contextmanager
@@ -183,7 +220,7 @@ def _refuse_unfit_tokenizer(library: Any) -> None:
         raise BranchFitError("it has no tokenizer: save the tokenizer beside the model")
 
 
-def _tokenizer(library: Any, prefix: str) -> HubTokenizer:
+def _tokenizer(library: Any, prefix: str, is_embedding_model: bool) -> HubTokenizer:
     def plain(text: str) -> list[int]:
         return list(library.encode(text, add_special_tokens=False))
 
@@ -192,15 +229,19 @@ def _tokenizer(library: Any, prefix: str) -> HubTokenizer:
     opening, closing = ids[: marked.index(0)], ids[len(ids) - marked[::-1].index(0) :]
     # Without a marker an empty text has no token, and a causal model spends the first word as its attention's sink.
     starts = [index for index in (library.bos_token_id, library.eos_token_id) if index is not None]
+    marker = starts[:1] or plain("\n")
+    # An embedding model's vectors are of texts as its own tokenizer frames them.
+    opening = [*(opening or ([] if is_embedding_model else marker)), *plain(prefix.rstrip(" "))]
     frame = Frame(
-        opening=(*(opening or starts[:1] or plain("\n")), *plain(prefix.rstrip(" "))),
+        opening=tuple(opening),
+        blank=() if opening or closing else tuple(marker),
         gap=prefix[len(prefix.rstrip(" ")) :],
         between=tuple(plain("\n") if library.sep_token_id is None else [library.sep_token_id]),
         closing=tuple(closing),
         reserved=tuple(sorted(library.all_special_ids)),
         unknown=library.unk_token_id,
     )
-    if not frame.opening:
+    if not (opening or marker or (is_embedding_model and closing)):
         raise BranchFitError("its tokenizer has no marker to open a text with: give one as tokenizer.prefix")
     return HubTokenizer(library.backend_tokenizer.to_str(), frame)
 
