@@ -58,7 +58,7 @@ def test_contributions_add_up_to_the_logits_that_a_model_had(name):
     """How they are shared among the tokens may improve."""
     model = load(name)
     for text, logits in zip(TEXTS, EXPECTED["models"][name]["logits"], strict=True):
-        explanation = model.explain(text)
+        explanation = model.explain(text, model.labels)
         totals = [
             explanation.bias[label] + sum(token.contributions[label] for token in explanation.tokens)
             for label in model.labels
