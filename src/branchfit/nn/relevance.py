@@ -41,7 +41,7 @@ class Linearised(TorchFunctionMode):
 def activation(function: Callable[[Tensor], Tensor], values: Tensor) -> Tensor:
     """`function(values)`, for a function such as tanh, which the rules would otherwise take for a gate."""
     if has_torch_function((values,)):
-        return handle_torch_function(activation, (values,), function, values)  # type: ignore[no-any-return]
+        return handle_torch_function(activation, (values,), function, values)
     return function(values)
 
 
@@ -114,7 +114,8 @@ def _unit_norm(
     eps: float = 1e-12,
     out: None = None,
 ) -> Tensor:
-    return values / torch.linalg.vector_norm(values.detach(), p, dim, keepdim=True).clamp(min=eps)
+    length: Tensor = torch.linalg.vector_norm(values.detach(), p, dim, keepdim=True)
+    return values / length.clamp(min=eps)
 
 
 def _activation(presence: Tensor, function: _Function, values: Tensor, *args: Any, **kwargs: Any) -> Tensor:

@@ -138,7 +138,7 @@ class LinearTerms(nn.Module):
 
     def mean_contributions(self, states: Tensor, mean: Tensor, tokens: Tensor) -> Tensor:
         """[batch, tokens, outputs], for any states of texts that have this `mean` and so many `tokens`."""
-        length = (mean - self.centre).norm(dim=-1).clamp(min=_TINY)
+        length: Tensor = (mean - self.centre).norm(dim=-1).clamp(min=_TINY)
         return centred_linear(states, self.centre, self.mean_weight.T) / (length * tokens)[:, None, None]
 
     def ngram_contributions(self, ids: Tensor, mask: Tensor) -> Tensor:

@@ -101,7 +101,7 @@ def _written(traced: fx.GraphModule) -> RelevanceGraph:
         values[node] = _write(writer, traced, node, *fx.map_arg((node.args, node.kwargs), values.__getitem__))
     attention, shares = (values[node].name for node in output.args[0])
     types = [element_type(node.meta["val"].dtype) for node in placeholders]
-    shapes = [[1, "tokens"]] * 3 + [["totals"], ["targets", "outputs"]]
+    shapes: list[list[int | str]] = [[1, "tokens"], [1, "tokens"], [1, "tokens"], ["totals"], ["targets", "outputs"]]
     inputs = list(map(helper.make_tensor_value_info, (*_INPUTS, "targets"), types, shapes))
     return RelevanceGraph(writer.graph(inputs, {"attention": attention}, {"relevance": shares}), writer.weights)
 

@@ -97,7 +97,7 @@ class Pooling(nn.Module):
         """h′, from the states [batch, tokens, width] of rows that are each one window."""
         with no_autocast(states.device):
             states = states.float()
-            vector = self.steps(torch.cat([self._pooled(mode, states, mask) for mode in self._spec.modes], -1))
+            vector: Tensor = self.steps(torch.cat([self._pooled(mode, states, mask) for mode in self._spec.modes], -1))
             by_token: Tensor = self.steps(torch.cat([states] * len(self._spec.modes), -1))
             return by_token + (vector - mean_state(by_token, mask)[:, None])
 

@@ -49,7 +49,7 @@ def includes_prompt(checkpoint: Checkpoint) -> bool:
 
 def step_weights(checkpoint: Checkpoint) -> dict[str, Tensor]:
     """Named as in `Pooling`."""
-    weights = {}
+    weights: dict[str, Tensor] = {}
     for index, module in enumerate(_after_the_transformer(checkpoint)[1:]):
         if module.kind == "Dense":
             safe, pickled = (checkpoint.folder / module.path / name for name in DENSE_WEIGHTS)
