@@ -1,10 +1,10 @@
-"""Review, novelty, drift and `update`, on models from `branchfit fit`.
+"""Review, novelty, drift and new classes, on models from `branchfit fit`.
 
     python benchmarks/after_training.py DATA/suite review drift        # the ten sets, with 1,000 labels
-    python benchmarks/after_training.py DATA/suite update users --sets trec6 banking77
+    python benchmarks/after_training.py DATA/suite new_class --sets trec6 banking77
     python benchmarks/after_training.py DATA/suite novelty --sets clinc150
 
-Models are kept in --models, so that the parts share them and a rerun is quick. Corrections and drawn files come from
+Models are kept in --models, so that the parts share them and a rerun is quick. Drawn files come from
 training rows that the model did not learn. Scores are on the test rows.
 """
 
@@ -21,16 +21,13 @@ from pyarrow import parquet
 from sklearn.metrics import f1_score, roc_auc_score
 
 import branchfit
-from branchfit.features.pooling import read_logits
-from branchfit.features.states import MemoryStates
 from branchfit.fitting.summary import expected_counts
 from branchfit.inference.drift import compared
-from branchfit.inference.updating import updated_head
 
 sys.path.insert(0, str(Path(__file__).with_name("suite")))
 from cells import GROUPS, shuffled
 
-LABELS, MOST_TEST_ROWS, CORRECTIONS, NEW_ROWS, FILE_ROWS, FILES, USERS = 1000, 1000, 20, 10, 200, 200, 100
+LABELS, MOST_TEST_ROWS, NEW_ROWS, FILE_ROWS, FILES = 1000, 1000, 10, 200, 200
 
 
 def fitted(options, name, rows, **settings):
@@ -53,13 +50,6 @@ def texts(rows):
 
 def labels(rows):
     return np.array([row.label for row in rows])
-
-
-def taught(model, rows, cells):
-    tokens = model._model.tokenizer.encode([(text,) for text in texts(rows)])
-    return branchfit.Classifier(
-        model._model, {"label": updated_head(model._head, tokens, model._outputs(texts(rows)), cells)}
-    )
 
 
 def review(options, name):
@@ -110,65 +100,21 @@ def novelty(options, name):
     return f"AUROC {roc_auc_score([0] * len(inside) + [1] * len(outside), model.novelty(inside + outside)):.4f}"
 
 
-def update(options, name):
-    """The corrections are mistakes in the two classes with the most. The added class is the one of middle size."""
-    model, rest, test = split(options, name)
-    rest = rest[:2500]
-    wrong = [row for row, guess in zip(rest, model.predict(texts(rest)), strict=True) if guess != row.label]
-    two = [label for label, _ in Counter(row.label for row in wrong).most_common(2)]
-    corrections = [row for row in wrong if row.label in two][:CORRECTIONS]
-    new, truth = taught(model, corrections, list(labels(corrections))), labels(test)
-    learned = np.mean(new.predict(texts(corrections)) == labels(corrections))
-    gain, own = (
-        (new.predict(texts(test)) == truth) * 100.0 - (model.predict(texts(test)) == truth) * 100.0,
-        np.isin(truth, two),
-    )
-
+def new_class(options, name):
+    """The added class is the one of middle size."""
     rows = shuffled(options.data / name / "train.parquet", 0)
     sizes = Counter(row.label for row in rows).most_common()
     added = sizes[len(sizes) // 2][0]
     without = [row for row in rows[:LABELS] if row.label != added]
     ten = [row for row in rows if row.label == added][:NEW_ROWS]
-    grown = taught(fitted(options, f"{name}-without", without, **{"data.holdout": 0}), ten, [added] * NEW_ROWS)
+    grown = fitted(options, f"{name}-without", without, **{"data.holdout": 0}).update(texts(ten), [added] * NEW_ROWS)
     retrained = fitted(options, f"{name}-retrained", without + ten, **{"data.holdout": 0})
     whole = shuffled(options.data / name / "test.parquet", "test")
     f1 = [f1_score(labels(whole) == added, np.array(own.predict(texts(whole))) == added) for own in (grown, retrained)]
-    return (
-        f"{learned:.0%} of {len(corrections)} corrections learned; their classes {gain[own].mean():+.1f} points, "
-        f"the others {gain[~own].mean():+.1f}; F1 of {added!r} {f1[0]:.1%} by update, {f1[1]:.1%} by retraining"
-    )
+    return f"F1 of {added!r} {f1[0]:.1%} by update, {f1[1]:.1%} by retraining"
 
 
-def users(options, name):
-    """Each calls one class by another's name, and corrects its texts. Scores are on their own labels."""
-    model, rest, test = split(options, name)
-    head, loaded, chooser, scores = model._head, model._model, random.Random(0), []
-    states = MemoryStates.read(loaded.states(loaded.tokenizer.encode([(text,) for text in texts(test)]), [head]))
-
-    def guesses(own):
-        return np.array(own.description.task.decide(read_logits(states, range(len(test)), [own.readout])[0]))
-
-    base, counts = guesses(head), Counter(row.label for row in rest)
-    renamed = [label for label in model.labels if counts[label] >= CORRECTIONS and label in labels(test)]
-    for _ in range(USERS):
-        old = chooser.choice(renamed)
-        new = chooser.choice([label for label in model.labels if label != old])
-        corrections = chooser.sample([row for row in rest if row.label == old], CORRECTIONS)
-        own, is_old = guesses(taught(model, corrections, [new] * CORRECTIONS)._head), labels(test) == old
-        truth = np.where(is_old, new, labels(test))
-        scores.append(
-            [np.mean((side == truth)[rows]) for rows in (slice(None), is_old, ~is_old) for side in (base, own)]
-        )
-    assert (guesses(head) == base).all()
-    means, ahead = 100 * np.mean(scores, 0), sum(own[1] > own[0] for own in scores)
-    parts = (
-        f"{title} {means[2 * at]:.1f} to {means[2 * at + 1]:.1f}"
-        for at, title in enumerate(("all rows", "that class", "the others"))
-    )
-    return f"{ahead} of {USERS} beat the base head; {', '.join(parts)}"
-
-
-PARTS = {part.__name__: part for part in (review, drift, novelty, update, users)}
+PARTS = {part.__name__: part for part in (review, drift, novelty, new_class)}
 
 
 def main():

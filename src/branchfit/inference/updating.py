@@ -14,18 +14,24 @@ from branchfit.data.readers.rows import chunks, repeat_key
 from branchfit.data.repeats import repeat_groups
 from branchfit.data.splits import folds
 from branchfit.errors import BranchFitError
-from branchfit.fitting.corrections import Corrections, changed_readout, changed_summary, fit_change
+from branchfit.evaluation.paired import p_value
+from branchfit.fitting.corrections.change import Corrections, changed_readout, changed_summary
+from branchfit.fitting.corrections.checking import Move, moves
+from branchfit.fitting.corrections.redefinition import Answer, abandoned_answers, redefined_answers
+from branchfit.fitting.corrections.solving import fit_change
 from branchfit.fitting.summary import HeldOut, evidence
 from branchfit.inference.model import Model
 from branchfit.nn.readout import Outputs
 from branchfit.nn.summary import Evidence
 from branchfit.store.head import SavedHead
-from branchfit.tasks.base import Metrics, Task
+from branchfit.tasks.base import Classes, Metrics, Task
 from branchfit.tasks.cell import Cell
 from branchfit.text.tokenizer import Document, Ids
 
 MOST_CORRECTIONS = 5000
-_FOLDS, _ROWS_TO_SCALE_NOVELTY = 4, 100
+_FOLDS = 4
+_ROWS_TO_SCALE_NOVELTY = 100
+_SIGNIFICANCE = 0.05
 
 
 class RejectedUpdateError(BranchFitError):
@@ -53,16 +59,48 @@ def updated_head(
     """`outputs` are what `head` makes of the corrections. It does not change, and the new one shares its adapter.
 
     With `unadapted`, the same without the adapter, `drift` takes texts like the corrections as usual from now on.
+    `redefine` names the classes that have a new meaning. If any other would be lost, the update is rejected.
     """
     refuse_too_many(len(cells))
+    _refuse_unknown(head.description.task, redefine)
     task = head.description.task.with_classes_of(cells)
     given = Corrections(tokens, outputs, task.targets(cells))
-    change = fit_change(head.readout, head.summary, task, given, ngrams and head.readout.head_spec.may_hold_ngrams)
+    redefined = redefined_answers(head.summary, task, given, redefine)
+    ngrams = ngrams and head.readout.head_spec.may_hold_ngrams
+    change = fit_change(head.readout, head.summary, task, given, ngrams, redefined)
     readout = changed_readout(head.readout, change)
     if not all(weights.isfinite().all() for weights in readout.state_dict().values()):
         raise BranchFitError("these corrections give weights that are not finite: check their values")
     summary = head.summary and changed_summary(head.summary, task, given, change, unadapted)
-    return SavedHead(head.description.model_copy(update={"task": task}), readout, summary)
+    new = SavedHead(head.description.model_copy(update={"task": task}), readout, summary)
+    for move in moved_answers(head, new):
+        if move.is_drastic and move.old not in redefined:
+            raise RejectedUpdateError(
+                f"with these corrections, texts typical of {described(move.old)} would get {described(move.new)}: "
+                "check their labels or, if a class has a new meaning, name it to redefine"
+            )
+    return new
+
+
+def moved_answers(old: SavedHead, new: SavedHead) -> list[Move]:
+    task = new.description.task
+    if not (old.summary and new.summary and isinstance(task, Classes)):
+        return []
+    clusters = old.summary.clusters
+    return moves(task, clusters, new.summary.clusters.outputs.logits[: len(clusters.rows)])
+
+
+def described(answer: Answer) -> str:
+    return " and ".join(repr(label[:40]) for label in answer) or "no label"
+
+
+def _refuse_unknown(task: Task, redefine: Collection[str]) -> None:
+    if redefine and not task.has_classes:
+        raise BranchFitError("a regression has no class to redefine: name none")
+    unknown = [label for label in redefine if label not in task.labels]
+    if unknown:
+        known = ", ".join(map(repr, task.labels[:20]))
+        raise BranchFitError(f"this head has no class {unknown[0][:40]!r} to redefine: choose from {known}")
 
 
 def refuse_too_many(rows: int) -> None:
@@ -82,6 +120,9 @@ class Update:
         self._tokens, self._outputs = model.tokenizer.encode(rows.documents), self._read(old, rows.documents)
         unadapted = self._read(old.without_adapter(), rows.documents) if old.summary and old.summary.unadapted else None
         self.new = updated_head(old, self._tokens, self._outputs, rows.cells, ngrams, unadapted, redefine)
+        task = self.new.description.task
+        self._given = Corrections(self._tokens, self._outputs, task.targets(rows.cells))
+        self.redefined = redefined_answers(old.summary, task, self._given, redefine)
 
     @property
     def added_classes(self) -> dict[str, int]:
@@ -90,19 +131,17 @@ class Update:
         rows = Counter(label for cell in self._rows.cells for label in task.classes(cell))
         return {label: rows[label] for label in task.labels[self.old.readout.outputs :]}
 
-    def moved_classes(self) -> dict[str, str]:
-        """Answers that typical training texts no longer get, and what they get now."""
-        if not (self.old.summary and self.new.summary and self.old.description.task.self_trains):
-            return {}
-        before, after = (
-            head.description.task.decide(summary.clusters.outputs.logits)
-            for head, summary in ((self.old, self.old.summary), (self.new, self.new.summary))
-        )
-        return {str(old): str(new) for old, new in zip(before, after, strict=False) if old != new}
+    def kept_answers(self) -> list[Answer]:
+        """Those that keep their meaning, though many corrections replace them and hardly any gives them."""
+        known = set(self.old.description.task.labels)
+        return [
+            answer
+            for answer, replacement, _ in abandoned_answers(self.new.description.task, self._given)
+            if answer and answer not in self.redefined and known.issuperset(replacement)
+        ]
 
     def on_corrections(self) -> Iterator[Compared]:
-        task, cells = self.new.description.task, self._rows.cells
-        given = Corrections(self._tokens, self._outputs, task.targets(cells))
+        task, cells, given = self.new.description.task, self._rows.cells, self._given
         yield self._compared(
             "corrections, once learned", cells, self._outputs.logits, self._read(self.new, self._rows.documents).logits
         )
@@ -114,12 +153,12 @@ class Update:
             )
             for fold in parts:
                 others = given.rows(sorted(set(range(len(cells))) - set(fold)))
-                change = fit_change(self.old.readout, self.old.summary, task, others, ngrams)
+                change = fit_change(self.old.readout, self.old.summary, task, others, ngrams, self.redefined)
                 logits[fold] = change.logits(self._outputs.rows(fold), given.rows(fold).tokens)
             yield self._compared("corrections, cross-validated", cells, self._outputs.logits, logits)
 
-    def on_other_rows(self, title: str, rows: Labelled, renew_evidence: bool = False) -> Compared:
-        """With `renew_evidence`, the new head's cut-offs for review come from these rows."""
+    def on_other_rows(self, title: str, rows: Labelled, validates: bool = False) -> Compared:
+        """Rows that it `validates` on can reject the new head, and give it new cut-offs for review."""
         learned = set(map(repeat_key, self._rows.documents))
         if not (fresh := [at for at, document in enumerate(rows.documents) if repeat_key(document) not in learned]):
             raise BranchFitError(f"every {title} row is one of the corrections: give other rows")
@@ -128,12 +167,27 @@ class Update:
         rows = Labelled([rows.documents[at] for at in fresh], [rows.cells[at] for at in fresh])
         check_spelling(self.new.description.task, rows.cells)
         old, new = (self._read(head, rows.documents) for head in (self.old, self.new))
-        if renew_evidence and (summary := self.new.summary):
+        if validates:
+            self._reject_if_worse(rows, old.logits, new.logits)
+        if validates and (summary := self.new.summary):
             task, distances = self.new.description.task, summary.clusters.nearest(new.means)[0]
             held_out = HeldOut(new.logits, distances, task.targets(rows.cells))
             renewed = _renewed(summary.evidence, task, held_out.counted_once(repeat_groups(rows.documents)))
             self.new = replace(self.new, summary=replace(summary, evidence=renewed))
         return self._compared(title, rows.cells, old.logits, new.logits)
+
+    def _reject_if_worse(self, rows: Labelled, old_logits: Tensor, new_logits: Tensor) -> None:
+        task = self.new.description.task
+        name = task.headline[0] if task.has_classes else "rmse"
+        _, _, old, new = self._compared("", rows.cells, old_logits, new_logits)
+        is_worse = new[name] < old[name] if task.has_classes else new[name] > old[name]
+        systems = (self.old.description.task, old_logits), (task, new_logits)
+        if is_worse and p_value(*systems, task.targets(rows.cells), repeat_groups(rows.documents)) < _SIGNIFICANCE:
+            form = ".1%" if task.rates else ".4g"
+            raise RejectedUpdateError(
+                f"the new model is worse than the old on the validation rows, beyond chance ({new[name]:{form}} "
+                f"against {old[name]:{form}}), so it was not written: check the labels of both files"
+            )
 
     def _compared(self, title: str, cells: Sequence[Cell], *logits: Tensor) -> Compared:
         tasks = (self.old.description.task, self.new.description.task)

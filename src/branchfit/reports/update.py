@@ -11,7 +11,7 @@ from rich.table import Table
 
 from branchfit.console import log, printable
 from branchfit.inference.review import Reviewer
-from branchfit.inference.updating import Compared, Update
+from branchfit.inference.updating import Compared, Update, described, moved_answers
 from branchfit.reports.scores import better, metric_name
 
 _LIKE_A_MISSPELLING, _FEW_ROWS, _CLASSES_SHOWN, _USUAL_ACCURACY = 0.85, 5, 10, 0.9
@@ -35,6 +35,11 @@ def print_update(update: Update, compared: Sequence[Compared], out: Path) -> Non
     console.print(table, soft_wrap=False)
     if all(own.title.startswith("corrections") for own in compared):
         console.print("These rows say little of other texts. To compare the two on those, add --test FILE.")
+    for answer in update.kept_answers()[:_CLASSES_SHOWN]:
+        console.print(
+            printable(f"The corrections of {described(answer)} were taken as single mistakes. ")
+            + "If a class has a new meaning, add --redefine CLASS."
+        )
     for warning in _warnings(update, compared):
         log.warning(warning)
     console.print(f"Next: branchfit predict {printable(shlex.quote(out.as_posix()))} YOUR_TEXTS.csv")
@@ -51,8 +56,11 @@ def _warnings(update: Update, compared: Sequence[Compared]) -> Iterator[str]:
                 f"the new model is worse than the old on {title}: {metric_name(name)} {new[name]:{form}}, against "
                 f"{old[name]:{form}}. Check the corrections before you use it"
             )
-    for old_label, new_label in update.moved_classes().items():
-        yield f"texts typical of {old_label!r} now get {new_label!r}: if that is not meant, check the corrections"
+    for move in moved_answers(update.old, update.new)[:_CLASSES_SHOWN]:
+        yield (
+            f"texts typical of {described(move.old)} now get {described(move.new)}: "
+            "if that is not meant, check the corrections"
+        )
     known = {label.casefold(): label for label in task.labels}
     for label, rows in update.added_classes.items():
         if like := get_close_matches(label.casefold(), known, 1, _LIKE_A_MISSPELLING):

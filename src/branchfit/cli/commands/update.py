@@ -19,7 +19,10 @@ def update(
     out: Annotated[Path, Option(metavar="DIR", help="A new folder, for the new model.")],
     test: Annotated[str | None, Option(metavar="FILE", help="Other labelled rows, to compare old and new on.")] = None,
     validation: Annotated[
-        str | None, Option(metavar="FILE", help="As --test, and the cut-offs for review are measured again on them.")
+        str | None, Option(metavar="FILE", help="Labelled rows that can reject the update, and renew its cut-offs.")
+    ] = None,
+    redefine: Annotated[
+        list[str] | None, Option(metavar="CLASS", help="A class that has a new meaning, which FILE shows.")
     ] = None,
     ngrams: Annotated[bool, Option(help="Remember hard corrections by their rarest words, kept in the head.")] = True,
     head: options.OneHead = None,
@@ -56,10 +59,8 @@ def update(
     corrections = read(file)
     others = {title: read(path) for title, path in (("validation", validation), ("test", test)) if path}
     log.info(f"Learning {len(corrections):,} correction{'s' * (len(corrections) != 1)}")
-    done = Update(loaded, chosen[name], corrections, ngrams)
+    done = Update(loaded, chosen[name], corrections, ngrams, redefine or ())
     compared = list(done.on_corrections())
-    compared += [
-        done.on_other_rows(title, rows, renew_evidence=title == "validation") for title, rows in others.items()
-    ]
+    compared += [done.on_other_rows(title, rows, validates=title == "validation") for title, rows in others.items()]
     Classifier(loaded, loaded.load_heads() | {name: done.new}).save(out)
     print_update(done, compared, out)

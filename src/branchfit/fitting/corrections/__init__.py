@@ -1,0 +1,1 @@
+"""Teach a trained head some corrections, without its training rows."""

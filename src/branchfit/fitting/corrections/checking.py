@@ -1,0 +1,47 @@
+"""Check a changed head against the old one, on the clusters of its training rows."""
+
+from collections import Counter
+from typing import NamedTuple
+
+from torch import Tensor
+
+from branchfit.fitting.corrections.change import padded
+from branchfit.fitting.corrections.redefinition import Answer, answers
+from branchfit.nn.summary import Clusters
+from branchfit.tasks.base import CERTAIN, Classes
+
+# A class of fewer rows, or an answer that the head half believed, may well have been wrong.
+_FEWEST_ROWS = 8
+_LEAST_DOUBT = 0.8
+
+
+class Move(NamedTuple):
+    """Most training rows that got one answer now get another."""
+
+    old: Answer
+    new: Answer
+    is_drastic: bool
+    """The old head had good grounds for its answer, and no new class explains the change."""
+
+
+def moves(task: Classes, clusters: Clusters, new_logits: Tensor) -> list[Move]:
+    old_logits = clusters.outputs.logits
+    new_classes = set(task.labels[old_logits.shape[1] :])
+    doubts = task.doubts(padded(old_logits, len(task.labels), -CERTAIN), task.chosen(new_logits))
+    pairs = zip(answers(task, old_logits), answers(task, new_logits), strict=True)
+    sizes: Counter[Answer] = Counter()
+    moved: Counter[Answer] = Counter()
+    against_belief: Counter[Answer] = Counter()
+    destinations: dict[Answer, Counter[Answer]] = {}
+    for (old, new), rows, doubt in zip(pairs, clusters.rows.tolist(), doubts.tolist(), strict=True):
+        sizes[old] += rows
+        if new != old:
+            moved[old] += rows
+            destinations.setdefault(old, Counter())[new] += rows
+            if doubt >= _LEAST_DOUBT and new_classes.isdisjoint(new):
+                against_belief[old] += rows
+    return [
+        Move(old, destinations[old].most_common(1)[0][0], against_belief[old] >= max(_FEWEST_ROWS, sizes[old] / 2))
+        for old, rows in moved.items()
+        if rows >= sizes[old] / 2
+    ]
