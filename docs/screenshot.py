@@ -1,21 +1,30 @@
-"""Retake docs/demo.png from the real service: python docs/screenshot.py MODEL [TEXT]. Needs Chromium on PATH."""
+"""Retake docs/demo.png: python docs/screenshot.py [MODEL [TEXT]]. Needs Chromium on PATH.
 
+With no MODEL, it runs the README's first command, and serves the model that this makes.
+"""
+
+import re
 import shutil
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 from playwright.sync_api import sync_playwright
 
-TEXT = (
-    "I expected a dull evening, and the first half hour is indeed slow and badly written. But then the two leads "
-    "meet, and the film becomes wonderful: funny, warm and beautifully shot. I loved it, and highly recommend it."
-)
+CHECKOUT = Path(__file__).parents[1]
+BRANCHFIT = [sys.executable, "-m", "branchfit"]
+TEXT = "The first half is boring, but the ending is brilliant."
 
 
-def main(model: str, text: str = TEXT) -> None:
-    words = [sys.executable, "-m", "branchfit", "serve", model, "--port", "0"]
-    with subprocess.Popen(words, stderr=subprocess.PIPE, text=True) as service, sync_playwright() as playwright:
+def fit_first_model(run: str) -> None:
+    arguments = re.findall(r"bin/branchfit (fit .*)", (CHECKOUT / "README.md").read_text(encoding="utf-8"))[0]
+    subprocess.run([*BRANCHFIT, *arguments.split(), "--out", run], cwd=CHECKOUT, check=True)
+
+
+def photograph(model: str, text: str = TEXT) -> None:
+    serve = [*BRANCHFIT, "serve", model, "--port", "0"]
+    with subprocess.Popen(serve, stderr=subprocess.PIPE, text=True) as service, sync_playwright() as playwright:
         try:
             assert service.stderr
             line = service.stderr.readline()
@@ -25,14 +34,18 @@ def main(model: str, text: str = TEXT) -> None:
             page.set_default_timeout(120_000)
             page.goto(line.split()[-1])
             page.fill("textarea", text)
-            page.wait_for_selector(".token")
+            strongest = page.locator(".strongest bdi").first.inner_text()
             page.locator("textarea").blur()
-            weights = page.eval_on_selector_all(".token", "all => all.map(t => +t.title.match(/[\\d.]+/)[0])")
-            page.locator(".token").nth(weights.index(max(weights))).hover()
-            page.locator("main").screenshot(path=Path(__file__).with_name("demo.png"))
+            page.locator(".text").get_by_text(strongest, exact=True).first.hover()
+            page.locator("main").screenshot(path=CHECKOUT / "docs/demo.png")
         finally:
             service.terminate()
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    if sys.argv[1:]:
+        photograph(*sys.argv[1:])
+    else:
+        with tempfile.TemporaryDirectory() as folder:
+            fit_first_model(f"{folder}/run")
+            photograph(f"{folder}/run")
