@@ -1,131 +1,241 @@
-"""Are a model's explanations exact, and do the tokens that they rank first decide the prediction?
+"""Do the explanations of `fit`'s models point at what decided, and at what people marked? How fast are they?
 
-    python benchmarks/faithfulness.py runs/imdb DATA/imdb/test.parquet
-    python benchmarks/faithfulness.py runs/trec DATA/trec/test.parquet --rows 500 --exactness-only
+    python benchmarks/faithfulness.py DATA OUT                                  # five sets, three samples
+    python benchmarks/faithfulness.py DATA OUT --peers --sets tweet_rationales emotion    # needs captum and shap
 
-It needs a single-label head that splits exactly, and exits with 1 if a target is missed.
+Each sample fits 300 training rows with nothing set, and explains 200 test rows in fp32. OUT keeps the models and a line
+for each measurement, so a rerun does only what is missing, and a run with `--rows 0` only fits. The tables are of all
+that OUT holds. Each compares its methods on the rows that all of them have.
+
+drop         the fall in the predicted class's probability, once the top tenth of the tokens is deleted
+agreement    the average precision of the ranking for the true class, against the tokens that people marked
+correlation  of the words' sum with a class's logit, over the rows: the mean of the classes, and their range
 """
 
 import argparse
-import sys
+import hashlib
+import json
+import time
+from collections import defaultdict
+from pathlib import Path
 
 import numpy as np
-import torch
-from torch.func import functional_call
+from pyarrow import parquet
+from rankings import PEERS, RANKINGS, Subject
+from sklearn.metrics import average_precision_score
 
-from branchfit.data.batches import padded
-from branchfit.data.readers.rows import Rows
-from branchfit.data.readers.sources import Files
-from branchfit.features.compute import Compute
-from branchfit.features.pooling import read_logits
-from branchfit.inference.model import Model, only_head
-from branchfit.nn.encoders.recurrent import RecurrentEncoder
+import branchfit
 
-TOLERANCE, LEAST_DROP, LEAST_RATIO = 1e-4, 0.1, 3
-
-
-def contributions(explanation):
-    return np.array([list(token.contributions.values()) for token in explanation.tokens])
-
-
-def logits_of_ids(model, head, encoded):
-    return read_logits(model.states(encoded, [head]), range(len(encoded)), [head.readout])[0]
+SETS = {
+    "tweet_rationales": "suite",
+    "emotion": "suite",
+    "trec6": "suite",
+    "zh_waimai": "suite",
+    "issues_react": "field",
+}
+LABELS = 300
+FIELDS = ("text", "title", "body")
+KEYS = ("drop", "agreement")
+SUMS = "sums"
+"""What stands as the method, in the lines that hold the words' sums."""
 
 
-def gradient_times_input(model, head, ids, label):
-    """Of the centred logit, at the embeddings. Each position gets a row of its own, and so its own gradient."""
-    rows = {
-        name: table[torch.from_numpy(ids).long()].requires_grad_()
-        for name, table in model.encoder.named_parameters()
-        if name.endswith("embedding")
-    }
-    positions, mask = padded([np.arange(len(ids))], model.compute.device)
-    states = functional_call(model.encoder, rows, (positions, mask, head.readout.selection))
-    logits = head.readout.classify(head.readout.pool(states, mask).vector)[0]
-    (logits[label] - logits.mean()).backward()
-    return sum((table.grad * table.detach()).sum(1) for table in rows.values() if table.grad is not None).numpy()
+def shuffled(options, name, split, seed):
+    """By a hash, since a generator's stream may change with its library's version and orphan the kept lines."""
+    rows = parquet.read_table(options.data / SETS[name] / name / f"{split}.parquet").to_pylist()
+    return sorted(rows, key=lambda row: hashlib.sha256(f"{seed} {texts_of(row)}".encode()).digest())
 
 
-def without_top_tenth(ids, explanation, scores):
-    """Markers are not text, and stay."""
-    in_text = np.flatnonzero([token.start is not None for token in explanation.tokens])
-    ranked = in_text[np.argsort(-np.asarray(scores)[in_text], kind="stable")]
-    return np.delete(ids, ranked[: max(1, round(len(in_text) / 10))])
+def texts_of(row):
+    return {field: row[field] or "" for field in FIELDS if field in row}
 
 
-def check_exactness(model, head, documents, explanations, logits):
-    sums = np.array([contributions(one).sum(0) + list(one.bias.values()) for one in explanations])
-    error = np.abs(sums - (logits - logits.mean(1, keepdim=True)).numpy()).max()
-
-    branching = head.readout.head
-    kept = branching.norm.running_mean.clone()
-    hook = branching.agg.register_forward_hook(lambda module, inputs, output: output + 1)
-    branching.norm.running_mean += 1
-    shifted = model.explain(documents, {"": head})[""]
-    hook.remove()
-    branching.norm.running_mean.copy_(kept)
-    moved = max(np.abs(contributions(a) - contributions(b)).max() for a, b in zip(explanations, shifted, strict=True))
-
-    print(f"Largest error of contributions + bias against the logits: {error:.1e} (target {TOLERANCE:.0e})")
-    print(f"Largest change of a contribution with 1 added to AGG and the mean: {moved:.1e} (target {TOLERANCE:.0e})")
-    return max(error, moved) <= TOLERANCE
+def fitted(options, name, sample):
+    folder = options.out / f"{name}-{sample}"
+    if not folder.is_dir():
+        rows = shuffled(options, name, "train", sample)[:LABELS]
+        branchfit.fit([texts_of(row) for row in rows], [row["label"] for row in rows], seed=sample).save(folder)
+    return folder
 
 
-def check_deletion(model, head, encoded, explanations, logits, draws):
-    task, random = head.description.task, np.random.default_rng(0)
-    before, labels = task.probabilities(logits).max(1)
+def cpu_seconds(function, *arguments):
+    began = time.process_time()
+    result = function(*arguments)
+    return result, time.process_time() - began
 
-    def drops(rankings):
-        shortened = [without_top_tenth(*row) for row in zip(encoded, explanations, rankings, strict=True)]
-        after = task.probabilities(logits_of_ids(model, head, shortened)).gather(1, labels[:, None])[:, 0]
-        return (before - after).numpy()
 
-    rows = list(zip(encoded, explanations, labels.tolist(), strict=True))
-    results = {
-        "contribution": [drops(contributions(one)[:, label] for _, one, label in rows)],
-        "weight alone": [drops([token.weight for token in one.tokens] for one in explanations)],
-        "random": [drops(random.random(len(ids)) for ids in encoded) for _ in range(draws)],
-    }
-    # N-grams have no gradient, and a transformer's embeddings have other names.
-    if isinstance(model.encoder, RecurrentEncoder) and not head.readout.terms:
-        results["gradient × input"] = [drops(gradient_times_input(model, head, ids, label) for ids, _, label in rows)]
-    print(f"\nThe predicted class has a mean probability of {before.mean():.3f}. After deleting the top tenth:\n")
-    print("| ranked by | mean drop ± standard error | mean size of the change |\n|---|---|---|")
-    for name, values in results.items():
-        by_text = np.mean(values, 0)
-        spread = by_text.std(ddof=1) / len(by_text) ** 0.5
-        print(f"| {name} | {by_text.mean():.3f} ± {spread:.3f} | {np.abs(values).mean():.3f} |")
-    # Against the size of each random change: their mean is near zero, since they go both ways.
-    drop = np.mean(results["contribution"])
-    ratio = drop / np.abs(results["random"]).mean()
-    print(f"\nDrop {drop:.3f} (target {LEAST_DROP}), {ratio:.1f} times a random change (target {LEAST_RATIO})")
-    return drop >= LEAST_DROP and ratio >= LEAST_RATIO
+def measured(subject, document, row, ranking):
+    """One method on one row."""
+    ids = subject.ids(document)
+    spans = subject.spans(document)
+    probabilities = subject.task.probabilities(subject.logits([ids]))[0]
+    predicted = int(probabilities.argmax())
+    label = subject.task.labels[predicted]
+    scores, seconds = cpu_seconds(ranking, subject, document, label)
+    ranked = np.array(list(spans))[np.argsort(-np.array(scores), kind="stable")]
+    shortened = np.delete(ids, ranked[: max(1, round(len(ranked) / 10))])
+    after = subject.task.probabilities(subject.logits([shortened]))[0, predicted]
+    record = {"drop": float(probabilities[predicted] - after), "seconds": seconds}
+
+    # A neutral tweet's span is mostly all of it.
+    if "spans" in row and row["label"] != "neutral":
+        marked = [any(span.start < end and start < span.end for start, end in row["spans"]) for span in spans.values()]
+        if any(marked) and not all(marked):
+            if row["label"] != label:
+                scores = ranking(subject, document, row["label"])
+            record["agreement"] = average_precision_score(marked, scores)
+    return record
+
+
+def sums(subject, document):
+    """The words' sum and the logit for every class, with the time that a prediction takes."""
+    labels = subject.task.labels
+    explanation = subject.explain(document, labels)
+    [logits], seconds = cpu_seconds(lambda: subject.model.logits([document], {"": subject.head})[""])
+    logits = subject.task.centred(logits[None])[0].tolist()
+    words = [sum(word.contributions[label] for word in explanation.words) for label in labels]
+    return {"words": words, "logits": logits, "seconds": seconds}
+
+
+class Ledger:
+    """Measurements by set, sample, method and row. They hold no text."""
+
+    def __init__(self, path):
+        self._path = path
+        self.records = defaultdict(dict)
+        for line in path.read_text().splitlines() if path.exists() else ():
+            record = json.loads(line)
+            self.records[record["set"], record["sample"], record["method"]][record["row"]] = record
+
+    def add(self, name, sample, method, row, values):
+        record = {"set": name, "sample": sample, "method": method, "row": row, **values}
+        self.records[name, sample, method][row] = record
+        with self._path.open("a") as file:
+            file.write(json.dumps(record) + "\n")
+
+    def shared(self, name, methods):
+        """For each sample that has any, each method's records of the rows that all of them have."""
+        samples = []
+        for sample in sorted({sample for set_name, sample, _ in self.records if set_name == name}):
+            by_method = {method: self.records.get((name, sample, method), {}) for method in methods}
+            rows = sorted(set.intersection(*map(set, by_method.values())))
+            if rows:
+                samples.append({method: [records[row] for row in rows] for method, records in by_method.items()})
+        return samples
+
+
+def measure(options, ledger, name, sample):
+    subject = Subject(fitted(options, name, sample))
+    rankings = RANKINGS | (PEERS if options.peers else {})
+    warmed = set()
+    for number, row in enumerate(shuffled(options, name, "test", "test")[: options.rows]):
+        document = tuple(texts_of(row).values())
+        if not 0 < len(subject.spans(document)) <= options.longest:
+            continue
+        for method, ranking in rankings.items():
+            if number in ledger.records[name, sample, method]:
+                continue
+            if method not in warmed:
+                # The first call imports, loads and compiles.
+                ranking(subject, ("A first text",) * len(document), subject.task.labels[0])
+                warmed.add(method)
+            ledger.add(name, sample, method, number, measured(subject, document, row, ranking))
+        if number not in ledger.records[name, sample, SUMS]:
+            ledger.add(name, sample, SUMS, number, sums(subject, document))
+
+
+def values(samples, method, key):
+    """For each row, the mean of the samples. They share their test rows, so a row must count once in an error."""
+    by_row = defaultdict(list)
+    for record in (record for sample in samples for record in sample[method] if key in record):
+        by_row[record["row"]].append(record[key])
+    return np.array([np.mean(by_row[row]) for row in sorted(by_row)])
+
+
+def mean_and_error(numbers):
+    if len(numbers) < 2:
+        return ""
+    return f"{np.mean(numbers):.3f} ± {np.std(numbers, ddof=1) / len(numbers) ** 0.5:.3f}"
+
+
+def correlations(records):
+    """For each class."""
+    words = np.array([record["words"] for record in records]).T
+    logits = np.array([record["logits"] for record in records]).T
+    return [np.corrcoef(pair)[0, 1] for pair in zip(words, logits, strict=True)]
+
+
+def print_table(header, rows):
+    for cells in (header, ["---"] * len(header), *rows):
+        print(f"| {' | '.join(cells)} |")
+    print()
+
+
+def print_sets(ledger):
+    rows, shares = [], []
+    for name in SETS:
+        if not (samples := ledger.shared(name, [*RANKINGS, SUMS])):
+            continue
+        drops = {method: values(samples, method, "drop") for method in RANKINGS}
+        shares.append(np.mean(drops["relevance"]) / np.mean(drops["occlusion"]))
+        by_class = np.concatenate([correlations(sample[SUMS]) for sample in samples])
+        rows.append(
+            [
+                name,
+                " + ".join(str(len(sample[SUMS])) for sample in samples),
+                *map(mean_and_error, drops.values()),
+                f"{shares[-1]:.2f}",
+                f"{by_class.mean():.2f} ({by_class.min():.2f} to {by_class.max():.2f})",
+                f"{sum(values(samples, 'relevance', 'seconds')) / sum(values(samples, SUMS, 'seconds')):.1f}",
+            ]
+        )
+    drop_titles = [f"drop: {method}" for method in RANKINGS]
+    last_titles = ["share of occlusion's", "correlation", "time ÷ a prediction's"]
+    print_table(["set", "rows in each sample", *drop_titles, *last_titles], rows)
+    if shares:
+        print(f"The mean share of occlusion's drop, over {len(shares)} sets, is {np.mean(shares):.3f}.\n")
+
+
+def print_methods(ledger, name, methods):
+    if not (samples := ledger.shared(name, methods)):
+        return
+    texts, marked = (len(values(samples, "relevance", key)) for key in KEYS)
+    print(f"{name}: {texts} rows in {len(samples)} samples, {marked} of them with marked spans\n")
+    rows = [
+        [
+            method,
+            mean_and_error(values(samples, method, "drop")),
+            mean_and_error(values(samples, method, "agreement")),
+            *(mean_and_error(values(samples, "relevance", key) - values(samples, method, key)) for key in KEYS),
+            f"{1000 * np.mean(values(samples, method, 'seconds')):.0f}",
+        ]
+        for method in methods
+    ]
+    print_table(["ranked by", *KEYS, *(f"relevance's lead in {key}" for key in KEYS), "CPU ms a text"], rows)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("model")
-    parser.add_argument("file", help="texts that the model was not trained on")
-    parser.add_argument("--rows", type=int, default=200, help="drawn at random, the same each time")
-    parser.add_argument("--draws", type=int, default=5, help="random deletions of each text")
-    parser.add_argument("--exactness-only", action="store_true")
-    arguments = parser.parse_args()
+    parser.add_argument("data", type=Path, help="holds suite/ and field/")
+    parser.add_argument("out", type=Path)
+    parser.add_argument("--sets", nargs="*", choices=SETS, default=list(SETS), help="none, to print the tables alone")
+    parser.add_argument("--samples", type=int, default=3)
+    parser.add_argument("--rows", type=int, default=200)
+    parser.add_argument(
+        "--longest", type=int, default=10**9, help="put off rows of more tokens: occlusion costs their number squared"
+    )
+    parser.add_argument("--peers", action="store_true", help="also integrated gradients and SHAP, for short texts")
+    options = parser.parse_args()
 
-    # Gradients stop between windows, which would be unfair to gradient × input.
-    RecurrentEncoder.window = 2**30
-    model = Model(arguments.model, Compute.choose("cpu", "fp32"))
-    heads = model.load_heads()
-    head = heads[only_head(heads, "a model of one head")]
-    documents = [row.document for row in Rows(Files(arguments.file), head.description.text)]
-    documents = [documents[at] for at in np.random.default_rng(0).permutation(len(documents))[: arguments.rows]]
-    encoded = model.tokenizer.encode(documents)
-    explanations, logits = model.explain(documents, {"": head})[""], logits_of_ids(model, head, encoded)
-    print(f"{len(documents):,} texts, {sum(map(len, encoded)):,} tokens, {logits.shape[1]} classes")
-
-    passed = check_exactness(model, head, documents, explanations, logits)
-    if not arguments.exactness_only:
-        passed &= check_deletion(model, head, encoded, explanations, logits, arguments.draws)
-    sys.exit(0 if passed else 1)
+    options.out.mkdir(parents=True, exist_ok=True)
+    ledger = Ledger(options.out / "measurements.jsonl")
+    for sample in range(options.samples):
+        for name in options.sets:
+            measure(options, ledger, name, sample)
+    print_sets(ledger)
+    print_methods(ledger, "tweet_rationales", list(RANKINGS))
+    for name in SETS:
+        print_methods(ledger, name, [*RANKINGS, *PEERS])
 
 
 if __name__ == "__main__":

@@ -22,13 +22,14 @@ class Cost(NamedTuple):
     """The peak resident memory."""
 
 
-def branchfit(*arguments: object) -> Cost:
-    return measure(sys.executable, "-m", "branchfit", *arguments)
+def branchfit(*arguments: object, standard_input: str | None = None) -> Cost:
+    return measure(sys.executable, "-m", "branchfit", *arguments, standard_input=standard_input)
 
 
-def measure(*command: object) -> Cost:
+def measure(*command: object, standard_input: str | None = None) -> Cost:
     """Linux and macOS only."""
-    done = subprocess.run([sys.executable, "-S", "-c", _WATCHER, *map(str, command)], capture_output=True, text=True)
+    watched = [sys.executable, "-S", "-c", _WATCHER, *map(str, command)]
+    done = subprocess.run(watched, input=standard_input, capture_output=True, text=True)
     if done.returncode:
         sys.exit(done.stderr)
     seconds, peak = map(float, done.stdout.split())
