@@ -125,7 +125,8 @@ class Classifier:
         if reviewer.notice:
             warnings.warn(reviewer.notice, stacklevel=2)
         texts = text_list(texts)
-        return reviewer.needs_review(self._outputs(texts)).numpy() | self.unread(texts)
+        in_doubt: NDArray[np.bool_] = reviewer.needs_review(self._outputs(texts)).numpy()
+        return in_doubt | self.unread(texts)
 
     def unread(self, texts: Iterable[Text]) -> NDArray[np.bool_]:
         """Which texts the encoder cannot read, so that their predictions are guesses."""

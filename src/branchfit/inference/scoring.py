@@ -108,7 +108,7 @@ def evaluate_rows(
     for name, head in heads.items():
         task, columns = _reading(head, blank), _label_columns(head, label)
         column, value = head.description.group or (None, None)
-        if (key := (columns, column, task.kind)) not in tables:
+        if (key := (columns, column, head.description.task.kind)) not in tables:
             tables[key], skipped = read_table(source, task, fields, columns, column, group_needed=len(heads) > 1)
             for warning in skipped:
                 log.warning(warning)
