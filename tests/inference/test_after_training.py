@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 from support.runs import ROOT, train, write_csv
+from support.topics import KNOWN, accuracy, rows, texts, trained
 
 import branchfit
 from branchfit.fitting.summary import HeldOut, evidence
@@ -17,37 +18,7 @@ from branchfit.reports.plots import Line, Plot
 from branchfit.store.tensors import read_tensors
 from branchfit.tasks.single_label import SingleLabel
 
-TOPICS = {
-    "food": "pizza soup bread cheese dinner salad cake rice",
-    "music": "song guitar piano band singer drums album concert",
-    "war": "army soldier battle tank gun enemy bomb general",
-    "family": "mother father sister brother son daughter uncle wife",
-}
-KNOWN = ("food", "music", "war")
 OFF_TOPIC = [f"{n}: def f(x): return x ** {n} # 0x{n * 7919:x}" for n in range(20)]
-
-
-def rows(count, seed, topics=KNOWN):
-    random = np.random.default_rng(seed)
-    named = [topics[at % len(topics)] for at in range(count)]
-    return [("the {} and the {} with a {}".format(*random.choice(TOPICS[own].split(), 3, False)), own) for own in named]
-
-
-def texts(own):
-    return [text for text, _ in own]
-
-
-def accuracy(model, own):
-    return np.mean([guess == label for guess, (_, label) in zip(model.predict(texts(own)), own, strict=True)])
-
-
-def trained(folder, own, *settings):
-    """The training file is gone afterwards."""
-    file = write_csv(folder / "rows.csv", own)
-    common = ["pretrained=bundled", "baselines=[]", "trainer.max_steps=60", "data.holdout=0.4", "data.folds=null"]
-    run = train(folder / "run", f"data.train={file}", *common, *settings)
-    file.unlink()
-    return run
 
 
 @pytest.fixture(scope="module", params=["branching", "hybrid"])
@@ -108,7 +79,7 @@ def test_off_topic_texts_are_novel_and_reviewed(run, tmp_path, branchfit_cli):
     assert [line["review"] for line in lines] == review.tolist()
     assert [line["novelty"] for line in lines] == pytest.approx(model.novelty(usual + OFF_TOPIC), abs=0.02)
     header = branchfit_cli("predict", run, file, "--min-accuracy", 0.8, "--to", "csv")[1].splitlines()[0]
-    assert header.endswith(',"review","novelty"')
+    assert header.endswith(',"review","novelty","unread"')
     assert model.embed(usual[:3]).shape[0] == 3 and model.novelty([]).shape == model.needs_review([], 0.8).shape == (0,)
 
 

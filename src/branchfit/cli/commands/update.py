@@ -28,6 +28,7 @@ def update(
     head: options.OneHead = None,
     text: options.TextColumns = None,
     label: Annotated[list[str] | None, Option(metavar="NAME", help="The label column; training's by default.")] = None,
+    blank: options.Blank = None,
     encoding: options.TrainedEncoding = None,
     columns: options.Columns = None,
     sheet: options.Sheet = None,
@@ -54,7 +55,7 @@ def update(
 
     def read(path: str) -> Labelled:
         source = Files(path, ReadOptions(encoding or "utf-8", sheet, file_format, options.names(columns)))
-        return labelled_rows(chosen[name], source if encoding else read_as_trained(source, chosen), text, label)
+        return labelled_rows(chosen[name], source if encoding else read_as_trained(source, chosen), text, label, blank)
 
     corrections = read(file)
     others = {title: read(path) for title, path in (("validation", validation), ("test", test)) if path}

@@ -1,0 +1,161 @@
+"""Corrections are all mistakes, and must help all the same. A class gets a new meaning only if that is meant."""
+
+import numpy as np
+import pytest
+from support.deployed import served
+from support.feedback import learned, predicted, settled
+from support.runs import write_csv
+from support.topics import KNOWN, TOPICS, accuracy, rows, texts, trained
+
+import branchfit
+from branchfit.errors import BranchFitError
+from branchfit.fitting.corrections import solving
+
+
+def mixed_rows(count, seed, topics=KNOWN):
+    """Some words are from another topic, so no model is always right."""
+    random = np.random.default_rng(seed)
+
+    def text(topic):
+        sources = [topic if random.random() < 0.65 else random.choice(topics) for _ in range(4)]
+        return "the {} and the {} with a {} or a {}".format(*(random.choice(TOPICS[name].split()) for name in sources))
+
+    return [(text(topics[at % len(topics)]), topics[at % len(topics)]) for at in range(count)]
+
+
+def labels(labelled):
+    return [label for _, label in labelled]
+
+
+def mistakes(model, labelled):
+    return [row for row, guess in zip(labelled, model.predict(texts(labelled)), strict=True) if guess != row[1]]
+
+
+def corrected(model, labelled, **options):
+    return model.update(texts(labelled), labels(labelled), **options)
+
+
+def renamed(count, seed):
+    return [(text, "war") for text in texts(rows(count, seed, ["food"]))]
+
+
+def share_of_food_called_war(model):
+    return accuracy(model, renamed(60, 9))
+
+
+POOL, TEST = mixed_rows(1000, 1), mixed_rows(900, 2)
+
+
+@pytest.fixture(scope="module")
+def fallible(tmp_path_factory):
+    return trained(tmp_path_factory.mktemp("fallible"), mixed_rows(120, 0), "head=hybrid")
+
+
+@pytest.fixture(scope="module")
+def reliable(tmp_path_factory):
+    return trained(tmp_path_factory.mktemp("reliable"), rows(240, 0), "head=hybrid")
+
+
+@pytest.mark.parametrize("rounds", [1, 5])
+def test_correcting_every_mistake_helps(fallible, rounds):
+    old = new = branchfit.load(fallible)
+    assert len(mistakes(old, POOL)) > 100
+    for start in range(rounds):
+        new = corrected(new, mistakes(new, POOL[start::rounds]))
+    assert accuracy(new, TEST) > accuracy(old, TEST)
+
+
+def test_feedback_on_every_mistake_helps(fallible, tmp_path):
+    old = branchfit.load(fallible)
+    sent = mistakes(old, POOL)
+    with served(fallible, learn=tmp_path / "learned") as client:
+        learned(client, "anna", texts(sent), labels(sent), base="label")
+        guesses = [row["label"] for row in predicted(client, "anna", texts(TEST))]
+    assert np.mean(np.array(guesses) == labels(TEST)) > accuracy(old, TEST)
+
+
+@pytest.mark.parametrize("label", KNOWN)
+def test_the_mistakes_of_one_class_alone_take_no_other_class_over(fallible, label):
+    old = branchfit.load(fallible)
+    new = corrected(old, [row for row in mistakes(old, POOL) if row[1] == label])
+    assert accuracy(new, TEST) > accuracy(old, TEST) - 0.02
+
+
+def test_mistakes_among_several_labels_help(tmp_path):
+    def tagged(labelled):
+        return [(text, [label]) for text, label in labelled]
+
+    old = branchfit.load(trained(tmp_path, mixed_rows(120, 0), "head=hybrid", "task=multi_label"))
+    new = corrected(old, mistakes(old, tagged(POOL)))
+    assert accuracy(new, tagged(TEST)) > accuracy(old, tagged(TEST))
+
+
+def test_a_random_draw_of_a_class_is_evidence_of_a_new_meaning(reliable):
+    assert share_of_food_called_war(corrected(branchfit.load(reliable), renamed(20, 1))) > 0.9
+
+
+@pytest.mark.parametrize(
+    "sent",
+    [
+        renamed(6, 1),
+        [(f"the pizza and the soup with a cake {number}", "war") for number in range(40)],
+        renamed(20, 1) + rows(20, 2, ["food"]),
+    ],
+    ids=["few", "one campaign", "the class is still given"],
+)
+def test_other_corrections_leave_a_class_its_meaning(reliable, sent):
+    assert accuracy(corrected(branchfit.load(reliable), sent), rows(60, 9, ["food"])) > 0.7
+
+
+def test_a_new_meaning_can_be_stated(reliable):
+    old = branchfit.load(reliable)
+    assert share_of_food_called_war(corrected(old, renamed(6, 1), redefine=["food"])) > 0.9
+    swap = renamed(15, 1) + [(text, "food") for text in texts(rows(15, 1, ["war"]))]
+    swapped = corrected(old, swap, redefine=["food", "war"])
+    assert share_of_food_called_war(swapped) > 0.9 and accuracy(swapped, rows(30, 9, ["war"])) < 0.1
+    assert accuracy(swapped, rows(30, 9, ["music"])) > 0.9
+    with pytest.raises(BranchFitError, match="no class 'Food' to redefine: choose from 'food'"):
+        corrected(old, swap, redefine=["Food"])
+
+
+def test_the_command_says_how_to_state_it_and_takes_the_class_that_widens(reliable, tmp_path, branchfit_cli):
+    file = write_csv(tmp_path / "a.csv", renamed(2, 1) * 10)
+    said = branchfit_cli("update", reliable, file, "--out", tmp_path / "kept")[1]
+    assert "of 'food' were taken as single mistakes" in said and "--redefine CLASS" in said
+    said = branchfit_cli("update", reliable, file, "--out", tmp_path / "new", "--redefine", "war")[1]
+    assert "--redefine" not in said
+    assert share_of_food_called_war(branchfit.load(tmp_path / "kept")) < 0.5
+    assert share_of_food_called_war(branchfit.load(tmp_path / "new")) > 0.8
+
+
+def test_texts_of_a_new_kind_are_learned_beyond_those_sent(reliable):
+    old = branchfit.load(reliable)
+    family = texts(rows(40, 9, ["family"]))
+    rarest = min(KNOWN, key=old.predict(family).count)
+    new = old.update(texts(rows(15, 1, ["family"])), [rarest] * 15)
+    assert new.predict(family).count(rarest) > 30 and accuracy(new, rows(90, 9)) > 0.95
+
+
+def test_a_head_that_would_lose_a_class_is_neither_written_nor_served(monkeypatch, reliable, tmp_path, branchfit_cli):
+    monkeypatch.setattr(solving, "_ORDINARY_WEIGHT", 1e4)
+    sent = renamed(8, 1)
+    code, _, errors = branchfit_cli("update", reliable, write_csv(tmp_path / "a.csv", sent), "--out", tmp_path / "new")
+    assert code and "typical of 'food' would get 'war'" in errors and not (tmp_path / "new").exists()
+    with served(reliable, learn=tmp_path / "learned") as client:
+        state = settled(client, "anna", texts(sent), labels(sent), base="label")
+        assert "typical of 'food'" in state["error"] and state["version"] == 0
+
+
+def test_a_head_that_is_worse_on_the_validation_rows_is_not_written(reliable, tmp_path, branchfit_cli):
+    file = write_csv(tmp_path / "a.csv", renamed(20, 1))
+    validation = write_csv(tmp_path / "validation.csv", rows(60, 2))
+    code, _, errors = branchfit_cli("update", reliable, file, "--validation", validation, "--out", tmp_path / "new")
+    assert code and "beyond chance" in errors and not (tmp_path / "new").exists()
+
+
+def test_no_accuracy_is_promised_with_cut_offs_from_before_an_update(reliable):
+    old = branchfit.load(reliable)
+    usual = texts(rows(30, 3))
+    assert not old.needs_review(usual, 0.8).all()
+    with pytest.warns(UserWarning, match="1 correction since"):
+        assert corrected(old, renamed(1, 1)).needs_review(usual, 0.8).all()
