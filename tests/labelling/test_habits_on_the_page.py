@@ -158,6 +158,16 @@ def test_any_of_150_classes_can_be_picked_with_no_keyboard_and_the_text_stays_in
         assert not inaccessible(page)
 
 
+def test_on_a_phone_the_classes_stay_in_place_when_the_explanation_comes(tmp_path, browser):
+    classes = {f"{name} and all that goes with it": "" for name in CLASSES}
+    with opened(unlabelled(tmp_path), classes) as loop, served(loop) as url:
+        page = visit(browser, url, viewport=PHONE)
+        expect(page.locator("#legend")).to_be_visible()
+        place = page.locator("#options").bounding_box()
+        page.evaluate("byId('legend').hidden = true")
+        assert page.locator("#options").bounding_box() == place
+
+
 def test_an_arabic_keyboard_labels_undoes_opens_views_and_finds_without_marks(tmp_path, browser):
     path = write_csv(tmp_path / "rows.csv", [(f"الْكِتَابُ {number}", "") for number in range(9)])
     with opened(path, {"أَخْبَار": "", "رياضة": ""}) as loop, served(loop) as url:

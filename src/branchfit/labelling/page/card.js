@@ -1,6 +1,6 @@
 // The text in view, and the keys that label it.
 const NUMBERED = 9;
-const WHY = { chosen: "Chosen by the model", random: "Drawn at random for the score, so it has no guess" };
+const WHY = { chosen: "Chosen by the model", random: "Drawn at random for the score: no guess" };
 const find = byId("find");
 
 // `turn` is null when no row is left. It has a `cell` while a row that was labelled or skipped before is in view.
@@ -56,7 +56,9 @@ function showTurn(next) {
   byId("fields").scrollTop = byId("options").scrollTop = 0;
   if (byId("card").getBoundingClientRect().top < 0) byId("card").scrollIntoView();
   // The sentence ends with what follows for a prediction, and here there is none.
-  say("unread", turn?.unread ? `${turn.unread.split(", so ")[0]}, so the model has no guess. An encoder that reads it can be named with --pretrained.` : "");
+  const cause = turn?.unread?.split(", so ")[0];
+  const notice = [`${cause}, so the model has no guess. Name another encoder with `, element("code", {}, "--pretrained"), "."];
+  byId("unread").replaceChildren(...(cause ? notice : []));
   byId("legend").hidden = true;
   byId("guess").replaceChildren(...(turn?.guess ? ["Guess: ", element("b", {}, isolated(spelled(turn.guess.cell)))] : []));
   byId("answer").hidden = byId("accept").disabled = byId("skip").disabled = !turn;
