@@ -9,7 +9,7 @@ from support.topics import KNOWN, TOPICS, accuracy, rows, texts, trained
 
 import branchfit
 from branchfit.errors import BranchFitError
-from branchfit.fitting.corrections import solving
+from branchfit.fitting.corrections import rehearsal, solving
 
 
 def mixed_rows(count, seed, topics=KNOWN):
@@ -137,7 +137,9 @@ def test_texts_of_a_new_kind_are_learned_beyond_those_sent(reliable):
 
 
 def test_a_head_that_would_lose_a_class_is_neither_written_nor_served(monkeypatch, reliable, tmp_path, branchfit_cli):
-    monkeypatch.setattr(solving, "_ORDINARY_WEIGHT", 1e4)
+    # As if the fit had gone wrong.
+    monkeypatch.setattr(rehearsal, "_MOST_WEIGHT", 1e-3)
+    monkeypatch.setattr(solving, "_ORDINARY_WEIGHT", 10)
     sent = renamed(8, 1)
     code, _, errors = branchfit_cli("update", reliable, write_csv(tmp_path / "a.csv", sent), "--out", tmp_path / "new")
     assert code and "typical of 'food' would get 'war'" in errors and not (tmp_path / "new").exists()
