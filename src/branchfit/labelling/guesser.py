@@ -148,8 +148,8 @@ class Learner:
         if len(self.names):
             names = name_weights(self.names, space.sample)
         if not len(targets):
-            bias = _FIRST_BIAS - math.log(len(task.labels))
-            return Guesser(task, space, names, ngram_weight, torch.full([len(task.labels)], bias))
+            bias = torch.full([len(task.labels)], _FIRST_BIAS - math.log(len(task.labels)))
+            return Guesser(task, space, names, ngram_weight, bias)
         vectors, ngrams = space.features(texts)
         skill = name_skill(vectors @ names, task.memberships(targets)[:, : len(task.labels)] > 0)
         names *= (len(targets) * skill + _ROWS_OF_TRUST) / (len(targets) + _ROWS_OF_TRUST)
