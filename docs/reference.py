@@ -5,6 +5,7 @@ import inspect
 import re
 import textwrap
 from collections.abc import Iterator
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin, get_type_hints
 
@@ -12,7 +13,7 @@ from typer.main import get_command
 
 import branchfit
 from branchfit.cli.app import app
-from branchfit.inference.explanation import Token
+from branchfit.inference.explanation import Passage, Token
 
 NOTICE = "<!-- Written by docs/reference.py. Change the code, and run that again. -->"
 
@@ -65,7 +66,7 @@ def _block(call: str) -> str:
 
 
 def _fields(kind: type) -> Iterator[str]:
-    source = inspect.getsource(kind)
+    source = "".join(inspect.getsource(base) for base in kind.__mro__[:-1])
     for field in dataclasses.fields(kind):
         found = re.search(rf'^    {field.name}: (.+?)(?: = .*)?\n(?:    """(.*)""")?', source, re.MULTILINE)
         yield f"- `{field.name}: {found[1]}`" + (f". {found[2]}" if found[2] else "")
@@ -77,10 +78,12 @@ def _class(kind: type) -> Iterator[str]:
     if not kind.__doc__.startswith(f"{kind.__name__}("):
         yield inspect.getdoc(kind)
     lines = list(_fields(kind)) if dataclasses.is_dataclass(kind) else []
-    for name, member in vars(kind).items():
-        if not name.startswith("_") and (isinstance(member, property) or inspect.isfunction(member)):
+    ours = [base for base in reversed(kind.__mro__) if base.__module__.startswith("branchfit")]
+    for name, member in {name: member for base in ours for name, member in vars(base).items()}.items():
+        is_property = isinstance(member, property | cached_property)
+        if not name.startswith("_") and (is_property or inspect.isfunction(member)):
             text = " ".join((member.__doc__ or "").split())
-            lines.append(f"- `{name if isinstance(member, property) else _call(name, member)}`{text and '. '}{text}")
+            lines.append(f"- `{name if is_property else _call(name, member)}`{text and '. '}{text}")
     if lines:
         yield "\n".join(lines)
 
@@ -94,6 +97,7 @@ def python_page() -> str:
     for kind in filter(inspect.isclass, public):
         blocks += [f"## {kind.__name__}", *_class(kind)]
     blocks += ["## The tokens of an explanation", *_class(Token)]
+    blocks += ["## Its words and sentences", *_class(Passage)]
     return "\n\n".join(blocks) + "\n"
 
 

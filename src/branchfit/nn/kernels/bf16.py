@@ -14,7 +14,8 @@ def has_bf16() -> bool:
 def bf16_is_faster() -> bool:
     """Without AMX, which a virtual machine may hide, a Xeon multiplies bf16 at little over half its rate in fp32."""
     # Older versions of PyTorch do not name the processor.
-    processor = getattr(torch.cpu, "get_capabilities", dict)().get("cpu_name", "")
+    capabilities = torch.cpu.get_capabilities() if hasattr(torch.cpu, "get_capabilities") else {}
+    processor = capabilities.get("cpu_name", "")
     return has_bf16() and (torch.cpu._is_amx_tile_supported() or not processor.startswith("Intel"))
 
 
