@@ -9,7 +9,6 @@ from support.runs import metrics, sample_rows, train, warnings_of, write_csv
 from support.tickets import WORDS, tickets
 
 import branchfit
-from branchfit.fitting.hybrid.from_names import with_labels
 from branchfit.fitting.summary import HeldOut, evidence
 from branchfit.store.tensors import with_format, without_format
 from branchfit.tasks.single_label import SingleLabel
@@ -130,4 +129,5 @@ def test_a_threshold_decides_between_its_two_classes_as_before_once_there_is_a_t
     task = SingleLabel(threshold=0.2).fitted(["ham", "ham", "spam"])
     logits = torch.randn(200, 2, generator=torch.Generator().manual_seed(0))
     with_third = torch.cat([logits, torch.full((200, 1), -9.0)], 1)
-    assert with_labels(task, ["other"]).decide(with_third) == task.decide(logits)
+    assert task.with_labels(["other"]).decide(with_third) == task.decide(logits)
+    assert task.with_classes_of(["ham", "other"]).decide(with_third) == task.decide(logits)

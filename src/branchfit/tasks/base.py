@@ -115,8 +115,10 @@ class Task(Spec, ABC):
         """Those of a model that is sure of these targets."""
 
     def with_classes_of(self, cells: Sequence[Cell]) -> Self:
+        return self.with_labels(sorted({label for cell in cells for label in self.classes(cell)} - set(self.labels)))
+
+    def with_labels(self, new: Sequence[str]) -> Self:
         """New classes come last, so that the others keep their logits' places."""
-        new = sorted({label for cell in cells for label in self.classes(cell)} - set(self.labels))
         check_labels(labels := (*self.labels, *new))
         return self.model_copy(update={"labels": labels})
 

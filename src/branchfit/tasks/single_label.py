@@ -81,10 +81,14 @@ class SingleLabel(Classes):
     def certain_logits(self, targets: Tensor) -> Tensor:
         return CERTAIN * self.memberships(targets)
 
-    def with_classes_of(self, cells: Sequence[Cell]) -> Self:
-        grown = super().with_classes_of(cells)
-        # Both choose between two classes.
-        return self if grown == self else grown.model_copy(update={"threshold": None, "positive_label": None})
+    def with_labels(self, new: Sequence[str]) -> Self:
+        """A threshold between two classes becomes the class weight that decides between them alike."""
+        if not new:
+            return self
+        changes: dict[str, object] = {"threshold": None, "positive_label": None}
+        if isinstance(self.threshold, float):
+            changes["class_weights"] = {self.positive_label: (1 - self.threshold) / self.threshold}
+        return super().with_labels(new).model_copy(update=changes)
 
     def calibration(self, logits: Tensor, targets: Tensor) -> Affine:
         """A temperature. The shift takes the class weights out of the probabilities, and `chosen` puts them back."""

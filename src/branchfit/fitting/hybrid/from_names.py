@@ -7,7 +7,7 @@ would cost, so the bias is the highest at which it takes only a small share of t
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import torch
 from scipy.special import stdtrit
@@ -27,8 +27,6 @@ _SHARPNESS = 1.5
 _SHARE_TAKEN = 0.02
 _LEAST_SPREAD = 1e-6
 
-AnyClasses = TypeVar("AnyClasses", bound=Classes)
-
 
 class Reader(NamedTuple):
     """A readout of the head, its states, and the documents that it is judged on."""
@@ -36,16 +34,6 @@ class Reader(NamedTuple):
     readout: Readout
     states: States
     documents: Sequence[int]
-
-
-def with_labels(task: AnyClasses, labels: Sequence[str]) -> AnyClasses:
-    """They come last. A threshold between two classes becomes the class weight that decides between them alike."""
-    changes: dict[str, object] = {"labels": (*task.labels, *labels)}
-    if isinstance(task, SingleLabel):
-        changes |= {"threshold": None, "positive_label": None}
-        if isinstance(task.threshold, float):
-            changes["class_weights"] = {task.positive_label: (1 - task.threshold) / task.threshold}
-    return task.model_copy(update=changes)
 
 
 def add_classes(readers: Sequence[Reader], task: Classes, names: Sequence[int]) -> list[Readout]:

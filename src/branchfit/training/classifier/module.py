@@ -13,7 +13,7 @@ from branchfit.features.pooling import pooled_vectors
 from branchfit.features.states import States
 from branchfit.fitting.examples import Examples
 from branchfit.fitting.head_groups import HeadGroups, HeadJob
-from branchfit.fitting.hybrid.from_names import Reader, add_classes, with_labels
+from branchfit.fitting.hybrid.from_names import Reader, add_classes
 from branchfit.fitting.hybrid.parts import Member, complete
 from branchfit.fitting.loss import PooledRows, heads_loss
 from branchfit.fitting.start import standardise
@@ -85,7 +85,7 @@ class ClassifierModule(StageModule):
         judged = judged or {readouts[0]: plan.documents["train"]}
         readers = [Reader(readout, self.states_of(readout), judged.get(readout, ())) for readout in readouts]
         assert isinstance(plan.task, Classes)
-        plan.task = with_labels(plan.task, list(plan.from_names))
+        plan.task = plan.task.with_labels(list(plan.from_names))
         plan.targets = {split: plan.task.targets(rows.cells) for split, rows in plan.rows.items()}
         self.readouts[plan.name] = add_classes(readers, plan.task, plan.name_documents)
 
