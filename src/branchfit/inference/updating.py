@@ -159,11 +159,10 @@ class Update:
 
     def on_other_rows(self, title: str, rows: Labelled, validates: bool = False) -> Compared:
         """Rows that it `validates` on can reject the new head, and give it new cut-offs for review."""
-        learned = set(map(repeat_key, self._rows.documents))
-        if not (fresh := [at for at, document in enumerate(rows.documents) if repeat_key(document) not in learned]):
-            raise BranchFitError(f"every {title} row is one of the corrections: give other rows")
+        if not (fresh := _fresh(rows.documents, self._rows.documents)):
+            raise BranchFitError(f"every {title} row is one of the corrections, or a near-repeat: give other rows")
         if len(fresh) < len(rows):
-            log.warning(f"{title} rows that are among the corrections are left out: {len(rows) - len(fresh):,}")
+            log.warning(f"{title} rows that (nearly) repeat a correction are left out: {len(rows) - len(fresh):,}")
         rows = Labelled([rows.documents[at] for at in fresh], [rows.cells[at] for at in fresh])
         check_spelling(self.new.description.task, rows.cells)
         old, new = (self._read(head, rows.documents) for head in (self.old, self.new))
@@ -197,6 +196,13 @@ class Update:
     def _read(self, head: SavedHead, documents: Sequence[Document]) -> Outputs:
         parts = chunks(documents, lambda document: document)
         return Outputs.joined(self._model.outputs(part, {"": head})[""] for part in parts)
+
+
+def _fresh(documents: Sequence[Document], learned: Sequence[Document]) -> list[int]:
+    """The positions of those that neither repeat a learned text nor nearly do."""
+    keys = set(map(repeat_key, learned))
+    firsts = repeat_groups([*learned, *documents])[len(learned) :]
+    return [at for at, first in enumerate(firsts) if first >= len(learned) and repeat_key(documents[at]) not in keys]
 
 
 def _with_latest_labels(rows: Labelled, task: Task) -> Labelled:
