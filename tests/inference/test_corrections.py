@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import torch
 from support.deployed import served
 from support.feedback import learned, predicted, settled
 from support.runs import write_csv
@@ -10,6 +11,12 @@ from support.topics import KNOWN, TOPICS, accuracy, rows, texts, trained
 import branchfit
 from branchfit.errors import BranchFitError
 from branchfit.fitting.corrections import rehearsal, solving
+from branchfit.fitting.corrections.change import Change, Corrections
+from branchfit.fitting.corrections.checking import Move, moves
+from branchfit.fitting.corrections.remembering import remembering
+from branchfit.nn.readout import Outputs
+from branchfit.nn.summary import Clusters
+from branchfit.tasks.multi_label import MultiLabel
 
 
 def mixed_rows(count, seed, topics=KNOWN):
@@ -90,6 +97,30 @@ def test_mistakes_among_several_labels_help(tmp_path):
     assert accuracy(new, tagged(TEST)) > accuracy(old, tagged(TEST))
 
 
+def test_among_several_labels_only_a_lost_label_or_one_that_takes_over_fails_the_check():
+    task = MultiLabel(labels=KNOWN, threshold=0.25)
+    old = 6 * torch.eye(3) - 3
+    clusters = Clusters(torch.full([3], 20.0), Outputs(old, torch.eye(3)), torch.zeros(3), torch.zeros(()))
+
+    def moves_with(rows, label, logit):
+        new = old.clone()
+        new[rows, KNOWN.index(label)] = logit
+        return moves(task, clusters, new)
+
+    assert moves_with([0], "war", -1) == []
+    assert moves_with([0], "food", -3) == [Move(("food",), (), is_drastic=True)]
+    assert [move.is_drastic for move in moves_with([0, 1], "war", 3)] == [True, True]
+
+
+def test_a_wrong_label_that_passes_a_low_threshold_is_taken_away():
+    task = MultiLabel(labels=("food", "war"), threshold=0.1)
+    outputs = Outputs(torch.tensor([[0.9, 0.2]]).logit(), torch.ones(1, 4))
+    given = Corrections([np.arange(100, 108, dtype=np.int32)], outputs, task.targets([["food"]]))
+    no_change = Change(torch.zeros(4), torch.zeros(4, 2), torch.zeros(2), torch.zeros(0).long(), torch.zeros(0, 2))
+    change = remembering(no_change, None, task, given)
+    assert task.decide(change.logits(outputs, given.tokens)) == [["food"]]
+
+
 def test_a_random_draw_of_a_class_is_evidence_of_a_new_meaning(reliable):
     assert share_of_food_called_war(corrected(branchfit.load(reliable), renamed(20, 1))) > 0.9
 
@@ -153,6 +184,14 @@ def test_a_head_that_is_worse_on_the_validation_rows_is_not_written(reliable, tm
     validation = write_csv(tmp_path / "validation.csv", rows(60, 2))
     code, _, errors = branchfit_cli("update", reliable, file, "--validation", validation, "--out", tmp_path / "new")
     assert code and "beyond chance" in errors and not (tmp_path / "new").exists()
+
+
+def test_forwards_of_the_corrections_do_not_validate_them(fallible, tmp_path, branchfit_cli):
+    sent = mistakes(branchfit.load(fallible), POOL)[:40]
+    forwards = [(f"Fwd: {text} #{number}", label) for number, (text, label) in enumerate(sent)]
+    options = ["--validation", write_csv(tmp_path / "validation.csv", forwards), "--out", tmp_path / "new"]
+    code, _, errors = branchfit_cli("update", fallible, write_csv(tmp_path / "a.csv", sent), *options)
+    assert code and "or a near-repeat" in errors
 
 
 def test_no_accuracy_is_promised_with_cut_offs_from_before_an_update(reliable):

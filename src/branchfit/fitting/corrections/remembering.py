@@ -7,6 +7,7 @@ from branchfit.fitting.corrections.change import Change, Corrections, presence
 from branchfit.fitting.hybrid.linear import minimise
 from branchfit.nn.terms import LinearTerms, ngram_keys
 from branchfit.tasks.base import Task
+from branchfit.tasks.multi_label import MultiLabel
 from branchfit.text.tokenizer import Ids
 
 _IN_DOUBT = 0.3
@@ -20,6 +21,9 @@ _INVERSE_REGULARISATION = 2
 
 def remembering(change: Change, terms: LinearTerms | None, task: Task, given: Corrections) -> Change:
     logits = change.logits(given.outputs)
+    if isinstance(task, MultiLabel) and isinstance(task.threshold, float):
+        # Under a low threshold, a label that is hardly believed is still given.
+        logits = logits - torch.tensor(task.threshold).logit()
     wanted = task.certain_logits(given.targets)
     in_doubt = (task.doubts(logits, given.targets) > _IN_DOUBT).nonzero()[-_MOST_ROWS:, 0].tolist()
     taken = terms.keys[terms.idf > 0].cpu().long() if terms else change.keys
