@@ -16,7 +16,7 @@ import branchfit_runtime
 from branchfit.store.encoder import find_encoder
 from branchfit.text import emoji
 from branchfit.text.hub import HubTokenizer
-from branchfit_runtime import emoji as runtime_emoji
+from branchfit_runtime.emoji import with_names
 
 NAMES = emoji.emoji_names()
 PARTS = ["😍", "👍", "🏽", "\u200d", "\ufe0f", "🇵", "🇱", "❤", "1", "\u20e3", "good", " ", "!", "\n", "é", "好"]
@@ -61,14 +61,8 @@ def test_spans_match_the_ids_and_run_through_the_text_in_order(tokenizer, text):
     assert edges == sorted(edges) and all(0 <= edge <= len(text) for edge in edges)
 
 
-@given(text=texts)
-def test_the_runtime_names_them_alike(text):
-    assert runtime_emoji.with_names(text, NAMES) == emoji.with_names(text, NAMES)
-    assert (runtime_emoji.SEQUENCE, runtime_emoji.MOST_NAMED) == (emoji.SEQUENCE, emoji.MOST_NAMED)
-
-
 def test_a_flood_of_emoji_is_not_multiplied():
-    assert len(emoji.with_names("😍" * 100_000, NAMES).text) < 150_000
+    assert len(with_names("😍" * 100_000, NAMES).text) < 150_000
 
 
 def test_a_vocabulary_of_bytes_needs_no_names(tmp_path_factory):

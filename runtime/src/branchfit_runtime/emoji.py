@@ -1,21 +1,21 @@
-"""Emoji as their names, as `branchfit.text` reads them. The names come with the exported file."""
+"""Put names in the place of emoji. The names are BranchFiT's, and come with an exported file."""
 
 import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Mapping
 from typing import NamedTuple
 
-_PICTURES = (
+PICTURES = (
     "\u203c\u2049\u231a\u231b\u2328\u23e9-\u23fa\u2600-\u27bf\u2b05-\u2b07\u2b1b\u2b1c\u2b50\u2b55"
     "\U0001f004\U0001f0cf\U0001f170-\U0001f19a\U0001f1e6-\U0001f1ff\U0001f300-\U0001f6ff\U0001f7e0-\U0001f7f0"
     "\U0001f90c-\U0001f9ff\U0001fa70-\U0001faff"
 )
 # Variation selectors, the keycap, skin tones and the tags of regional flags. They leave an emoji's meaning as it is.
-_MODIFIERS = "\ufe0e\ufe0f\u20e3\U0001f3fb-\U0001f3ff\U000e0020-\U000e007f"
+MODIFIERS = "\ufe0e\ufe0f\u20e3\U0001f3fb-\U0001f3ff\U000e0020-\U000e007f"
 _JOINER = "\u200d"
 
 SEQUENCE = re.compile(
-    f"[\U0001f1e6-\U0001f1ff]{{2}}|[{_PICTURES}{_MODIFIERS}](?:[{_MODIFIERS}]|{_JOINER}[{_PICTURES}]){{0,16}}"
+    f"[\U0001f1e6-\U0001f1ff]{{2}}|[{PICTURES}{MODIFIERS}](?:[{MODIFIERS}]|{_JOINER}[{PICTURES}]){{0,16}}"
 )
 """What is drawn as one emoji."""
 
