@@ -72,6 +72,14 @@ def test_correcting_every_mistake_helps(fallible, rounds):
     assert accuracy(new, TEST) > accuracy(old, TEST)
 
 
+def test_the_lessons_of_mistakes_gain_more_than_remembering_them_does(fallible, monkeypatch):
+    old = branchfit.load(fallible)
+    sent = mistakes(old, POOL)
+    with_lessons = accuracy(corrected(old, sent), TEST)
+    monkeypatch.setattr(solving, "mistake_loss", lambda *_: None)
+    assert with_lessons > accuracy(corrected(old, sent), TEST)
+
+
 def test_feedback_on_every_mistake_helps(fallible, tmp_path):
     old = branchfit.load(fallible)
     sent = mistakes(old, POOL)
