@@ -13,10 +13,12 @@ from branchfit.errors import BranchFitError
 from branchfit.fitting.corrections import rehearsal, solving
 from branchfit.fitting.corrections.change import Change, Corrections
 from branchfit.fitting.corrections.checking import Move, moves
+from branchfit.fitting.corrections.mistakes import mistake_loss
 from branchfit.fitting.corrections.remembering import remembering
 from branchfit.nn.readout import Outputs
 from branchfit.nn.summary import Clusters
 from branchfit.tasks.multi_label import MultiLabel
+from branchfit.tasks.single_label import SingleLabel
 
 
 def mixed_rows(count, seed, topics=KNOWN):
@@ -96,6 +98,25 @@ def test_the_mistakes_of_one_class_alone_take_no_other_class_over(fallible, labe
     assert accuracy(new, TEST) > accuracy(old, TEST) - 0.02
 
 
+def test_mistakes_teach_only_between_classes_that_were_sent():
+    generator = torch.Generator().manual_seed(0)
+    clusters = Clusters(
+        torch.full([2], 50.0), Outputs(3 * torch.eye(2), torch.eye(8)[:2]), torch.ones(8), torch.ones(())
+    )
+
+    def gradient(targets):
+        means = torch.randn(len(targets), 8, generator=generator)
+        sent = Corrections([], Outputs(3 * torch.eye(2)[1 - targets], means), targets)
+        weight = torch.zeros(8, 2, requires_grad=True)
+        mistake_loss(SingleLabel(labels=("a", "b")), clusters, sent, torch.zeros(8))(weight, torch.zeros(2)).backward()
+        return weight.grad.norm(dim=1)
+
+    both = gradient(torch.arange(40) % 2)
+    # The first two directions are those of the clusters.
+    assert both[2:].mean() > 1 and both[:2].max() < 0.2
+    assert gradient(torch.zeros(40, dtype=torch.long)).max() < 0.01
+
+
 def test_mistakes_among_several_labels_help(tmp_path):
     def tagged(labelled):
         return [(text, [label]) for text, label in labelled]
@@ -161,8 +182,8 @@ def test_the_command_says_how_to_state_it_and_takes_the_class_that_widens(reliab
     file = write_csv(tmp_path / "a.csv", renamed(2, 1) * 10)
     said = branchfit_cli("update", reliable, file, "--out", tmp_path / "kept")[1]
     assert "of 'food' were taken as single mistakes" in said and "--redefine CLASS" in said
-    said = branchfit_cli("update", reliable, file, "--out", tmp_path / "new", "--redefine", "war")[1]
-    assert "--redefine" not in said
+    _, said, errors = branchfit_cli("update", reliable, file, "--out", tmp_path / "new", "--redefine", "war")
+    assert "--redefine" not in said and "not meant" not in errors
     assert share_of_food_called_war(branchfit.load(tmp_path / "kept")) < 0.5
     assert share_of_food_called_war(branchfit.load(tmp_path / "new")) > 0.8
 

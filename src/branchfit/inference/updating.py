@@ -73,7 +73,7 @@ def updated_head(
         raise BranchFitError("these corrections give weights that are not finite: check their values")
     summary = head.summary and changed_summary(head.summary, task, given, change, unadapted)
     new = SavedHead(head.description.model_copy(update={"task": task}), readout, summary)
-    for move in moved_answers(head, new):
+    for move in _moved_answers(head, new):
         if move.is_drastic and move.old not in redefined:
             raise RejectedUpdateError(
                 f"with these corrections, texts typical of {described(move.old)} would get {described(move.new)}: "
@@ -82,7 +82,7 @@ def updated_head(
     return new
 
 
-def moved_answers(old: SavedHead, new: SavedHead) -> list[Move]:
+def _moved_answers(old: SavedHead, new: SavedHead) -> list[Move]:
     task = new.description.task
     if not (old.summary and new.summary and isinstance(task, Classes)):
         return []
@@ -122,6 +122,7 @@ class Update:
         self.new = updated_head(old, self._tokens, self._outputs, rows.cells, ngrams, unadapted, redefine)
         task = self.new.description.task
         self._given = Corrections(self._tokens, self._outputs, task.targets(rows.cells))
+        self._named = set(redefine)
         self.redefined = redefined_answers(old.summary, task, self._given, redefine)
 
     @property
@@ -130,6 +131,9 @@ class Update:
         task = self.new.description.task
         rows = Counter(label for cell in self._rows.cells for label in task.classes(cell))
         return {label: rows[label] for label in task.labels[self.old.readout.outputs :]}
+
+    def unasked_moves(self) -> list[Move]:
+        return [move for move in _moved_answers(self.old, self.new) if self._named.isdisjoint(move.old + move.new)]
 
     def kept_answers(self) -> list[Answer]:
         """Those that keep their meaning, though many corrections replace them and hardly any gives them."""

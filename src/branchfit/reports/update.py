@@ -11,7 +11,7 @@ from rich.table import Table
 
 from branchfit.console import log, printable
 from branchfit.inference.review import Reviewer
-from branchfit.inference.updating import Compared, Update, described, moved_answers
+from branchfit.inference.updating import Compared, Update, described
 from branchfit.reports.scores import better, metric_name
 
 _LIKE_A_MISSPELLING, _FEW_ROWS, _CLASSES_SHOWN, _USUAL_ACCURACY = 0.85, 5, 10, 0.9
@@ -56,7 +56,7 @@ def _warnings(update: Update, compared: Sequence[Compared]) -> Iterator[str]:
                 f"the new model is worse than the old on {title}: {metric_name(name)} {new[name]:{form}}, against "
                 f"{old[name]:{form}}. Check the corrections before you use it"
             )
-    for move in moved_answers(update.old, update.new)[:_CLASSES_SHOWN]:
+    for move in update.unasked_moves()[:_CLASSES_SHOWN]:
         yield (
             f"texts typical of {described(move.old)} now get {described(move.new)}: "
             "if that is not meant, check the corrections"
