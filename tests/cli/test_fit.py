@@ -55,7 +55,7 @@ def test_it_is_train_with_experiment_auto(fit, tmp_path):
     assert metrics(run)["validation/rows"] == metrics(run)["train/rows"] == 30
     assert encoder_of(run) == "masked"
     assert yaml.safe_load((run / "config.yaml").read_bytes())["pretrained"] == named.ENGLISH
-    for phrase in ("low-rank adapter", "TF-IDF", "with a quarter, a half and all", "To improve it:"):
+    for phrase in ("low-rank adapter", "TF-IDF", "More labels should help", "To improve it:"):
         assert phrase in summary
 
 

@@ -265,13 +265,16 @@ def test_requests_for_different_adapters_are_read_in_one_step(runs, tmp_path):
     assert queue.steps == 1
 
 
-def test_fitting_a_head_imports_none_of_the_slow_libraries_that_it_does_not_use(runs, tmp_path):
+@pytest.mark.parametrize("report", [False, True])
+def test_fitting_a_head_imports_none_of_the_slow_libraries_that_it_does_not_use(runs, tmp_path, report):
     script = "import atexit, sys, runpy; atexit.register(lambda: print(*sys.modules)); runpy.run_module('branchfit')"
     command = [sys.executable, "-c", script, "fit", TRAIN, "--pretrained", runs["int8"], "--out", tmp_path / "run"]
     settings = ["schedule=head_only", "trainer.max_steps=3", "trainer.accelerator=cpu", "baselines=[mean_pool]"]
-    modules = set(subprocess.check_output([*command, *settings], text=True).split())
-    assert "onnxruntime" in modules and (tmp_path / "run/report.html").is_file()
-    assert not modules & {"lightning_fabric", "torchmetrics", "torch._dynamo", "transformers", "datasets", "wandb"}
+    modules = set(subprocess.check_output([*command, *settings, f"save.report={report}"], text=True).split())
+    assert "onnxruntime" in modules and (tmp_path / "run/report.html").is_file() == report
+    assert not modules & {"lightning_fabric", "torchmetrics", "datasets", "wandb"}
+    # A report's explanations take a backward pass, which the compiled encoder lacks.
+    assert report or not modules & {"torch._dynamo", "transformers"}
 
 
 def test_predicting_imports_neither_transformers_nor_onnx_and_survives_a_pickle(runs):
