@@ -50,7 +50,14 @@ def expected(folder, texts, name):
     model = open_model(folder)
     heads = model.load_heads([name])
     documents = [text if isinstance(text, tuple) else (text,) for text in texts]
-    return heads[name].description.task.predictions(model.logits(documents, heads)[name])
+    return with_unread(texts, heads[name].description.task.predictions(model.logits(documents, heads)[name]))
+
+
+def with_unread(texts, answers):
+    """These encoders know no Chinese."""
+    return [
+        answer | {"unread": True} if "映画" in text else answer for text, answer in zip(texts, answers, strict=True)
+    ]
 
 
 def close(value, tolerance=1e-4):
@@ -356,7 +363,10 @@ def test_min_accuracy_adds_what_the_reviewer_says(tiny_classifier):
     outputs, reviewer = model.outputs([(text,) for text in TEXTS], heads)["label"], Reviewer(heads["label"], 0.999)
     with served(tiny_classifier) as client:
         found = client.post("/predict", json={"texts": TEXTS, "min_accuracy": 0.999}).json()
-        wanted = {"predictions": reviewer.predictions(outputs), "notices": {"label": reviewer.notice}}
+        wanted = {
+            "predictions": with_unread(TEXTS, reviewer.predictions(outputs)),
+            "notices": {"label": reviewer.notice},
+        }
         # This model's states are so alike that its novelty magnifies rounding errors.
         assert found == close(wanted, 0.05)
         assert {"review", "novelty"} < set(found["predictions"][0])
