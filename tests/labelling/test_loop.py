@@ -303,12 +303,12 @@ def test_a_label_is_not_doubted_for_being_the_only_one_of_its_class(tmp_path):
 
 
 @pytest.mark.slow
-def test_the_final_training_uses_the_loops_device_and_names_a_class_that_it_leaves_out(tmp_path):
+def test_the_final_training_uses_the_loops_device_and_warns_of_a_class_with_no_label(tmp_path):
     path = write_csv(tmp_path / "tickets.csv", [*tickets(15), ("send it back", "refund")])
     with opened(path, CLASSES | {"other": ""}) as loop:
         (finisher := Finisher(loop, loop.file, ["trainer.max_steps=2"])).start(train=True)
         wait_until(lambda: not finisher.state.running)
         assert f"trainer.accelerator={loop.texts.embedder.model.compute.device.type}" in finisher._training.args
     assert not finisher.state.error
-    assert sorted(branchfit.load(finisher.state.files["model"]).labels) == sorted([*CLASSES, "refund"])
+    assert sorted(branchfit.load(finisher.state.files["model"]).labels) == sorted([*CLASSES, "other", "refund"])
     assert any("'other'" in warning for warning in finisher.state.warnings)
