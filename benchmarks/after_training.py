@@ -117,14 +117,18 @@ def new_class(options, name):
 PARTS = {part.__name__: part for part in (review, drift, novelty, new_class)}
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+def parser_of(description, parts, models):
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data", type=Path)
-    parser.add_argument("parts", nargs="+", choices=PARTS)
+    parser.add_argument("parts", nargs="+", choices=parts)
     parser.add_argument("--sets", nargs="+", default=GROUPS["ten"])
     parser.add_argument("--pretrained", default="auto")
-    parser.add_argument("--models", type=Path, default=Path("runs/after_training"))
-    options = parser.parse_args()
+    parser.add_argument("--models", type=Path, default=Path(models))
+    return parser
+
+
+def main():
+    options = parser_of(__doc__, PARTS, "runs/after_training").parse_args()
     for name in options.sets:
         for part in options.parts:
             print(f"{name}, {part}: {PARTS[part](options, name)}", flush=True)

@@ -7,15 +7,13 @@ and in five rounds of 200. `refit` fits again on all 1,250 rows, with nothing he
 by another's name. Scores are on all the test rows. Models are kept in --models, so that a rerun is quick.
 """
 
-import argparse
 import random
 import tempfile
 import time
 from collections import Counter
-from pathlib import Path
 
 import numpy as np
-from after_training import GROUPS, fitted, labels, shuffled, texts
+from after_training import fitted, labels, parser_of, shuffled, texts
 from serving import call, serving
 
 from branchfit.features.pooling import read_logits
@@ -134,12 +132,7 @@ PARTS = {part.__name__: part for part in (mistakes, refit, users)}
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("data", type=Path)
-    parser.add_argument("parts", nargs="+", choices=PARTS)
-    parser.add_argument("--sets", nargs="+", default=GROUPS["ten"])
-    parser.add_argument("--pretrained", default="auto")
-    parser.add_argument("--models", type=Path, default=Path("runs/corrections"))
+    parser = parser_of(__doc__, PARTS, "runs/corrections")
     parser.set_defaults(device="auto", precision="auto", threads=None)
     options = parser.parse_args()
     for part in options.parts:

@@ -12,7 +12,6 @@ from support.tickets import tickets
 from branchfit import BranchFitError
 from branchfit.data.labelled import labelled
 from branchfit.labelling import loop as loops
-from branchfit.labelling.choosing import Opinion, _margins
 from branchfit.labelling.encoded import EncodedPool
 from branchfit.labelling.finishing import Finisher
 from branchfit.labelling.guesser import Learner
@@ -82,7 +81,7 @@ def test_multi_label_guesses_have_as_many_classes_as_the_labels(tmp_path, truth,
 
 def test_a_multi_label_row_with_one_clear_favourite_is_surer_than_one_with_none():
     probabilities = torch.tensor([[0.45, 0.02, 0.02], [0.1, 0.1, 0.02], [0.95, 0.95, 0.02], [0.95, 0.95, 0.95]])
-    margins = _margins(Opinion(new_task("multi_label", "abc"), probabilities.logit(), torch.ones(3)))
+    margins = new_task("multi_label", "abc").margins(probabilities.logit())
     assert (margins > 0.8).tolist() == [True, False, True, True] and margins[1] == 0
 
 

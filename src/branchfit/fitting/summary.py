@@ -63,7 +63,7 @@ def summarise(
             spaced = slice(None, None, 1 + len(rows.documents) // _MOST_HELD_OUT)
             readouts = [readout, without_ngrams(readout)] if with_ngrams else [readout]
             outputs = read_outputs(states, rows.documents[spaced], readouts)
-            held.append((outputs[0].logits, own.nearest(outputs[0].means)[0], rows.targets[spaced]))
+            held.append((outputs[0].logits, own.distances(outputs[0].means), rows.targets[spaced]))
             wordless_logits.append(outputs[-1].logits)
             held_groups += groups[readout][spaced]
     every_row = HeldOut(*map(torch.cat, zip(*held, strict=True))) if held else None
@@ -165,7 +165,7 @@ def _cross_fitted_distances(outputs: Outputs, groups: Tensor, weights: Tensor) -
     """Where few rows were held out: each third of the training rows, from the clusters of the others."""
     thirds = [torch.arange(len(groups)) % 3 == third for third in range(min(3, len(groups)))]
     return torch.cat(
-        [cluster(outputs.rows(~own), groups[~own], weights[~own]).nearest(outputs.means[own])[0] for own in thirds]
+        [cluster(outputs.rows(~own), groups[~own], weights[~own]).distances(outputs.means[own]) for own in thirds]
     )
 
 

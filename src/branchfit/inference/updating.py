@@ -170,22 +170,27 @@ class Update:
         rows = Labelled([rows.documents[at] for at in fresh], [rows.cells[at] for at in fresh])
         check_spelling(self.new.description.task, rows.cells)
         old, new = (self._read(head, rows.documents) for head in (self.old, self.new))
-        if validates:
-            self._reject_if_worse(rows, old.logits, new.logits)
-        if validates and (summary := self.new.summary):
-            task, distances = self.new.description.task, summary.clusters.nearest(new.means)[0]
-            held_out = HeldOut(new.logits, distances, task.targets(rows.cells))
-            renewed = _renewed(summary.evidence, task, held_out.counted_once(repeat_groups(rows.documents)))
+        compared = self._compared(title, rows.cells, old.logits, new.logits)
+        if not validates:
+            return compared
+        task = self.new.description.task
+        targets = task.targets(rows.cells)
+        groups = repeat_groups(rows.documents)
+        chance = p_value((self.old.description.task, old.logits), (task, new.logits), targets, groups)
+        if chance < _SIGNIFICANCE:
+            self._reject_if_worse(compared)
+        if summary := self.new.summary:
+            held_out = HeldOut(new.logits, summary.clusters.distances(new.means), targets)
+            renewed = _renewed(summary.evidence, task, held_out.counted_once(groups))
             self.new = replace(self.new, summary=replace(summary, evidence=renewed))
-        return self._compared(title, rows.cells, old.logits, new.logits)
+        return compared
 
-    def _reject_if_worse(self, rows: Labelled, old_logits: Tensor, new_logits: Tensor) -> None:
+    def _reject_if_worse(self, compared: Compared) -> None:
         task = self.new.description.task
         name = task.headline[0] if task.has_classes else "rmse"
-        _, _, old, new = self._compared("", rows.cells, old_logits, new_logits)
+        _, _, old, new = compared
         is_worse = new[name] < old[name] if task.has_classes else new[name] > old[name]
-        systems = (self.old.description.task, old_logits), (task, new_logits)
-        if is_worse and p_value(*systems, task.targets(rows.cells), repeat_groups(rows.documents)) < _SIGNIFICANCE:
+        if is_worse:
             form = ".1%" if task.rates else ".4g"
             raise RejectedUpdateError(
                 f"the new model is worse than the old on the validation rows, beyond chance ({new[name]:{form}} "

@@ -11,10 +11,8 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from branchfit.tasks.base import Classes
-from branchfit.tasks.multi_label import MultiLabel
 
 _NOISE, _NEAR_REPEAT = 0.5, 0.95
 _TYPICAL_ROWS, _ROWS_BEFORE_SEEKING = 10, 20
@@ -34,7 +32,7 @@ def choose(vectors: Tensor, labelled: Tensor, opinion: Opinion | None, count: in
     """Positions in `vectors`, best first. They are unit vectors in a random order, and `labelled` holds others'."""
     uncertainty, rarity, considered = torch.ones(len(vectors)), None, _TYPICAL_CANDIDATES
     if opinion and len(labelled) >= _TYPICAL_ROWS:
-        uncertainty, rarity = 1 - _margins(opinion), _rarity(opinion, len(labelled))
+        uncertainty, rarity = 1 - opinion.task.margins(opinion.logits), _rarity(opinion, len(labelled))
         considered = max(_UNCERTAIN_CANDIDATES, _CANDIDATES_A_CLASS * min(len(opinion.counts), 200))
     rows = uncertainty.argsort(descending=True, stable=True)[: max(considered, 2 * count)]
     if rarity is not None:
@@ -57,20 +55,6 @@ def choose(vectors: Tensor, labelled: Tensor, opinion: Opinion | None, count: in
         shares = spread @ own[best] / (variance[best] + _NOISE)
         spread, reach = spread - shares.outer(spread[best]), reach - shares.outer(reach[best])
     return list(rows[chosen].tolist())
-
-
-def _margins(opinion: Opinion) -> Tensor:
-    """Under `multi_label`, the lead of the last class that would be guessed over the next.
-
-    The distance from one half will not do: while every class is under it, the surest rows are the nearest.
-    """
-    if not isinstance(opinion.task, MultiLabel):
-        return opinion.task.margins(opinion.logits)
-    probabilities = opinion.task.probabilities(opinion.logits)
-    guessed = (probabilities >= 0.5).sum(1, keepdim=True).clamp(min=1)
-    shares = probabilities / probabilities.sum(1, keepdim=True).clamp(min=1e-9, max=1)
-    ranked = functional.pad(shares.sort(descending=True).values, (0, 1))
-    return (ranked.gather(1, guessed - 1) - ranked.gather(1, guessed))[:, 0]
 
 
 def _rarity(opinion: Opinion, labelled: int) -> Tensor | None:

@@ -6,7 +6,7 @@ Each is scored by a model that learned all the labels but those of its own fold.
 from collections.abc import Sequence
 from typing import NamedTuple, Self
 
-from branchfit.evaluation.intervals import wilson
+from branchfit.evaluation.intervals import effective_rows, wilson
 from branchfit.labelling.embedding import Embedded
 from branchfit.labelling.guesser import Learner
 from branchfit.labelling.labels import classes_in
@@ -34,9 +34,8 @@ class Estimate(NamedTuple):
         if not any(weights):
             return cls(labels, len(pairs), 0.0, 0.0, 1.0)
         f1 = 2 * sum(len(guessed & given) for guessed, given in pairs) / sum(weights)
-        # It is a mean of the rows' own F1 under those weights, so they count as this many equal rows (Kish, 1965).
-        effective_rows = sum(weights) ** 2 // sum(weight**2 for weight in weights)
-        return cls(labels, len(pairs), f1, *wilson(f1, effective_rows))
+        # It is a mean of the rows' own F1 under those weights, so they count as fewer equal rows.
+        return cls(labels, len(pairs), f1, *wilson(f1, int(effective_rows(weights))))
 
 
 class Score(NamedTuple):

@@ -64,10 +64,10 @@ class Clusters(NamedTuple):
     def centre(self) -> Tensor:
         return self.rows @ self.outputs.means / self.rows.sum()
 
-    def nearest(self, means: Tensor) -> tuple[Tensor, Tensor]:
-        """Each text's distance to a cluster, and which one."""
-        cosines, places = (functional.normalize(means) @ functional.normalize(self.outputs.means).T).max(1)
-        return (1 - cosines).clamp(min=0), places
+    def distances(self, means: Tensor) -> Tensor:
+        """Each text's, to the nearest cluster."""
+        cosines = (functional.normalize(means) @ functional.normalize(self.outputs.means).T).amax(1)
+        return (1 - cosines).clamp(min=0)
 
 
 class PackedClusters(NamedTuple):
@@ -121,4 +121,4 @@ class Summary:
 
     def novelty(self, outputs: Outputs) -> Tensor:
         """A text is novel if this is over 1."""
-        return self.clusters.nearest(outputs.means)[0] / self.evidence.novel_distance
+        return self.clusters.distances(outputs.means) / self.evidence.novel_distance

@@ -144,7 +144,15 @@ class MultiLabel(Classes):
         return logits.sigmoid()
 
     def margins(self, logits: Tensor) -> Tensor:
-        return (2 * self.probabilities(logits) - 1).abs().amin(1)
+        """The lead of the last class that would be guessed over the next.
+
+        The distance from one half will not do: while every class is under it, the surest rows are the nearest.
+        """
+        probabilities = self.probabilities(logits)
+        guessed = (probabilities >= 0.5).sum(1, keepdim=True).clamp(min=1)
+        shares = probabilities / probabilities.sum(1, keepdim=True).clamp(min=1e-9, max=1)
+        ranked = functional.pad(shares.sort(descending=True).values, (0, 1))
+        return (ranked.gather(1, guessed - 1) - ranked.gather(1, guessed))[:, 0]
 
     def doubts(self, logits: Tensor, targets: Tensor) -> Tensor:
         believed = functional.pad(self.probabilities(logits.double()), (0, targets.shape[1] - len(self.labels)))

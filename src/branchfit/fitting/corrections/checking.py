@@ -34,20 +34,18 @@ def moves(task: Classes, clusters: Clusters, new_logits: Tensor) -> list[Move]:
     are_kept = task.are_right(before, task.chosen(after))
     pairs = zip(answers(task, old_logits), answers(task, new_logits), strict=True)
     sizes: Counter[Answer] = Counter()
-    moved: Counter[Answer] = Counter()
     against_belief: Counter[Answer] = Counter()
     destinations: dict[Answer, Counter[Answer]] = {}
     for (old, new), rows, doubt, is_kept in zip(pairs, clusters.rows.tolist(), doubts.tolist(), are_kept, strict=True):
         sizes[old] += rows
         if not is_kept:
-            moved[old] += rows
             destinations.setdefault(old, Counter())[new] += rows
             if doubt >= _LEAST_DOUBT and new_classes.isdisjoint(new):
                 against_belief[old] += rows
     return [
-        Move(old, destinations[old].most_common(1)[0][0], against_belief[old] >= max(_FEWEST_ROWS, sizes[old] / 2))
-        for old, rows in moved.items()
-        if rows >= sizes[old] / 2
+        Move(old, moved_to.most_common(1)[0][0], against_belief[old] >= max(_FEWEST_ROWS, sizes[old] / 2))
+        for old, moved_to in destinations.items()
+        if moved_to.total() >= sizes[old] / 2
     ]
 
 

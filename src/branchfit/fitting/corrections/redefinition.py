@@ -50,9 +50,8 @@ def redefined_answers(summary: Summary | None, task: Task, given: Corrections, n
     """Those with a class that the user has `named`, and those for which the corrections are evidence."""
     if not isinstance(task, Classes):
         return set()
-    in_use = set(answers(task, given.outputs.logits))
-    if summary:
-        in_use.update(answers(task, summary.clusters.outputs.logits))
+    of_clusters = answers(task, summary.clusters.outputs.logits) if summary else []
+    in_use = {*answers(task, given.outputs.logits), *of_clusters}
     redefined = {answer for answer in in_use if not set(answer).isdisjoint(named)}
     abandoned = abandoned_answers(task, given)
     # A class that is given a wider meaning takes texts from others.
@@ -61,7 +60,6 @@ def redefined_answers(summary: Summary | None, task: Task, given: Corrections, n
     if summary is None or not summary.evidence.cut_offs:
         return redefined
     clusters = summary.clusters
-    of_clusters = answers(task, clusters.outputs.logits)
     for answer, _, rows in abandoned:
         members = among(of_clusters, {answer})
         of_class = clusters.outputs.rows(members)

@@ -26,6 +26,7 @@ from branchfit.inference.model import Model, only_head
 from branchfit.nn.encoders.base import Encoder
 from branchfit.nn.encoders.compiled import CompiledEncoder
 from branchfit.nn.encoders.hub import HubEncoder
+from branchfit.nn.wordless import has_ngrams
 from branchfit.store.head import SavedHead
 
 _FORMAT = 1
@@ -54,7 +55,7 @@ def export_onnx(model: Model, head_name: str | None, out: Path) -> float:
     settings: dict[str, Any] = {"window": encoder.window}
     if model.explains_by_relevance(head):
         settings["relevance"] = _add_relevance(graph, model, head)
-        if _has_ngrams(head):
+        if has_ngrams(head.readout):
             files["ngrams.onnx"] = ngrams_graph(OnnxNgrams(head)).SerializeToString()
     onnx.helper.set_model_props(graph, _metadata(model, head, files, settings))
     content = graph.SerializeToString()
@@ -87,13 +88,9 @@ def _add_relevance(graph: onnx.ModelProto, model: Model, head: SavedHead) -> dic
         return None
     return {
         "shared": relevance.attach_to(graph),
-        "ngrams": _has_ngrams(head),
+        "ngrams": has_ngrams(head.readout),
         "attention": not head.readout.head_spec.has_linear_terms,
     }
-
-
-def _has_ngrams(head: SavedHead) -> bool:
-    return head.readout.terms is not None and len(head.readout.terms.keys) > 0
 
 
 def _refuse_if_too_large(encoder: Encoder, head: SavedHead) -> None:

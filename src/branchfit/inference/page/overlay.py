@@ -20,6 +20,7 @@ from branchfit.errors import BranchFitError
 from branchfit.inference.explanation import Explanation, Passage, score_name
 from branchfit.inference.page.colours import STEPS
 from branchfit.inference.page.digits import LOGIT_DECIMALS, decimals_for, signed
+from branchfit_runtime.relevance import named_labels, unknown_label
 
 # A text with this many words and sentences is too long to take in at a glance, and leads with a few of the latter.
 LONG_TEXT_WORDS = 60
@@ -124,9 +125,8 @@ class Overlay:
         """Those that were explained: `first`, the predicted ones, which a threshold may favour, and then by logit."""
         logits = self.explanation.logits
         explained = self.explanation.bias or logits
-        if first is not None and first not in logits:
-            known = ", ".join(map(repr, list(logits)[:20]))
-            raise BranchFitError(f"the model has no label {first!r}: choose from {known}")
+        if problem := unknown_label(named_labels(first), list(logits)):
+            raise BranchFitError(problem)
         if first is not None and first not in explained:
             raise BranchFitError(f"this explanation leaves out {first!r}: use explain(text, label={first!r})")
         chosen = set(self.chosen)
