@@ -6,7 +6,7 @@ import wandb
 import wandb_workspaces.reports.v2 as panels
 from wandb_workspaces.workspaces import Section, Workspace
 
-from branchfit.fitting.hybrid.parts import PARTS
+from branchfit.fitting.parts.hybrid import PARTS
 from branchfit.tracking.wandb.charts import CONFUSION_MATRIX, PR_CURVES
 
 SCORES = ("accuracy", "macro_f1", "average_precision")

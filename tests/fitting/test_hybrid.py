@@ -8,8 +8,8 @@ from branchfit.features.pooling import read_logits
 from branchfit.features.states import MemoryStates
 from branchfit.fitting.examples import Examples
 from branchfit.fitting.head import fit_head
-from branchfit.fitting.hybrid.ngrams import TfIdf, count_ngrams
-from branchfit.fitting.hybrid.zero_shot import fit_zero_shot
+from branchfit.fitting.parts.ngrams import TfIdf, count_ngrams
+from branchfit.fitting.parts.zero_shot import fit_zero_shot
 from branchfit.fitting.start import Recipe, new_readout
 from branchfit.nn.encoders.base import LayerKey
 from branchfit.nn.heads.hybrid import HybridSpec

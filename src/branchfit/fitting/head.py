@@ -15,9 +15,9 @@ from branchfit.features.states import States
 from branchfit.fitting.calibration import AnyTask, calibrate, round_as_saved
 from branchfit.fitting.examples import Examples
 from branchfit.fitting.head_groups import HeadGroups, HeadJob
-from branchfit.fitting.hybrid.parts import Member, complete
 from branchfit.fitting.loss import PooledRows, heads_loss
 from branchfit.fitting.optimiser import adamw, clip_gradients, group_rates, set_rates, step_seed
+from branchfit.fitting.parts.hybrid import Member, complete
 from branchfit.fitting.phases import plan_phases
 from branchfit.fitting.start import Recipe, new_readout, standardise
 from branchfit.nn.randomness import drawing_from

@@ -19,9 +19,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from branchfit.fitting.hybrid.linear import Likelihood, solve
-from branchfit.fitting.hybrid.ngrams import TfIdf, count_ngrams
-from branchfit.fitting.hybrid.parts import name_skill, name_weights
+from branchfit.fitting.parts.hybrid import name_skill, name_weights
+from branchfit.fitting.parts.linear import Likelihood, solve
+from branchfit.fitting.parts.ngrams import TfIdf, count_ngrams
 from branchfit.labelling.embedding import Embedded
 from branchfit.nn.heads.branching import FEW_CLASSES
 from branchfit.nn.terms import LinearTerms, unit_centred

@@ -4,7 +4,7 @@
 
 z is the mean state, centred and made unit. x(g) is the TF-IDF of the n-gram g of token ids, made unit over the
 n-grams that the head knows. Both norms are one number for a text, so each term is an exact sum over tokens. The terms
-take no gradient steps: `fitting/hybrid/` solves for them once the attention is trained.
+take no gradient steps: `fitting/parts/` solves for them once the attention is trained.
 
 An n-gram from a correction has an IDF of 0. Its x is 1 and stands outside the norm, so adding it dilutes no other.
 N-grams are found and counted in NumPy, whose calls take a fraction of PyTorch's time on one short text.

@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from branchfit.fitting.calibration import round_as_saved
-from branchfit.fitting.hybrid.ngrams import TfIdf, count_ngrams
+from branchfit.fitting.parts.ngrams import TfIdf, count_ngrams
 from branchfit.fitting.summary import cluster
 from branchfit.nn.readout import Outputs, Readout
 from branchfit.nn.summary import Clusters, PackedClusters, Summary

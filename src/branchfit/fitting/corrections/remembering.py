@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from branchfit.fitting.corrections.change import Change, Corrections, presence
-from branchfit.fitting.hybrid.linear import minimise
+from branchfit.fitting.parts.linear import minimise
 from branchfit.nn.terms import LinearTerms, ngram_keys
 from branchfit.tasks.base import Task
 from branchfit.tasks.multi_label import MultiLabel

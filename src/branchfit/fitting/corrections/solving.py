@@ -11,7 +11,7 @@ from branchfit.fitting.corrections.mistakes import apart_from, mistake_loss
 from branchfit.fitting.corrections.redefinition import Answer, among, answers
 from branchfit.fitting.corrections.rehearsal import anywhere, around_clusters
 from branchfit.fitting.corrections.remembering import remembering
-from branchfit.fitting.hybrid.linear import minimise
+from branchfit.fitting.parts.linear import minimise
 from branchfit.nn.readout import Outputs, Readout
 from branchfit.nn.summary import Summary
 from branchfit.nn.terms import unit_centred

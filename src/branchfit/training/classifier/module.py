@@ -13,9 +13,9 @@ from branchfit.features.pooling import pooled_vectors
 from branchfit.features.states import States
 from branchfit.fitting.examples import Examples
 from branchfit.fitting.head_groups import HeadGroups, HeadJob
-from branchfit.fitting.hybrid.from_names import Reader, add_classes
-from branchfit.fitting.hybrid.parts import Member, complete
 from branchfit.fitting.loss import PooledRows, heads_loss
+from branchfit.fitting.parts.hybrid import Member, complete
+from branchfit.fitting.parts.new_classes import Reader, add_classes
 from branchfit.fitting.start import standardise
 from branchfit.fitting.summary import summarise
 from branchfit.nn.adapter import Adapter

@@ -22,7 +22,7 @@ from branchfit.files import digest
 from branchfit.fitting.adapter import AdapterJob, finish_adapter, new_adapter
 from branchfit.fitting.calibration import calibrate, round_as_saved
 from branchfit.fitting.examples import Examples
-from branchfit.fitting.hybrid.parts import PARTS
+from branchfit.fitting.parts.hybrid import PARTS
 from branchfit.fitting.schedule import AdapterSpec
 from branchfit.fitting.start import new_readout
 from branchfit.nn.adapter import Adapter

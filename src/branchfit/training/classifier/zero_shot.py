@@ -19,7 +19,7 @@ from branchfit.errors import BranchFitError
 from branchfit.evaluation.metrics import head_scores, keyed
 from branchfit.files import digest
 from branchfit.fitting.calibration import round_as_saved
-from branchfit.fitting.hybrid.zero_shot import FEWEST_TEXTS_A_CLASS, fit_zero_shot
+from branchfit.fitting.parts.zero_shot import FEWEST_TEXTS_A_CLASS, fit_zero_shot
 from branchfit.fitting.pseudo_labels import draw_pool
 from branchfit.fitting.start import new_readout
 from branchfit.run.outcome import History, Outcome, Scored

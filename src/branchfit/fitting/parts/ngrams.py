@@ -10,7 +10,7 @@ from scipy import sparse
 from torch import Tensor
 
 from branchfit.data.batches import TOKEN_BUDGET, micro_batches, padded
-from branchfit.fitting.hybrid.linear import Likelihood, solve
+from branchfit.fitting.parts.linear import Likelihood, solve
 from branchfit.nn.terms import ngram_keys, tf_idf
 from branchfit.text.tokenizer import Ids
 

@@ -12,7 +12,7 @@ from torch.nn import functional
 
 from branchfit.features.pooling import joined_means
 from branchfit.features.states import States
-from branchfit.fitting.hybrid.parts import name_weights
+from branchfit.fitting.parts.hybrid import name_weights
 from branchfit.nn.readout import Readout
 from branchfit.nn.terms import unit_centred
 

@@ -18,8 +18,8 @@ from torch.nn import functional
 from branchfit.features.pooling import joined_means
 from branchfit.features.states import States
 from branchfit.fitting.examples import Examples
-from branchfit.fitting.hybrid.linear import Likelihood, solve
-from branchfit.fitting.hybrid.ngrams import count_ngrams, fit_ngrams
+from branchfit.fitting.parts.linear import Likelihood, solve
+from branchfit.fitting.parts.ngrams import count_ngrams, fit_ngrams
 from branchfit.nn.heads.branching import FEW_CLASSES
 from branchfit.nn.heads.hybrid import HybridSpec
 from branchfit.nn.readout import Readout
