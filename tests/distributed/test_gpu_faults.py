@@ -14,6 +14,7 @@ from support.ranks import GRADUAL, PRETRAIN, as_on_a_gpu, posix_only, record_ste
 from support.runs import exit_codes, overrides, start_ranks, train
 
 from branchfit import locks
+from branchfit.core.context import Context
 from branchfit.distributed.placement import hidden_gpus
 from branchfit.distributed.ranks import Ranks
 from branchfit.errors import BranchFitError
@@ -21,7 +22,6 @@ from branchfit.features.compute import Compute
 from branchfit.fitting.optimiser import clip_gradients
 from branchfit.run.stop import Stop
 from branchfit.settings.compose import compose_settings
-from branchfit.training.context import Context
 from branchfit.training.launch import requeue_or_advise
 from branchfit.training.setup import set_up
 

@@ -28,6 +28,15 @@ def current_generator() -> torch.Generator | None:
     return _GENERATOR.get()
 
 
+def reseed(device: torch.device, seed: int) -> None:
+    """The generator that this thread draws from."""
+    generator = current_generator()
+    if generator is None:
+        seed_global_generators(device, seed)
+    else:
+        generator.manual_seed(seed)
+
+
 def seed_global_generators(device: torch.device, seed: int) -> None:
     """The CPU's and this device's. `torch.manual_seed` would reseed every GPU, also those of other work."""
     torch.default_generator.manual_seed(seed)

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from branchfit.cache import cache_folder, using
+from branchfit.core.context import Context
 from branchfit.distributed.ranks import Ranks
 from branchfit.distributed.stop_signal import StopSignal
 from branchfit.features.compute import Compute
@@ -18,7 +19,6 @@ from branchfit.settings.values import settings_from
 from branchfit.tasks.base import Metrics
 from branchfit.text.tokenizer import Document
 from branchfit.tracking.tracker import Tracker
-from branchfit.training.context import Context
 from branchfit.training.engine.loop import fit
 from branchfit.training.setup import set_up
 

@@ -10,6 +10,7 @@ import torch
 
 from branchfit.cache import cache_folder, using
 from branchfit.console import log
+from branchfit.core.context import Context
 from branchfit.distributed.local_ranks import messages_said, run_local_ranks
 from branchfit.distributed.placement import (
     check_batch,
@@ -29,7 +30,6 @@ from branchfit.features.compute import Compute
 from branchfit.run.folder import RunFolder
 from branchfit.run.stop import Stop, Stopped
 from branchfit.settings.run import Settings
-from branchfit.training.context import Context
 from branchfit.training.runner import Run
 
 

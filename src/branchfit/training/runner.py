@@ -5,6 +5,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 
 from branchfit.console import log
+from branchfit.core.context import Context
 from branchfit.data.repeats import exact_groups
 from branchfit.distributed.stop_signal import StopSignal
 from branchfit.files import atomic, remove
@@ -18,7 +19,6 @@ from branchfit.store.named import find_named
 from branchfit.tracking.selection import check_trackers, tracking
 from branchfit.tracking.tracker import Tracked, Tracker
 from branchfit.training.classifier.self_training.teacher import Teacher
-from branchfit.training.context import Context
 from branchfit.training.engine.checkpoints import keep_newest
 from branchfit.training.engine.loop import fit
 from branchfit.training.setup import set_up

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from branchfit.console import log
+from branchfit.core.context import Context
 from branchfit.data.inputs import DataSettings, Inputs
 from branchfit.data.readers.records import column_key
 from branchfit.data.readers.rows import find_cell
@@ -14,7 +15,6 @@ from branchfit.training.automatic import suited_encoder
 from branchfit.training.classifier.self_training.stage import SelfTrainingStage
 from branchfit.training.classifier.stage import ClassifierStage
 from branchfit.training.classifier.zero_shot import ZeroShotStage
-from branchfit.training.context import Context
 from branchfit.training.language.imitation import ImitationStage
 from branchfit.training.language.stage import LanguageStage
 from branchfit.training.stage import Stage

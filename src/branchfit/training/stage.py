@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import ClassVar
 
+from branchfit.core.context import Context
 from branchfit.data.inputs import Inputs
 from branchfit.distributed.stop_signal import StopSignal
 from branchfit.nn.encoders.base import Encoder
 from branchfit.run.outcome import History, Outcome
 from branchfit.store.encoder import SavedEncoder
-from branchfit.training.context import Context
 from branchfit.training.engine.module import StageModule
 
 

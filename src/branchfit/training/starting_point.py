@@ -7,6 +7,7 @@ from torch import Tensor
 
 from branchfit.cache import cache_folder
 from branchfit.console import log
+from branchfit.core.context import Context
 from branchfit.errors import BranchFitError
 from branchfit.nn.encoders import build_encoder
 from branchfit.nn.encoders.base import Encoder
@@ -17,7 +18,6 @@ from branchfit.store.named import find_named
 from branchfit.store.pair import pair_encoder
 from branchfit.text.coverage import pieces_per_letter
 from branchfit.text.tokenizer import Document
-from branchfit.training.context import Context
 from branchfit.training.suitability import unsuited
 from branchfit.training.vocabulary import move_rows, new_tokenizer
 

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from branchfit.cache import make_writable_folder
 from branchfit.console import progress
+from branchfit.core.context import Context
 from branchfit.data.corpus import Corpus, tokenise
 from branchfit.distributed.ranks import Ranks
 from branchfit.distributed.stop_signal import StopSignal
@@ -24,7 +25,6 @@ from branchfit.nn.readout import Readout
 from branchfit.run.stop import Stopped
 from branchfit.store.encoder import SavedEncoder
 from branchfit.text.tokenizer import Document
-from branchfit.training.context import Context
 
 # An encoder skips padding by itself, and works best on many rows at once.
 _MOST_PADDING = 8192

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from branchfit.core.context import Context
 from branchfit.features.pooling import mean_vectors, side_by_side
 from branchfit.features.states import LiveStates, States
 from branchfit.fitting.adapter import AdapterJob, adapter_schedule
@@ -14,7 +15,6 @@ from branchfit.fitting.schedule import AdapterSpec
 from branchfit.nn.encoders.base import Encoder, LayerSelection
 from branchfit.tasks.base import Metrics
 from branchfit.text.tokenizer import Ids
-from branchfit.training.context import Context
 from branchfit.training.engine.module import Batch, StageModule
 
 

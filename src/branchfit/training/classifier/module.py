@@ -7,6 +7,7 @@ from statistics import fmean
 import torch
 from torch import Tensor, nn
 
+from branchfit.core.context import Context
 from branchfit.data.batches import length_places
 from branchfit.data.head_plan import HeadPlan
 from branchfit.features.pooling import pooled_vectors
@@ -22,7 +23,6 @@ from branchfit.nn.adapter import Adapter
 from branchfit.nn.readout import Readout
 from branchfit.nn.summary import Summary
 from branchfit.tasks.base import Classes, Metrics
-from branchfit.training.context import Context
 from branchfit.training.engine.module import Batch, StageModule
 from branchfit.training.states import shared_logits
 

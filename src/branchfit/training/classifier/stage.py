@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from branchfit.console import log
+from branchfit.core.context import Context
 from branchfit.data.corpus import tokenise
 from branchfit.data.head_plan import HeadPlan
 from branchfit.data.inputs import Inputs
@@ -38,7 +39,6 @@ from branchfit.training.automatic import why_no_adapter
 from branchfit.training.classifier.adapters import AdapterModule
 from branchfit.training.classifier.module import ClassifierModule
 from branchfit.training.classifier.planning import HeadPlans
-from branchfit.training.context import Context
 from branchfit.training.engine.memory import keep_freed_memory
 from branchfit.training.engine.module import StageModule
 from branchfit.training.stage import Stage

@@ -7,6 +7,7 @@ from pathlib import Path
 import torch
 
 from branchfit.console import log
+from branchfit.core.context import Context
 from branchfit.data.class_names import name_documents
 from branchfit.data.corpus import tokenise
 from branchfit.data.inputs import Inputs
@@ -25,7 +26,6 @@ from branchfit.fitting.start import new_readout
 from branchfit.run.outcome import History, Outcome, Scored
 from branchfit.store.encoder import SavedEncoder
 from branchfit.store.head import SavedHead, check_head_name, head_path, save_head
-from branchfit.training.context import Context
 from branchfit.training.engine.module import StageModule
 from branchfit.training.stage import Stage
 from branchfit.training.states import cached_states, live_states, shared_logits

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
+from branchfit.core.context import Context
 from branchfit.fitting.optimiser import adamw, clip_gradients, group_rates, set_rates, step_seed
 from branchfit.fitting.phases import Phase, plan_phases
 from branchfit.nn.randomness import seed_global_generators
 from branchfit.tasks.base import Metrics
-from branchfit.training.context import Context
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from branchfit.console import log
+from branchfit.core.context import Context
 from branchfit.data.corpus import Corpus, tokenise
 from branchfit.distributed.stop_signal import StopSignal
 from branchfit.errors import BranchFitError
@@ -12,7 +13,6 @@ from branchfit.fitting.pseudo_labels import draw_pool
 from branchfit.nn.autocast import no_autocast
 from branchfit.nn.encoders.base import LayerSelection
 from branchfit.store.named import find_named
-from branchfit.training.context import Context
 from branchfit.training.language.module import LanguageModel
 from branchfit.training.language.objectives import Objective, WindowLoss
 from branchfit.training.language.stage import LanguageStage

@@ -5,11 +5,11 @@ import math
 import torch
 from torch import Tensor, nn
 
+from branchfit.core.context import Context
 from branchfit.data.corpus import Corpus
 from branchfit.data.streams import Streams
 from branchfit.nn.losses.topic import Continuation
 from branchfit.tasks.base import Metrics
-from branchfit.training.context import Context
 from branchfit.training.engine.module import Batch, StageModule
 from branchfit.training.language.objectives import Objective, WindowLoss
 

@@ -7,6 +7,7 @@ from pathlib import Path
 import torch
 
 from branchfit.console import log
+from branchfit.core.context import Context
 from branchfit.data.corpus import Corpus, tokenise
 from branchfit.data.inputs import Inputs
 from branchfit.distributed.stop_signal import StopSignal
@@ -17,7 +18,6 @@ from branchfit.nn.encoders.hub import HubEncoder
 from branchfit.nn.randomness import seed_global_generators
 from branchfit.run.outcome import History, Outcome
 from branchfit.store.encoder import SavedEncoder
-from branchfit.training.context import Context
 from branchfit.training.engine.memory import keep_freed_memory
 from branchfit.training.engine.module import StageModule
 from branchfit.training.language.hub_objectives import Causal, Masked

@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from branchfit.console import log
+from branchfit.core.context import Context
 from branchfit.data.head_plan import HeadPlan
 from branchfit.features.states import States
 from branchfit.fitting.head_groups import HeadGroups, HeadJob
@@ -22,7 +23,6 @@ from branchfit.fitting.pseudo_labels import choose, quotas, shares_taken
 from branchfit.nn.adapter import Adapter
 from branchfit.nn.readout import Readout
 from branchfit.training.classifier.module import ClassifierModule
-from branchfit.training.context import Context
 from branchfit.training.states import shared_logits
 
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
+from branchfit.core.context import Context
 from branchfit.data.head_plan import HeadPlan
 from branchfit.distributed.stop_signal import StopSignal
 from branchfit.errors import BranchFitError
@@ -12,7 +13,6 @@ from branchfit.files import digest
 from branchfit.store.encoder import find_encoder
 from branchfit.store.head import SavedHead, head_files, load_head
 from branchfit.text.tokenizer import Document
-from branchfit.training.context import Context
 from branchfit.training.states import shared_logits, teacher_states
 
 
