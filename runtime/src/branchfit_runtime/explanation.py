@@ -111,6 +111,11 @@ def _summed(text: str, stretch: Stretch, parts: Sequence[Token | Passage]) -> Pa
     )
 
 
+def score_name(prediction: dict[str, Any]) -> str:
+    """What readers call the number that contributions add up to."""
+    return "value" if "value" in prediction else "logit"
+
+
 def tokens_of(
     text: dict[str, str],
     spans: Sequence[tuple[int, int | None, int | None]],

@@ -12,8 +12,8 @@ from branchfit.console import log
 from branchfit.errors import BranchFitError
 from branchfit.nn.autocast import no_autocast
 from branchfit.nn.encoders.base import BaseEncoderSpec, Encoder
+from branchfit.nn.encoders.int8 import try_int8, use_int8
 from branchfit.nn.kernels.bf16 import bf16_is_faster
-from branchfit.nn.kernels.int8.switch import try_int8, use_int8
 from branchfit.store.compiled import bert_config, compiled
 from branchfit.store.encoder import SavedEncoder
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -12,7 +12,7 @@ from branchfit.errors import BranchFitError
 from branchfit.features.states import StateBatch, States
 from branchfit.store.head import SavedHead
 from branchfit.text.tokenizer import Document, Ids, Span
-from branchfit_runtime.explanation import Passage, Token, tokens_of
+from branchfit_runtime.explanation import Passage, Token, score_name, tokens_of
 from branchfit_runtime.relevance import unknown_label
 
 __all__ = ["Explanation", "Passage", "Token"]
@@ -44,11 +44,6 @@ class Question(NamedTuple):
     spans: Sequence[Span]
     labels: Sequence[str] = ()
     """Those asked for by name."""
-
-
-def score_name(prediction: dict[str, Any]) -> str:
-    """What readers call the number that contributions add up to."""
-    return "value" if "value" in prediction else "logit"
 
 
 def refuse_if_unanswerable(question: Question, head: SavedHead) -> None:

@@ -14,14 +14,13 @@ from hydra.errors import HydraException, MissingConfigException, OverrideParseEx
 from hydra.version import VersionBase
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
-from pydantic import ValidationError
 
 from branchfit.errors import BranchFitError
 from branchfit.files import shipped
 from branchfit.settings.defaults import register_defaults
 from branchfit.settings.overrides import quote_overrides
+from branchfit.settings.refusals import checked_settings
 from branchfit.settings.run import Settings
-from branchfit.spec import first_problem
 
 register_defaults()
 _COMPOSING = threading.Lock()
@@ -47,10 +46,7 @@ def _own_hydra() -> Iterator[None]:
 
 
 def validated(config: DictConfig) -> Settings:
-    try:
-        return Settings.model_validate(OmegaConf.to_container(config, resolve=True, throw_on_missing=True))
-    except ValidationError as error:
-        raise BranchFitError(first_problem(error)) from None
+    return checked_settings(OmegaConf.to_container(config, resolve=True, throw_on_missing=True))
 
 
 @contextmanager

@@ -4,21 +4,34 @@ They are checked twice: when the settings are read, and again once the pretraine
 """
 
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
 
+from pydantic import ValidationError
+
+from branchfit.errors import BranchFitError
 from branchfit.nn.encoders.awd_lstm import AwdLstmSpec
 from branchfit.nn.encoders.base import BaseEncoderSpec
 from branchfit.nn.encoders.hub import HubSpec
 from branchfit.nn.encoders.pair import PairSpec
+from branchfit.settings.run import Settings
+from branchfit.spec import first_problem
 from branchfit.store.encoder import AUTO, HUB, SavedEncoder
-
-if TYPE_CHECKING:
-    from branchfit.settings.run import Settings
 
 Kinds = Sequence[type[BaseEncoderSpec]]
 
 
-def refusals(settings: "Settings", found: Sequence[SavedEncoder] = ()) -> Iterator[str]:
+def checked_settings(values: object) -> Settings:
+    """Settings from nested plain values, or a one-line error about the first that is wrong or refused."""
+    try:
+        settings = Settings.model_validate(values)
+    except ValidationError as error:
+        raise BranchFitError(first_problem(error)) from None
+    reason = next(refusals(settings), None)
+    if reason:
+        raise BranchFitError(reason)
+    return settings
+
+
+def refusals(settings: Settings, found: Sequence[SavedEncoder] = ()) -> Iterator[str]:
     """The first is the one to show."""
     locations = settings.pretrained_locations
     kinds: list[type[BaseEncoderSpec]] = [type(one.manifest.encoder) for one in found]
@@ -38,7 +51,7 @@ def _names_hub(location: str) -> bool:
     return location == AUTO or location.startswith(HUB)
 
 
-def _starting_point(settings: "Settings") -> Iterator[str]:
+def _starting_point(settings: Settings) -> Iterator[str]:
     if settings.stage == "pretrain" and settings.pretrained:
         yield "stage=pretrain starts from random weights: use stage=finetune to go on from a pretrained model"
     if settings.encoder and settings.pretrained:
@@ -51,7 +64,7 @@ def _starting_point(settings: "Settings") -> Iterator[str]:
         yield "pretrained= lists more than two models: give one, or a pair as [forward,backward]"
 
 
-def _language_model(settings: "Settings", kinds: Kinds, found: Sequence[SavedEncoder]) -> Iterator[str]:
+def _language_model(settings: Settings, kinds: Kinds, found: Sequence[SavedEncoder]) -> Iterator[str]:
     data, schedule = settings.data, settings.schedule
     if not (data.train or data.unlabelled or data.source):
         yield "a language model needs text: give data.train=FILE, or a named set such as data=wikitext103"
@@ -73,7 +86,7 @@ def _language_model(settings: "Settings", kinds: Kinds, found: Sequence[SavedEnc
             )
 
 
-def _classifier(settings: "Settings", kinds: Kinds) -> Iterator[str]:
+def _classifier(settings: Settings, kinds: Kinds) -> Iterator[str]:
     data, tokenizer = settings.data, settings.tokenizer
     if not (data.train or data.source or data.classes):
         yield "a classifier needs labelled rows: give data.train=FILE, or a named set such as data=imdb"
@@ -99,7 +112,7 @@ def _classifier(settings: "Settings", kinds: Kinds) -> Iterator[str]:
         yield f"schedule=adapter {obstacle}"
 
 
-def adapter_obstacle(settings: "Settings", kinds: Kinds) -> str | None:
+def adapter_obstacle(settings: Settings, kinds: Kinds) -> str | None:
     if not all(kind.takes_adapter for kind in kinds):
         return "needs a transformer: give pretrained=auto or pretrained=hf:…, or use schedule=head_only"
     if not settings.caches_states:
@@ -107,7 +120,7 @@ def adapter_obstacle(settings: "Settings", kinds: Kinds) -> str | None:
     return None
 
 
-def _any_stage(settings: "Settings", kinds: Kinds) -> Iterator[str]:
+def _any_stage(settings: Settings, kinds: Kinds) -> Iterator[str]:
     data, tokenizer = settings.data, settings.tokenizer
     if data.group and len(settings.task.head_columns(data.label)) > 1:
         yield "a head is named after its group or its label column: give data.group with one label column at a time"

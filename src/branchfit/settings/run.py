@@ -1,8 +1,8 @@
-"""All the settings of one run."""
+"""All the settings of one run. `refusals.checked_settings` also refuses those that do not go together."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal
 
-from pydantic import BeforeValidator, Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
+from pydantic import BeforeValidator, Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 
 from branchfit.cache import DEFAULT_LIMIT_GB
 from branchfit.data.inputs import DataSettings
@@ -14,7 +14,6 @@ from branchfit.nn.heads import HeadSpec
 from branchfit.nn.layers import LayersSpec
 from branchfit.settings.imitation import ImitationSettings
 from branchfit.settings.logger import LoggerSettings
-from branchfit.settings.refusals import refusals
 from branchfit.settings.self_training import SelfTrainingSettings
 from branchfit.settings.trainer import TrainerSettings
 from branchfit.settings.trial import TrialSettings
@@ -116,9 +115,3 @@ class Settings(Spec):
         constant = self.task.constant.removeprefix("the ")
         alone = {f"{LABELS_ALONE}/": "labels alone"} if self.self_training_rounds else {}
         return alone | {f"{name}/": BASELINES[name] for name in self.baselines} | {"majority/": constant}
-
-    @model_validator(mode="after")
-    def _refuse_nonsense(self) -> Self:
-        if reason := next(refusals(self), None):
-            raise ValueError(reason)
-        return self

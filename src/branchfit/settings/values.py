@@ -5,12 +5,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from pydantic import ValidationError
 
-from branchfit.errors import BranchFitError
 from branchfit.settings.compose import compose_settings
+from branchfit.settings.refusals import checked_settings
 from branchfit.settings.run import Settings
-from branchfit.spec import first_problem
 
 # Labels and columns are any text, which Hydra's grammar cannot always spell.
 _ANY_TEXT = ("data.text", "data.label", "data.classes", "data.columns", "task.class_weights")
@@ -26,10 +24,7 @@ def settings_from(values: Mapping[str, Any], overrides: Sequence[str] = ()) -> S
     for key, value in unspelled.items():
         group, name = key.split(".")
         plain[group][name] = value
-    try:
-        return Settings.model_validate(plain)
-    except ValidationError as error:
-        raise BranchFitError(first_problem(error)) from None
+    return checked_settings(plain)
 
 
 def _spelled(value: object) -> str:

@@ -15,7 +15,6 @@ from branchfit.console import log
 from branchfit.errors import BranchFitError
 from branchfit.features.compute import Compute
 from branchfit.files import atomic
-from branchfit.inference.explanation import score_name
 from branchfit.inference.export.check import largest_difference
 from branchfit.inference.export.encoders import ONNX_ENCODERS, OnnxEncoder
 from branchfit.inference.export.graphs import OnnxClassifier, OnnxNgrams, OnnxReader
@@ -28,6 +27,7 @@ from branchfit.nn.encoders.compiled import CompiledEncoder
 from branchfit.nn.encoders.hub import HubEncoder
 from branchfit.nn.wordless import has_ngrams
 from branchfit.store.head import SavedHead
+from branchfit_runtime.explanation import score_name
 
 _FORMAT = 1
 # Protobuf's limit is 2 GiB, and the tokenizer and the head need room too.

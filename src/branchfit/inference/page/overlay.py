@@ -17,9 +17,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from branchfit.errors import BranchFitError
-from branchfit.inference.explanation import Explanation, Passage, score_name
 from branchfit.inference.page.colours import STEPS
 from branchfit.inference.page.digits import LOGIT_DECIMALS, decimals_for, signed
+from branchfit_runtime.explanation import Explanation, Passage, score_name
 from branchfit_runtime.relevance import named_labels, unknown_label
 
 # A text with this many words and sentences is too long to take in at a glance, and leads with a few of the latter.
