@@ -1,4 +1,4 @@
-"""A hybrid head's training step on short texts, which has no padding."""
+"""A branching or hybrid head's training step on short texts, which has no padding."""
 
 import numpy as np
 import pytest

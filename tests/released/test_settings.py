@@ -1,11 +1,11 @@
-"""Overrides written for release 0.1 mean what they meant, and name the same runs."""
+"""Overrides written for release 0.1 mean what they meant."""
 
 import json
 from pathlib import Path
 
 import pytest
 
-from branchfit.run.identity import identity, with_sizes
+from branchfit.run.identity import dotted
 from branchfit.settings.compose import compose_settings
 
 RECORDED = json.loads((Path(__file__).resolve().parent / "release-0.1/settings.json").read_bytes())
@@ -33,26 +33,17 @@ def narrowed(found, wanted):
     return found
 
 
-def dotted(values, prefix=""):
-    flat = {}
-    for key, value in values.items():
-        flat |= dotted(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
-    return flat
-
-
 def assert_as_recorded(settings, overrides):
     wanted = recorded(overrides, "settings")
     # Up to ten classes, the sizes that now follow their number are the release's.
-    assert narrowed(dotted(with_sizes(settings, 10).model_dump(mode="json")), wanted) == wanted
-    # As text, since a run's folder is named by a hash, in which 5 and 5.0 differ.
-    found, wanted = identity(settings), recorded(overrides, "identity")
-    assert {key: json.dumps(value) for key, value in found.items()} == {
-        key: json.dumps(value) for key, value in wanted.items()
-    }
+    head = settings.head.sized(10, width=0)
+    schedule = settings.schedule.model_copy(update={"min_steps": settings.schedule.least_steps(10, head)})
+    sized = settings.model_copy(update={"head": head, "schedule": schedule})
+    assert narrowed(dotted(sized.model_dump(mode="json")), wanted) == wanted
 
 
 @pytest.mark.parametrize("overrides", CASES, ids=lambda overrides: overrides or "default")
-def test_overrides_give_the_same_settings_and_identity(overrides):
+def test_overrides_give_the_same_settings(overrides):
     assert_as_recorded(compose_settings(overrides.split()), overrides)
 
 

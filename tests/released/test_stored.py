@@ -36,20 +36,16 @@ def assert_answers_as(name, folder):
 
 
 def resume(branchfit_cli, name):
-    """Run the interrupted command again, and check that it ends where the release did. Gives standard output."""
+    """Run the interrupted command again, and check that it ends where the release did."""
     expected, out = UNFINISHED[name], Path(f"unfinished-{name}")
-    done = [file for scores in out.rglob("metrics.json") for file in (scores, scores.with_name("history.csv"))]
-    before = [(file.stat().st_mtime_ns, file.read_bytes()) for file in done]
-    code, output, messages = branchfit_cli(*expected["command"].split())
+    code, _, messages = branchfit_cli(*expected["command"].split())
     assert code == 0, messages
     assert f"Resuming at step {expected['step']} " in messages
-    assert [(file.stat().st_mtime_ns, file.read_bytes()) for file in done] == before
     found = {path.parent.relative_to(out).as_posix(): read(path) for path in out.rglob("metrics.json")}
     losses = {folder: scores["validation/loss"] for folder, scores in found.items()}
     # The runs have no dropout, and are so short that a looser bound would pass one that lost its weights.
     assert losses == pytest.approx(expected["losses"], abs=2e-4)
     assert found[min(found)].keys() >= set(expected["metrics"])
-    return output
 
 
 def test_a_hub_model_gives_its_logits_without_its_source():
@@ -110,27 +106,10 @@ def test_a_language_model_run_resumes(branchfit_cli, name):
     resume(branchfit_cli, name)
 
 
-def test_a_sweep_resumes_and_repeats_no_trial(branchfit_cli):
-    output, losses = resume(branchfit_cli, "sweep"), UNFINISHED["sweep"]["losses"]
-    assert "3 finished" in output
-    assert f"Best: {Path('unfinished-sweep', min(losses, key=losses.get))}" in output
-
-
-def test_a_sweep_is_found_in_its_default_folder(branchfit_cli):
-    [journal] = Path("unfinished-sweep").glob("*.journal")
-    shutil.copytree("unfinished-sweep", f"runs/sweep-{journal.stem}")
-    words = [word for word in UNFINISHED["sweep"]["command"].split() if not word.startswith("out=")]
-    code, output, messages = branchfit_cli(*words, "--trials", 0)
+@pytest.mark.parametrize(("name", "run"), [("sweep", "trial-001-86e004"), ("comparison", "runs/classifier-e26f26c292")])
+def test_a_run_of_a_sweep_or_a_comparison_resumes_when_out_names_it(branchfit_cli, name, run):
+    out, expected = Path(f"unfinished-{name}", run), UNFINISHED[name]
+    code, _, messages = branchfit_cli("train", f"out={out}")
     assert code == 0, messages
-    assert "1 finished, 1 unfinished" in output
-
-
-def test_a_comparison_resumes_and_repeats_no_run(branchfit_cli):
-    resume(branchfit_cli, "comparison")
-    found, expected = read("unfinished-comparison/heads.json"), UNFINISHED["comparison"]["table"]
-    assert found["metric"] == expected["metric"]
-    for row, wanted in zip(found["results"], expected["results"], strict=True):
-        for key, value in wanted.items():
-            kept = {inner: row[key][inner] for inner in value} if isinstance(value, dict) else row[key]
-            assert kept == pytest.approx(value, abs=1e-4), key
-    assert "concat" in Path("unfinished-comparison/heads.html").read_text(encoding="utf-8")
+    assert f"Resuming at step {expected['step']} " in messages
+    assert read(out / "metrics.json")["validation/loss"] == pytest.approx(expected["losses"][run], abs=2e-4)

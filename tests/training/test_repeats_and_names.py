@@ -70,14 +70,14 @@ def test_copies_in_an_update_s_validation_file_count_once(run, tmp_path, branchf
     assert 0 < branchfit.load(updated)._head.summary.evidence.cut_offs[-1].kept <= 18
 
 
-def test_a_run_from_before_near_repeats_goes_on_with_the_folds_of_its_checkpoint(run):
+def test_a_run_from_before_near_repeats_does_not_score_what_its_checkpoint_learned(run, caplog):
     folder = run(forwarded())
     record = without_format(json.loads((folder / "run.json").read_bytes()), folder)
-    del record["near_repeats"]
+    del record["release"]
     (folder / "run.json").write_text(json.dumps(with_format(record)), encoding="utf-8")
-    for done in [folder / "metrics.json", *(folder / "checkpoints").glob("*.safetensors")]:
-        done.unlink()
-    assert metrics(run(forwarded()))["validation/distinct_rows"] == 90
+    (folder / "metrics.json").unlink()
+    assert metrics(run(forwarded()))["validation/distinct_rows"] == 30
+    assert "begun with other folds" in caplog.text and "Resuming" not in caplog.text
 
 
 def test_validation_rows_that_repeat_training_rows_promise_nothing(run, tmp_path):

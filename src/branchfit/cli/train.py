@@ -12,6 +12,7 @@ from omegaconf import DictConfig
 from branchfit.cli.imports import quick_imports
 from branchfit.cli.mistakes import one_line_errors
 from branchfit.files import shipped
+from branchfit.run.resuming import resumed_settings, unfinished_settings
 from branchfit.settings.compose import named_mistakes, validated
 from branchfit.settings.overrides import implied_overrides, quote_overrides
 from branchfit.settings.run import Settings
@@ -36,7 +37,12 @@ def main(arguments: Sequence[str] | None = None) -> None:
 def _train(config: DictConfig) -> None:
     run = HydraConfig.get()
     if run.mode != RunMode.MULTIRUN:
-        return train_and_summarise(validated(config))
+        settings = validated(config)
+        if stored := unfinished_settings(settings):
+            defaults = validated(hydra.compose(run.job.config_name))
+            named = [override.partition("=")[0].lstrip("+") for override in run.overrides.task]
+            settings = resumed_settings(stored, settings, defaults, named)
+        return train_and_summarise(settings)
     if implied := implied_overrides(run.overrides.task):
         config = hydra.compose(run.job.config_name, [*run.overrides.task, *implied])
     train_and_summarise(validated(config).model_copy(update={"subfolder": True}))

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from branchfit.cache import cache_folder
-from branchfit.data.repeats import Grouping, repeat_groups
 from branchfit.distributed.ranks import Ranks
 from branchfit.features.compute import Compute
 from branchfit.settings.run import Settings
@@ -15,8 +14,6 @@ class Context:
     settings: Settings
     ranks: Ranks
     compute: Compute
-    grouping: Grouping = repeat_groups
-    """Which rows share a fold. A run that an earlier release began must keep its own."""
 
     @property
     def cache(self) -> Path:

@@ -43,11 +43,6 @@ def repeat_groups(documents: Sequence[Document]) -> list[int]:
     return _first_positions(keys)
 
 
-def exact_groups(documents: Sequence[Document]) -> list[int]:
-    """As `repeat_groups`, of texts that are equal but for case and spacing."""
-    return _first_positions(map(repeat_key, documents))
-
-
 def members(groups: Iterable[int]) -> list[list[int]]:
     """The positions in each group, in the order in which the groups first appear."""
     by_group: dict[int, list[int]] = {}

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 from torch import nn
+from torch.optim import AdamW
 
 from branchfit.fitting.phases import SHAPES, Phase
 from branchfit.fitting.schedule import ScheduleSpec
-from branchfit.nn.optimisers import AdamW
 
 _BETA_2 = 0.99
 

@@ -2,13 +2,15 @@
 
 import json
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
 import yaml
 
+from branchfit import __version__
+from branchfit.console import log
 from branchfit.errors import BranchFitError
 from branchfit.files import PARTIAL, atomic, digest, file_digest, remove, write_json, write_text
 from branchfit.locks import locked
@@ -16,19 +18,20 @@ from branchfit.run.identity import identity
 from branchfit.run.outcome import Outcome
 from branchfit.run.predictions import FILE_NAME as PREDICTIONS
 from branchfit.run.predictions import write_predictions
+from branchfit.run.resuming import CONFIG, stored_settings
 from branchfit.run.stop import Stop
 from branchfit.settings.run import Settings
 from branchfit.store.tensors import DamagedFileError, with_format, without_format
 
 _RECORD, _STOPPED = "run.json", ".stopped"
 # In the order of removal: without its metrics, a half-cleared folder does not pass for finished.
-_OUTPUTS = ("metrics.json", "model", "checkpoints", "report.html", PREDICTIONS, "history.csv", "config.yaml")
+_OUTPUTS = ("metrics.json", "model", "checkpoints", "report.html", PREDICTIONS, "history.csv", CONFIG)
 
 
 class RunFolder:
-    def __init__(self, settings: Settings, fingerprints: dict[str, str], classes: int = 2) -> None:
+    def __init__(self, settings: Settings, fingerprints: dict[str, str]) -> None:
         self._settings = settings
-        self._identity = identity(settings, classes) | fingerprints
+        self._identity = identity(settings) | fingerprints
         self.name = f"{settings.stage}-{digest(self._identity)[:10]}"
         self.path = Path(settings.out or "runs").expanduser()
         if settings.subfolder or not settings.out:
@@ -46,24 +49,21 @@ class RunFolder:
         except (json.JSONDecodeError, UnicodeError):
             raise DamagedFileError(path) from None
 
+    def _held_identity(self) -> dict[str, Any]:
+        """Of the run that the folder holds. Another release had other settings, so its run's are read again."""
+        record = self.record()
+        recorded: dict[str, Any] = record.get("identity", {})
+        stored = stored_settings(self.path) if recorded and record.get("release") != __version__ else None
+        return recorded | identity(stored) if stored else recorded
+
     @property
     def _is_ours(self) -> bool:
         try:
-            return self.record().get("identity") == self._identity
+            return self._held_identity() == self._identity
         except DamagedFileError:
             if self._settings.overwrite:
                 return False
             raise
-
-    @property
-    def has_fixed_sizes(self) -> bool:
-        """Whether it holds this run from release 0.1, whose default sizes did not follow the classes."""
-        return self._is_ours and "sized" not in self.record()
-
-    @property
-    def splits_near_repeats(self) -> bool:
-        """Whether it holds this run from before release 0.3, in whose splits only equal texts stayed together."""
-        return self._is_ours and "near_repeats" not in self.record()
 
     @property
     def finished(self) -> bool:
@@ -80,7 +80,7 @@ class RunFolder:
             raise BranchFitError(f"out={self.path} holds the model that this run starts from: choose another out")
         if self._is_ours or self._settings.overwrite:
             return
-        if theirs := self.record().get("identity"):
+        if theirs := self._held_identity():
             keys = sorted(key for key in theirs | self._identity if theirs.get(key) != self._identity.get(key))
             raise BranchFitError(
                 f"{self.path} holds a run with other settings or data ({', '.join(keys[:5])}): "
@@ -90,8 +90,11 @@ class RunFolder:
             raise BranchFitError(f"{self.path} already holds {taken[0]}: choose another out, or add overwrite=true")
 
     @contextmanager
-    def claimed(self) -> Iterator[None]:
-        """Lock the folder for this run, and clear another run out of it if that was allowed."""
+    def claimed(self, has_repeats: Callable[[], bool] = lambda: False) -> Iterator[None]:
+        """Lock the folder for this run, and clear another run out of it if that was allowed.
+
+        `has_repeats` tells whether some labelled rows repeat or nearly repeat others.
+        """
         self.path.mkdir(parents=True, exist_ok=True)
         with ExitStack() as stack:
             try:
@@ -106,12 +109,18 @@ class RunFolder:
                 for name in _OUTPUTS:
                     if name != self.model.name:
                         remove(self.path / name)
-                record = {"id": uuid.uuid4().hex[:16], "sized": True, "near_repeats": True, "identity": self._identity}
-                write_json(self.path / _RECORD, with_format(record))
+                record = {"id": uuid.uuid4().hex[:16]}
+            else:
+                record = self.record()
+                # Before release 0.3, which records its number, only equal texts were kept in one fold.
+                if "release" not in record and has_repeats():
+                    log.warning(f"{self.path} was begun with other folds, so it trains again from its first step")
+                    remove(self.checkpoints)
+            write_json(self.path / _RECORD, with_format(record | {"release": __version__, "identity": self._identity}))
             for leftover in [*self.path.glob(f".*{PARTIAL}"), *self.checkpoints.glob(".*")]:
                 remove(leftover)
             config = self._settings.model_dump(mode="json", exclude={"trial"})
-            write_text(self.path / "config.yaml", yaml.safe_dump(config, allow_unicode=True, sort_keys=False))
+            write_text(self.path / CONFIG, yaml.safe_dump(config, allow_unicode=True, sort_keys=False))
             yield
 
     def note_stop(self, reason: Stop | None) -> None:

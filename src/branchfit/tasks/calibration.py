@@ -4,8 +4,7 @@ from collections.abc import Callable
 
 import torch
 from torch import Tensor
-
-from branchfit.nn.optimisers import LBFGS
+from torch.optim import LBFGS
 
 # How far a log-scale or a shift is expected to be from 0. It keeps a handful of rows, all of them
 # right, from making every probability 0 or 1.

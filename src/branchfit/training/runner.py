@@ -2,23 +2,21 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
 
-from branchfit.console import log
 from branchfit.core.context import Context
-from branchfit.data.repeats import exact_groups
+from branchfit.data.near_repeats import near_repeats
 from branchfit.distributed.stop_signal import StopSignal
 from branchfit.files import atomic, remove
 from branchfit.inference.model import Model
 from branchfit.reports.report import write_report
 from branchfit.run.folder import RunFolder
-from branchfit.run.identity import with_sizes
 from branchfit.run.stop import Stop, Stopped
 from branchfit.store.encoder import find_encoder
 from branchfit.store.named import find_named
 from branchfit.tracking.selection import check_trackers, tracking
 from branchfit.tracking.tracker import Tracked, Tracker
 from branchfit.training.classifier.self_training.teacher import Teacher
+from branchfit.training.classifier.stage import ClassifierStage
 from branchfit.training.engine.checkpoints import keep_newest
 from branchfit.training.engine.loop import fit
 from branchfit.training.setup import set_up
@@ -48,19 +46,7 @@ class Run:
             imitated = find_named(settings.imitation.teacher, context.cache)
             fingerprints["imitation.teacher"] = imitated.fingerprint
             reading.append(imitated.folder)
-        self.folder, unsized = RunFolder(settings, fingerprints, setup.classes), RunFolder(settings, fingerprints)
-        self.name = unsized.name
-        """Of its settings and data, whatever the number of classes."""
-        if self.folder.name != unsized.name and not settings.overwrite and unsized.has_fixed_sizes:
-            log.warning(
-                f"{unsized.path} is from release 0.1, and keeps its sizes for ten classes: overwrite=true starts anew"
-            )
-            self.folder, self._context = unsized, replace(self._context, settings=with_sizes(settings, 2))
-            self._setup = replace(setup, context=self._context)
-        if self.folder.splits_near_repeats:
-            # With other folds, its checkpoint's heads would be scored on rows that they have learned.
-            self._context = replace(self._context, grouping=exact_groups)
-            self._setup = replace(setup, context=self._context)
+        self.folder = RunFolder(settings, fingerprints)
         self.folder.refuse_if_taken(reading)
 
     def prepare(self) -> Stage:
@@ -82,7 +68,7 @@ class Run:
                 # Held until W&B's run is closed, which a late signal from its agent would cut short.
                 stack.enter_context(stop_signal.listening(Stop.PRUNED, *[Stop.TERMINATE] * trial.pruned_by_sigterm))
             if ranks.is_global_zero:
-                stack.enter_context(folder.claimed())
+                stack.enter_context(folder.claimed(self._has_repeats))
                 tracker = stack.enter_context(
                     tracking(Tracked(settings, ranks.world_size, folder, self._pretrained, stop_signal))
                 )
@@ -103,6 +89,12 @@ class Run:
                 keep_newest(folder.checkpoints, 1)
                 remove(folder.scratch)
             ranks.barrier()
+
+    def _has_repeats(self) -> bool:
+        if not issubclass(self._setup.kind, ClassifierStage):
+            return False
+        documents = [row.document for row in self._inputs.table("train", self._context.settings.task)[0]]
+        return len(set(near_repeats(documents))) < len(documents)
 
     def _open_model(self, stage: Stage) -> Model:
         shared = self._pretrained and not self._context.settings.save.encoder and self._pretrained.folder

@@ -28,8 +28,6 @@ class Setup:
     kind: type[Stage]
     inputs: Inputs
     pretrained: SavedEncoder | None
-    classes: int
-    """The most that a head may have."""
 
     def stage(self) -> Stage:
         return self.kind(self.context, self.inputs, self.pretrained)
@@ -40,7 +38,8 @@ def set_up(context: Context) -> Setup:
     # What a sweep's trials never score, nobody can choose among them by.
     inputs = Inputs(settings.data, [role for role in kind.roles if not (settings.trial and role == "test")])
     # Before any download, so that a mistake in the file is named at once.
-    classes = _count_classes(settings, inputs) if issubclass(kind, ClassifierStage) else 2
+    if issubclass(kind, ClassifierStage):
+        inputs.table("train", settings.task)
     if is_automatic := settings.pretrained == AUTO:
         settings = settings.model_copy(update={"pretrained": suited_encoder(settings, inputs)})
     try:
@@ -50,7 +49,7 @@ def set_up(context: Context) -> Setup:
             raise BranchFitError(f"{error}. pretrained=bundled needs no download, and knows only English") from None
         raise
     compute = context.compute.suited_to(pretrained.manifest.encoder) if pretrained else context.compute
-    return Setup(Context(settings, context.ranks, compute), kind, inputs, pretrained, classes)
+    return Setup(Context(settings, context.ranks, compute), kind, inputs, pretrained)
 
 
 def _stage_of(settings: Settings) -> type[Stage]:
@@ -82,10 +81,3 @@ def _has_labels(settings: Settings) -> bool:
             f"If {listing(others)} holds them, name it with --label"
         )
     return False
-
-
-def _count_classes(settings: Settings, inputs: Inputs) -> int:
-    columns = zip(*(row.cells for row in inputs.table("train", settings.task)[0]), strict=True)
-    return max(
-        len({label for cell in cells if cell is not None for label in settings.task.classes(cell)}) for cells in columns
-    )

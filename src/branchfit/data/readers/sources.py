@@ -58,7 +58,7 @@ class Files:
     def fingerprint(self) -> str:
         options, digests = self._options, {path: file_digest(path) for path in {own.on_disk for own in self._members}}
         contents = [(own.label, extension(own.path), digests[own.on_disk]) for own in self._members]
-        # Each of these is left out where there is none, so that a run of release 0.1 is found again.
+        # Each of these is left out where there is none, so that the fingerprints in stored runs still match.
         further = [
             options.columns,
             {own.split for own in self._members} != {None} and [own.split for own in self._members],

@@ -46,7 +46,7 @@ class Search:
         searched["metric"].pop("target")
         space = [(key, entry.examples, entry.distribution, entry.q) for key, entry in self._space.items()]
         trial = as_trial(example, TrialSettings(sweep=""), Path("runs")).model_copy(update={"out": None})
-        self._id = digest(searched, space, prepare(trial).name)[:6]
+        self._id = digest(searched, space, prepare(trial).folder.name)[:6]
         self.name = f"{path.stem}-{self._id}"
         self.folder = Path(example.out or f"runs/sweep-{self.name}").expanduser()
         self._journal = self.folder / f"sweep-{self._id}.journal"

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
+from torch.optim import LBFGS
 
-from branchfit.nn.optimisers import LBFGS
 from branchfit.nn.readout import Readout
 from branchfit.tasks.base import Task
 

@@ -64,7 +64,7 @@ class Head(nn.Module, ABC):
     splits: ClassVar[bool] = False
     """Whether it has `attribute` and `attribute_part`."""
     trains_packed: ClassVar[bool] = False
-    """Whether it has `pool_packed`. That draws other dropout masks, so a released head must not take it up."""
+    """Whether it has `pool_packed`."""
 
     @abstractmethod
     def pool(self, states: Tensor, mask: Tensor) -> Pooled: ...

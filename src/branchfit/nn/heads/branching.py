@@ -15,7 +15,7 @@ import torch
 from pydantic import PositiveInt
 from torch import Tensor, nn
 
-from branchfit.nn.dropout import Rate, locked_mask, masked, scale_rate
+from branchfit.nn.dropout import Rate, keep_mask, locked_mask, masked, scale_rate
 from branchfit.nn.heads.base import Attribution, BaseHeadSpec, Head, Pooled, attend, centred_linear, last_state
 from branchfit.nn.randomness import Dropout, Linear
 
@@ -44,6 +44,7 @@ class BranchingSpec(BaseHeadSpec):
 class Branching(Head):
     explains = "Exact: the words' contributions and the starting point add up to the logit."
     splits = True
+    trains_packed = True
 
     def __init__(self, spec: BranchingSpec, width: int, outputs: int, drop_mult: float = 1) -> None:
         super().__init__()
@@ -74,6 +75,20 @@ class Branching(Head):
         if self._last_token:
             vector = torch.cat([vector, masked(last_state(states, mask)[:, None], kept)[:, 0]], 1)
         return Pooled(vector, weights, features, scores=scores)
+
+    def pool_packed(self, states: Tensor, lengths: Tensor) -> Tensor:
+        texts = torch.arange(len(lengths), device=states.device)
+        owners = texts.repeat_interleave(lengths, output_size=len(states))
+
+        def dropped(rate: float) -> Tensor:
+            kept = keep_mask((len(texts), states.shape[1]), rate if self.training else 0, states.device)
+            return states if kept is None else kept.index_select(0, owners).mul_(states)
+
+        scores = torch.zeros_like(states[:, :1]) if self.att is None else self.att(dropped(self._att_dropout))
+        weights = scores.T.where(owners == texts[:, None], -torch.inf).softmax(1)  # [texts, tokens]
+        inputs = dropped(self._agg_dropout)
+        vector: Tensor = weights @ self.agg(inputs)
+        return torch.cat([vector, inputs[lengths.cumsum(0) - 1]], 1) if self._last_token else vector
 
     def merge(self, earlier: Tensor, later: Tensor, share: Tensor) -> Tensor:
         return torch.cat([earlier.lerp(later, share)[: self._averaged], later[self._averaged :]])

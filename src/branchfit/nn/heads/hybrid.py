@@ -2,11 +2,9 @@
 
 from typing import Literal
 
-import torch
 from pydantic import NonNegativeInt, PositiveInt
 from torch import Tensor
 
-from branchfit.nn.dropout import keep_mask
 from branchfit.nn.heads.base import mean_state
 from branchfit.nn.heads.branching import Branching, BranchingSpec
 
@@ -49,22 +47,6 @@ class HybridSpec(BranchingSpec):
 
 
 class Hybrid(Branching):
-    trains_packed = True
-
-    def pool_packed(self, states: Tensor, lengths: Tensor) -> Tensor:
-        texts = torch.arange(len(lengths), device=states.device)
-        owners = texts.repeat_interleave(lengths, output_size=len(states))
-
-        def dropped(rate: float) -> Tensor:
-            kept = keep_mask((len(texts), states.shape[1]), rate if self.training else 0, states.device)
-            return states if kept is None else kept.index_select(0, owners).mul_(states)
-
-        scores = torch.zeros_like(states[:, :1]) if self.att is None else self.att(dropped(self._att_dropout))
-        weights = scores.T.where(owners == texts[:, None], -torch.inf).softmax(1)  # [texts, tokens]
-        inputs = dropped(self._agg_dropout)
-        vector: Tensor = weights @ self.agg(inputs)
-        return torch.cat([vector, inputs[lengths.cumsum(0) - 1]], 1) if self._last_token else vector
-
     def _shares(self, weights: Tensor, values: Tensor, mask: Tensor) -> Tensor:
         """aⱼ(vⱼ − v̄) + v̄ ÷ tokens.
 

@@ -11,7 +11,7 @@ from branchfit.data.inputs import Inputs
 from branchfit.data.labelled import Labelled, LabelledRow, Table, check_spelling, labelled
 from branchfit.data.readers.rows import repeat_key
 from branchfit.data.repeat_check import repeats_of_train
-from branchfit.data.repeats import Grouping, repeat_groups
+from branchfit.data.repeats import repeat_groups
 from branchfit.errors import BranchFitError, listing
 from branchfit.settings.run import Settings
 from branchfit.store.head import check_head_name, head_files, head_labels
@@ -29,14 +29,13 @@ def _final_task(head: HeadPlan) -> TaskSpec:
 
 
 class HeadPlans:
-    def __init__(self, settings: Settings, inputs: Inputs, grouping: Grouping = repeat_groups) -> None:
+    def __init__(self, settings: Settings, inputs: Inputs) -> None:
         self._settings, self._columns = settings, settings.task.head_columns(settings.data.label)
         self.named = settings.data.group is not None or len(self._columns) > 1
         """Whether metrics carry their head's name."""
         self.warnings: list[str] = []
         self.skipped: dict[str, str] = {}
         self._lost_classes = 0
-        self._grouping = grouping
         self._groups_by_documents: dict[tuple[Document, ...], list[int]] = {}
         whole = self._read(inputs)
         self._has_validation_file = "validation" in whole
@@ -85,7 +84,7 @@ class HeadPlans:
         """Found once for all the heads that share these rows."""
         key = tuple(documents)
         if key not in self._groups_by_documents:
-            self._groups_by_documents[key] = self._grouping(documents)
+            self._groups_by_documents[key] = repeat_groups(documents)
         return self._groups_by_documents[key]
 
     def _read(self, inputs: Inputs) -> dict[str, Table]:

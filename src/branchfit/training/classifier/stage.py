@@ -54,7 +54,7 @@ class ClassifierStage(Stage):
         self._method = self._choose_method()
         self._part_weights: dict[str, Tensor] = {}
         settings = self.settings
-        self._plans = plans = HeadPlans(settings, inputs, context.grouping)
+        self._plans = plans = HeadPlans(settings, inputs)
         train = plans.training_documents
         self._start = StartingPoint(context, pretrained, lambda: train, digest(train))
         seed_global_generators(context.compute.device, settings.seed)
