@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
+from branchfit.runtime.errors import BranchFitError
 
-class BranchFitError(ValueError):
-    """A mistake in the input. Its message is one line that names the cause and the fix."""
+__all__ = ["BranchFitError", "listing"]
 
 
 def listing(names: Sequence[str], most: int = 5) -> str:

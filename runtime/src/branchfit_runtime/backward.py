@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from branchfit_runtime.file import ExportedFile
-from branchfit_runtime.graphs import Floats, finite, open_session
-from branchfit_runtime.tokenizer import Ids
-from branchfit_runtime.windows import Windowing
+from .file import ExportedFile
+from .graphs import Floats, finite, open_session
+from .tokenizer import Ids
+from .windows import Windowing
 
 
 class Backward:

@@ -9,15 +9,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from branchfit_runtime.backward import Backward
-from branchfit_runtime.errors import BranchFitError
-from branchfit_runtime.explanation import Explanation, tokens_of
-from branchfit_runtime.file import ExportedFile
-from branchfit_runtime.graphs import Floats, Graphs
-from branchfit_runtime.relevance import labels_to_explain, named_labels, plan_passes, tokens_and_bias, unknown_label
-from branchfit_runtime.tasks import TASKS
-from branchfit_runtime.texts import Text, as_document, as_documents
-from branchfit_runtime.tokenizer import TOKENIZERS, Ids
+from .backward import Backward
+from .errors import BranchFitError
+from .explanation import Explanation, tokens_of
+from .file import ExportedFile
+from .graphs import Floats, Graphs
+from .relevance import labels_to_explain, named_labels, plan_passes, tokens_and_bias, unknown_label
+from .tasks import TASKS
+from .texts import Text, as_document, as_documents
+from .tokenizer import TOKENIZERS, Ids
 
 # Tokens times labels, for one text.
 _MOST_CONTRIBUTIONS = 2_000_000

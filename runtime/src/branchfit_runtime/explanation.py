@@ -7,7 +7,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from branchfit_runtime.words import Stretch, find_sentences, find_words
+from .words import Stretch, find_sentences, find_words
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
-from branchfit_runtime.errors import BranchFitError
+from .errors import BranchFitError
 
 _FORMAT = 1
 # Of a model.

@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from branchfit_runtime.errors import BranchFitError
-from branchfit_runtime.file import ExportedFile
-from branchfit_runtime.tokenizer import Ids
-from branchfit_runtime.windows import Windowing
+from .errors import BranchFitError
+from .file import ExportedFile
+from .tokenizer import Ids
+from .windows import Windowing
 
 Floats = NDArray[np.floating[Any]]
 

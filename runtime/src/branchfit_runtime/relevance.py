@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from branchfit_runtime.explanation import Token, tokens_of
+from .explanation import Token, tokens_of
 
 LIKELIEST = 3
 """How many labels are explained without being asked for."""

@@ -7,8 +7,8 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
-from branchfit_runtime.errors import BranchFitError
-from branchfit_runtime.graphs import Floats
+from .errors import BranchFitError
+from .graphs import Floats
 
 
 class Task(ABC):

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from branchfit_runtime.errors import BranchFitError
+from .errors import BranchFitError
 
 Text = str | Mapping[str, str]
 """A string or, for a model trained on several text columns, a mapping of those fields."""

@@ -7,9 +7,9 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from branchfit_runtime.emoji import NamedText, with_names
-from branchfit_runtime.file import ExportedFile
-from branchfit_runtime.texts import Document
+from .emoji import NamedText, with_names
+from .file import ExportedFile
+from .texts import Document
 
 Ids = NDArray[np.int64]
 

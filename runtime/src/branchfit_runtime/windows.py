@@ -6,7 +6,7 @@ from math import ceil
 
 import numpy as np
 
-from branchfit_runtime.tokenizer import Ids
+from .tokenizer import Ids
 
 
 @dataclass(frozen=True)

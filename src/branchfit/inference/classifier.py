@@ -24,12 +24,12 @@ from branchfit.inference.updating import Update
 from branchfit.nn.encoders.hub import HubSpec
 from branchfit.nn.randomness import global_generators_kept
 from branchfit.nn.readout import Outputs
+from branchfit.runtime.relevance import named_labels
 from branchfit.store.head import SavedHead, head_paths, save_head
 from branchfit.store.tensors import DamagedFileError
 from branchfit.tasks.cell import as_value
 from branchfit.text.legibility import are_unread, unread_warning
 from branchfit.text.tokenizer import Document
-from branchfit_runtime.relevance import named_labels
 
 
 class Classifier:

@@ -7,13 +7,13 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-import branchfit_runtime
 from branchfit.errors import BranchFitError
 from branchfit.features.states import StateBatch, States
+from branchfit.runtime import explanation as plain
+from branchfit.runtime.explanation import Passage, Token, score_name, tokens_of
+from branchfit.runtime.relevance import unknown_label
 from branchfit.store.head import SavedHead
 from branchfit.text.tokenizer import Document, Ids, Span
-from branchfit_runtime.explanation import Passage, Token, score_name, tokens_of
-from branchfit_runtime.relevance import unknown_label
 
 __all__ = ["Explanation", "Passage", "Token"]
 
@@ -21,7 +21,7 @@ MAX_CONTRIBUTIONS = 2_000_000
 """Tokens times labels, for one text."""
 
 
-class Explanation(branchfit_runtime.Explanation):
+class Explanation(plain.Explanation):
     """Why a text got its scores. Where `exact`, a logit is its starting point plus the words' contributions to it."""
 
     def to_html(self, label: str | None = None) -> str:

@@ -27,12 +27,12 @@ from branchfit.nn.encoders.compiled import CompiledEncoder
 from branchfit.nn.encoders.hub import HubEncoder, HubSpec
 from branchfit.nn.kernels.session import cores_lent_to_engine
 from branchfit.nn.readout import Outputs, Readout
+from branchfit.runtime.relevance import LIKELIEST
 from branchfit.store.encoder import SavedEncoder, find_encoder
 from branchfit.store.head import SavedHead, head_files, learned_in_int8, load_head
 from branchfit.tasks.base import finite
 from branchfit.text.legibility import why_unread
 from branchfit.text.tokenizer import Document, Ids
-from branchfit_runtime.relevance import LIKELIEST
 
 # Up to here, one core is enough for the heads.
 _SMALL_TOKENS = 2048

@@ -20,9 +20,9 @@ from branchfit.features.states import LiveStates
 from branchfit.inference.explanation import Explanation, Question, unexplained
 from branchfit.nn.encoders.hub import HubEncoder
 from branchfit.nn.readout import Readout, Totals
+from branchfit.runtime.relevance import Plan, labels_to_explain, plan_passes, tokens_and_bias
 from branchfit.store.head import SavedHead
 from branchfit.tasks.base import finite
-from branchfit_runtime.relevance import Plan, labels_to_explain, plan_passes, tokens_and_bias
 
 
 @torch.no_grad()

@@ -17,9 +17,9 @@ from typing import NamedTuple
 
 from branchfit.data.labelled import Labelled
 from branchfit.inference.model import Model
+from branchfit.runtime.words import Stretch, find_words
 from branchfit.store.head import SavedHead
 from branchfit.text.tokenizer import Document, Tokenizer
-from branchfit_runtime.words import Stretch, find_words
 
 LISTED_WORDS = 10
 MOST_ROWS = 1000

@@ -5,7 +5,7 @@ import unicodedata
 from itertools import product
 from string import ascii_lowercase
 
-from branchfit_runtime.emoji import MODIFIERS, PICTURES
+from branchfit.runtime.emoji import MODIFIERS, PICTURES
 
 _FIRST_FLAG_LETTER = 0x1F1E6
 _LAST_CODE_POINT_OF_PICTURES = 0x1FAFF

@@ -12,11 +12,11 @@ import tokenizers
 from pydantic import Field
 
 from branchfit.files import digest
+from branchfit.runtime.emoji import NamedText, with_names
 from branchfit.spec import Spec
 from branchfit.text.emoji import emoji_names
 from branchfit.text.scripts import known_scripts
 from branchfit.text.tokenizer import Document, Ids, Span, Tokenizer
-from branchfit_runtime.emoji import NamedText, with_names
 
 _RULES, _FRAME = "tokenizer.json", "frame.json"
 # The library takes some hundred bytes for each character that it is given at once.

@@ -26,8 +26,8 @@ from branchfit.nn.encoders.base import Encoder
 from branchfit.nn.encoders.compiled import CompiledEncoder
 from branchfit.nn.encoders.hub import HubEncoder
 from branchfit.nn.wordless import has_ngrams
+from branchfit.runtime.explanation import score_name
 from branchfit.store.head import SavedHead
-from branchfit_runtime.explanation import score_name
 
 _FORMAT = 1
 # Protobuf's limit is 2 GiB, and the tokenizer and the head need room too.

@@ -19,8 +19,8 @@ from numpy.typing import NDArray
 from branchfit.errors import BranchFitError
 from branchfit.inference.page.colours import STEPS
 from branchfit.inference.page.digits import LOGIT_DECIMALS, decimals_for, signed
-from branchfit_runtime.explanation import Explanation, Passage, score_name
-from branchfit_runtime.relevance import named_labels, unknown_label
+from branchfit.runtime.explanation import Explanation, Passage, score_name
+from branchfit.runtime.relevance import named_labels, unknown_label
 
 # A text with this many words and sentences is too long to take in at a glance, and leads with a few of the latter.
 LONG_TEXT_WORDS = 60

@@ -12,7 +12,7 @@ from rich.text import Text
 from branchfit.console import printable
 from branchfit.inference.page.colours import STEPS, WEIGHT, Rgb, hue, on_white
 from branchfit.inference.page.overlay import Overlay, Quote, Shade, View, inert
-from branchfit_runtime.explanation import Explanation
+from branchfit.runtime.explanation import Explanation
 
 LISTED_WORDS = 8
 LISTED_IN_A_ROW = 5

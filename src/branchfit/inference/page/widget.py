@@ -10,7 +10,7 @@ from branchfit.inference.page import colours
 from branchfit.inference.page.digits import signed
 from branchfit.inference.page.html import render
 from branchfit.inference.page.overlay import Overlay, Shade, View, inert
-from branchfit_runtime.explanation import Explanation
+from branchfit.runtime.explanation import Explanation
 
 STYLE = render("explanation.css", colours=colours)
 SCRIPT = render("explanation.js")
