@@ -8,7 +8,6 @@ from hypothesis import settings
 from support.runs import SHORT_LM, TINY_ENCODER, train
 
 from branchfit.cli.app import main
-from branchfit.evaluation import intervals
 from branchfit.nn.encoders.awd_lstm import AwdLstm
 
 # Some tests import ONNX Runtime themselves.
@@ -32,8 +31,6 @@ def isolated(tmp_path_factory):
     os.environ["OMP_NUM_THREADS"] = "1"
     os.environ["WANDB_ERROR_REPORTING"] = "false"
     torch.set_num_threads(1)
-    # Otherwise the bootstrap is most of a tiny run's time.
-    intervals._RESAMPLES = 5
 
 
 @pytest.fixture(autouse=True)

@@ -3,9 +3,7 @@ import json
 import numpy as np
 import pytest
 import torch
-from sklearn.metrics import average_precision_score, f1_score
 from support.runs import TEST, TRAIN, metrics, sample_rows, train, write_csv
-from torchmetrics.functional.classification import binary_calibration_error, multiclass_f1_score
 
 import branchfit
 from branchfit.evaluation.intervals import wilson, with_intervals
@@ -71,8 +69,7 @@ def test_a_threshold_is_tuned_only_for_a_rare_class():
     assert SingleLabel().fitted(["0", "1"]).tuned(logits, targets).threshold is None
 
 
-def test_intervals_have_the_width_that_theory_gives(monkeypatch):
-    monkeypatch.setattr("branchfit.evaluation.intervals._RESAMPLES", 200)
+def test_intervals_have_the_width_that_theory_gives():
     assert wilson(0.9, 100) == pytest.approx((0.8256, 0.9448), abs=1e-4)
     task, (logits, targets) = SingleLabel().fitted(["a", "b"]), drawn(400)
     scores = with_intervals(task, logits, targets)
@@ -93,15 +90,6 @@ def test_flag_columns_and_empty_lists():
     assert [MultiLabel().cell({"label": cell}) for cell in ("", "[]", "[3 12]")] == [None, [], ["3", "12"]]
     with pytest.raises(branchfit.BranchFitError, match="'b' holds '2'"):
         MultiLabel().cell({"a": "1", "b": "2"})
-
-
-def test_multi_label_metrics_are_scikit_learns():
-    torch.manual_seed(0)
-    logits, truth = torch.randn(50, 4), torch.rand(50, 4) < 0.3
-    scores = MultiLabel(labels=tuple("abcd")).metrics(logits, truth)
-    for average in ("micro", "macro"):
-        assert scores[f"{average}_f1"] == pytest.approx(f1_score(truth, logits > 0, average=average), abs=1e-6)
-    assert scores["average_precision"] == pytest.approx(average_precision_score(truth, logits), abs=1e-6)
 
 
 def test_a_number_is_read_unless_it_is_ambiguous():
@@ -169,15 +157,3 @@ def test_the_test_rows_change_nothing_in_the_saved_head(tmp_path, tiny_lm):
     alone = train(tmp_path / "alone", f"pretrained={tiny_lm}", f"data.train={rare}")
     tested = train(tmp_path / "tested", f"pretrained={tiny_lm}", f"data.train={rare}", f"data.test={test}")
     assert len({(run / "model/heads/label.safetensors").read_bytes() for run in (alone, tested)}) == 1
-
-
-@pytest.mark.parametrize("seed", range(6))
-def test_macro_f1_and_the_calibration_error_are_those_of_torchmetrics(seed):
-    """With a class that no row has, one that training never saw, and a probability of exactly 1."""
-    torch.manual_seed(seed)
-    logits, targets = 3 * torch.randn(60, 5), torch.tensor([0, 1, 3, 4, 5])[torch.randint(5, (60,))]
-    logits[:, 2], logits[0, 0] = -50, 500
-    scores = SingleLabel(labels=tuple("abcde"), threshold=None).metrics(logits, targets)
-    confidence, decided = logits.double().softmax(1).max(1)
-    f1, error = multiclass_f1_score(decided, targets, 6), binary_calibration_error(confidence, decided == targets, 15)
-    assert (scores["macro_f1"], scores["calibration_error"]) == pytest.approx((f1.item(), error.item()), abs=2e-7)

@@ -3,7 +3,7 @@
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
 import torch
@@ -14,6 +14,9 @@ from torch.nn import functional
 from branchfit.errors import BranchFitError
 from branchfit.spec import Spec
 from branchfit.tasks.cell import Cell, Value
+
+if TYPE_CHECKING:
+    from torchmetrics import MetricCollection
 
 Metrics = dict[str, float]
 Affine = tuple[Tensor, Tensor]
@@ -28,6 +31,8 @@ _WEIGHT = r"""\s*+(?:'([^']*)'|"([^"]*)"|([^,:]+?))\s*:\s*([^,:}\s]++)\s*+,?"""
 class Task(Spec, ABC):
     """Its fields are settings until `fitted` completes them from the labels. They are saved with the head."""
 
+    score_names: ClassVar[tuple[str, ...]]
+    """Its metrics, which `tasks/scores.py` defines."""
     headline: ClassVar[tuple[str, ...]]
     """The metrics that a summary shows."""
     constant: ClassVar[str] = "the majority class"
@@ -151,8 +156,22 @@ class Task(Spec, ABC):
     def doubts(self, logits: Tensor, targets: Tensor) -> Tensor:
         """For each row, from 0 to 1, how little the logits believe its label. They must not have learned it."""
 
-    @abstractmethod
-    def metrics(self, logits: Tensor, targets: Tensor) -> Metrics: ...
+    def metrics(self, logits: Tensor, targets: Tensor) -> Metrics:
+        """The scores that these rows have, computed by this process alone."""
+        from branchfit.tasks.scores import SCORES
+
+        scores = {name: SCORES[name](self, logits, targets) for name in self.score_names if len(targets)}
+        return {name: round(float(score), 7) for name, score in scores.items() if score is not None}
+
+    def metric_collection(self, prefix: str | None = None) -> "MetricCollection":
+        """The same scores, to `update` with each batch's logits and targets. Every rank must call its `compute`."""
+        from branchfit.tasks.scores import collection
+
+        return collection(self, prefix)
+
+    def as_targets(self, numbers: Tensor) -> Tensor:
+        """Targets that were turned into floats [rows, columns], as they were before."""
+        return numbers[:, 0]
 
     @abstractmethod
     def constant_logits(self, targets: Tensor) -> Tensor:
@@ -179,6 +198,11 @@ class Classes(Task):
         named = self.class_weights if isinstance(self.class_weights, dict) else {}
         return torch.tensor([named.get(label, 1.0) for label in self.labels])
 
+    @property
+    def ranked(self) -> Sequence[int]:
+        """The classes that average precision is taken over."""
+        return range(len(self.labels))
+
     def unweighted(self) -> Self:
         return self.model_copy(update={"class_weights": None})
 
@@ -192,6 +216,10 @@ class Classes(Task):
     @abstractmethod
     def chosen(self, logits: Tensor) -> Tensor:
         """The decisions, as targets."""
+
+    @abstractmethod
+    def flags(self, logits: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+        """Whether each class is decided, and whether it is true [rows, classes]. Unseen classes come last."""
 
     def confidence(self, logits: Tensor) -> Tensor:
         """The probability of each row's decision or, among several labels, of its least certain part."""
@@ -220,7 +248,3 @@ def finite(logits: Tensor) -> Tensor:
             "the model's output for a text is not a finite number: use the precision fp32, or train the model again"
         )
     return logits
-
-
-def rounded(scores: dict[str, Tensor]) -> Metrics:
-    return {name: round(float(score), 7) for name, score in scores.items()}

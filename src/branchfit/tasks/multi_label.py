@@ -12,15 +12,15 @@ from torch import Tensor
 from torch.nn import functional
 
 from branchfit.errors import BranchFitError
-from branchfit.tasks.base import CERTAIN, Affine, Classes, Metrics, check_labels, rounded
+from branchfit.tasks.base import CERTAIN, Affine, Classes, check_labels
 from branchfit.tasks.calibration import best_threshold, most_likely
 from branchfit.tasks.cell import FLAGS, Cell, Value, is_blank, labels_in, whole_characters
-from branchfit.tasks.ranking import average_precision
 
 Blank = Literal["auto", "unlabelled", "no_label"]
 
 
 class MultiLabel(Classes):
+    score_names = ("micro_f1", "macro_f1", "accuracy", "average_precision")
     headline = ("micro_f1", "macro_f1", "average_precision")
     constant = "the commonest labels"
     kind: Literal["multi_label"] = "multi_label"
@@ -172,23 +172,11 @@ class MultiLabel(Classes):
             for labels, row in zip(self.decide(logits), self.probabilities(logits).tolist(), strict=True)
         ]
 
-    def metrics(self, logits: Tensor, targets: Tensor) -> Metrics:
-        decided = functional.pad(self.chosen(logits), (0, targets.shape[1] - len(self.labels)))
-        hits, either = (decided & targets).sum(0), decided.sum(0) + targets.sum(0)
-        probabilities = self.probabilities(logits.double())
-        scores = {
-            "micro_f1": 2 * hits.sum() / either.sum().clamp(min=1),
-            "macro_f1": (2 * hits / either).nanmean().nan_to_num(),
-            "accuracy": (decided == targets).all(1).double().mean(),
-        }
-        precisions = [
-            average_precision(probabilities[:, index], targets[:, index])
-            for index in range(len(self.labels))
-            if targets[:, index].any()
-        ]
-        if precisions:
-            scores["average_precision"] = torch.stack(precisions).mean()
-        return rounded(scores)
+    def flags(self, logits: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+        return functional.pad(self.chosen(logits), (0, targets.shape[1] - len(self.labels))), targets
+
+    def as_targets(self, numbers: Tensor) -> Tensor:
+        return numbers.bool()
 
     def constant_logits(self, targets: Tensor) -> Tensor:
         return ((targets.sum(0) + 0.5) / (len(targets) + 1)).logit()

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from branchfit.errors import BranchFitError
-from branchfit.tasks.base import Affine, Metrics, Task, rounded
+from branchfit.tasks.base import Affine, Task
 from branchfit.tasks.cell import Cell, Value, only_label
 
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?", re.IGNORECASE)
@@ -23,6 +23,7 @@ _FARTHEST_MEAN = 10_000
 
 
 class Regression(Task):
+    score_names = ("mae", "rmse", "r2")
     headline = ("r2", "mae", "rmse")
     constant = "the mean"
     rates = False
@@ -95,13 +96,6 @@ class Regression(Task):
     def doubts(self, logits: Tensor, targets: Tensor) -> Tensor:
         errors = (logits[:, 0].double() - targets).abs()
         return errors / (errors + self.spread)
-
-    def metrics(self, logits: Tensor, targets: Tensor) -> Metrics:
-        errors, variance = logits[:, 0].double() - targets, targets.double().var(correction=0)
-        scores = {"mae": errors.abs().mean(), "rmse": errors.square().mean().sqrt()}
-        if variance > 0:
-            scores["r2"] = 1 - errors.square().mean() / variance
-        return rounded(scores)
 
     def constant_logits(self, targets: Tensor) -> Tensor:
         return targets.mean()[None]

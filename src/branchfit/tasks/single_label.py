@@ -9,17 +9,16 @@ from torch import Tensor
 from torch.nn import functional
 
 from branchfit.errors import BranchFitError
-from branchfit.tasks.base import CERTAIN, Affine, Classes, Metrics, check_labels, rounded
+from branchfit.tasks.base import CERTAIN, Affine, Classes, check_labels
 from branchfit.tasks.calibration import best_threshold, most_likely
 from branchfit.tasks.cell import Cell, Value, only_label
-from branchfit.tasks.ranking import average_precision
 
 # Between classes more even than this, a tuned threshold is only noise around one half.
 _EVEN_SHARE = 0.4
-_BIN_EDGES = torch.linspace(0, 1, 16, dtype=torch.float64)
 
 
 class SingleLabel(Classes):
+    score_names = ("accuracy", "macro_f1", "calibration_error", "average_precision")
     headline = ("accuracy", "macro_f1", "average_precision")
     self_trains = True
     kind: Literal["single_label"] = "single_label"
@@ -29,6 +28,10 @@ class SingleLabel(Classes):
     def contested(self) -> tuple[str, ...]:
         # A threshold or a weight gives up accuracy on purpose.
         return ("macro_f1",) if self.threshold or self.class_weights else ("accuracy", "macro_f1")
+
+    @property
+    def ranked(self) -> Sequence[int]:
+        return [self.labels.index(self.positive_label)] if self.positive_label else super().ranked
 
     def cell(self, written: dict[str, Value]) -> str | None:
         label = only_label(*written.values())
@@ -135,27 +138,12 @@ class SingleLabel(Classes):
             for label, row in zip(self.decide(logits), self.probabilities(logits).tolist(), strict=True)
         ]
 
-    def metrics(self, logits: Tensor, targets: Tensor) -> Metrics:
-        decided, probabilities = self.chosen(logits), self.probabilities(logits.double())
-        confidence, likeliest = probabilities.max(-1)
-        # torchmetrics has these too, but importing it takes longer than training a head.
-        hits = decided[decided == targets]
-        either = torch.cat([decided, targets]).bincount()
-        f1 = 2 * hits.bincount(minlength=len(either)) / either
-        bins = torch.bucketize(confidence, _BIN_EDGES, right=True)
-        scores = {
-            "accuracy": (decided == targets).double().mean(),
-            "macro_f1": (f1 / either.count_nonzero()).nansum(),
-            "calibration_error": bins.bincount(confidence - (likeliest == targets).double()).abs().sum() / len(targets),
-        }
-        ranked = [self.labels.index(self.positive_label)] if self.positive_label else range(len(self.labels))
-        present = set(targets.tolist())
-        precisions = [
-            average_precision(probabilities[:, index], targets == index) for index in ranked if index in present
-        ]
-        if precisions:
-            scores["average_precision"] = torch.stack(precisions).mean()
-        return rounded(scores)
+    def flags(self, logits: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+        classes = torch.arange(max(len(self.labels), int(targets.max()) + 1), device=targets.device)
+        return self.chosen(logits)[:, None] == classes, targets[:, None] == classes
+
+    def as_targets(self, numbers: Tensor) -> Tensor:
+        return numbers[:, 0].long()
 
     def constant_logits(self, targets: Tensor) -> Tensor:
         return targets.bincount(minlength=len(self.labels)).float().log()
