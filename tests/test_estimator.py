@@ -1,4 +1,3 @@
-import gc
 import pickle
 import tempfile
 import warnings
@@ -21,7 +20,9 @@ LABELS = [(2, 10)[n % 2] for n in range(48)]
 @pytest.fixture
 def estimator(tiny_lm):
     settings = {"layers.index": 1, "schedule.drop_mult": 0}
-    return branchfit.BranchFitClassifier(tiny_lm, epochs=20, holdout=0, precision="fp32", settings=settings)
+    return branchfit.BranchFitClassifier(
+        tiny_lm, "branching", epochs=20, holdout=0, precision="fp32", settings=settings
+    )
 
 
 def test_it_learns_saves_and_pickles(tmp_path, estimator):
@@ -60,7 +61,7 @@ def test_other_tasks_answer_in_the_form_they_were_given(estimator):
     ("texts", "labels", "message"),
     [
         (["a", np.nan], [0, 1], "text 1 is 'nan'"),
-        (["a", "b"], ["x", None], "text 1 has no"),
+        (["a", "b"], [None, None], "no text has a label"),
         (["a"], [0, 1], "1 texts"),
     ],
 )
@@ -76,12 +77,10 @@ def test_it_fits_inside_a_users_hydra_app_and_leaves_that_as_it_was(tmp_path, es
         assert hydra.compose("mine").answer == 42
 
 
-def test_a_refit_leaves_no_copy_of_the_encoder_behind(tmp_path, estimator, monkeypatch):
+def test_a_fit_leaves_no_copy_of_the_encoder_behind(tmp_path, estimator, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
-    for _ in range(2):
-        estimator.set_params(epochs=1).fit(TEXTS, LABELS)
-    gc.collect()
-    assert len(list(tmp_path.rglob("weights.safetensors"))) == 1
+    estimator.set_params(epochs=1).fit(TEXTS, LABELS)
+    assert not list(tmp_path.rglob("*.safetensors"))
 
 
 def test_a_continuous_target_is_not_taken_for_classes(estimator):

@@ -2,21 +2,22 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from branchfit.cache import cache_folder
 from branchfit.data.class_names import checked_classes
+from branchfit.data.labelled import labelled
+from branchfit.data.table import Table, reading_task
 from branchfit.errors import BranchFitError
-from branchfit.files import TemporaryFolder, write_json
-from branchfit.inference.classifier import Classifier, load_temporary
-from branchfit.inference.given_labels import label_values, labelled_documents, refuse_continuous
-from branchfit.inference.texts import training_documents
+from branchfit.features.compute import Compute
+from branchfit.inference.classifier import Classifier, load_in_memory
 from branchfit.labelling.offline import audit_rows, suggest_rows
-from branchfit.labelling.pool import Pool, new_task, text_key
-from branchfit.tasks.cell import Cell, Value, as_value
-from branchfit.text.tokenizer import Document
+from branchfit.labelling.pool import Pool, text_key
+from branchfit.tasks.cell import as_value
 
 
 def fit(
@@ -39,17 +40,23 @@ def fit(
     """
     from branchfit.training.in_process import train_on_rows
 
-    fields, documents = training_documents(texts)
-    cells, task = _cells_and_task(labels, len(documents), task)
-    if classes is None and all(cell == "" for cell in cells):
+    settings = dict(settings or {})
+    table = Table.of(texts, labels, reading_task(task, settings))
+    if classes is None and not table.rows:
         raise BranchFitError("no text has a label: give some, or name the classes with classes=[…]")
-    rows = list(zip(documents, cells, strict=True))
-    named = _named(classes)
-    values = {"experiment": "auto", "task": task, "pretrained": pretrained, "seed": seed, "data.classes": named}
-    files = TemporaryFolder()
-    scores = train_on_rows(fields, rows, values | dict(settings or {}), device, files.path / "model")
-    write_json(files.path / "metrics.json", scores)
-    return load_temporary(files, device, "auto", settings)
+    cells = {row.number: row.cells[0] for row in table.rows}
+    rows = [(document, cells.get(number, "")) for number, document in enumerate(table.documents)]
+    values = {"experiment": "auto", "task": table.kind, "pretrained": pretrained, "seed": seed}
+    values |= {"data.classes": _named(classes)} | settings
+    if values["experiment"] is None:
+        del values["experiment"]
+    elif pretrained == "auto" and "pretrained" not in settings:
+        del values["pretrained"]
+    cache = cache_folder(settings["cache"]) if settings.get("cache") else None
+    compute = Compute.choose(device, settings.get("trainer.precision", "auto"))
+    with TemporaryDirectory() as folder:
+        scores = train_on_rows(table.fields, rows, values, device, Path(folder))
+        return load_in_memory(Path(folder), compute, scores, cache)
 
 
 def suggest(
@@ -65,10 +72,10 @@ def suggest(
 
     The arguments are as in `fit`, so None in `labels` marks an unlabelled text. A repeated text is suggested once.
     """
-    documents = training_documents(texts)[1]
-    cells, task = _labelled_cells(labels, documents)
-    pool = Pool.of(enumerate(documents), {text_key(documents[at]): cell for at, cell in reversed(cells.items())})
-    chosen = suggest_rows(pool, checked_classes(_named(classes)), task, n, str(pretrained), device)
+    table = Table.of(texts, labels)
+    given = labelled(reversed(table.rows))
+    pool = Pool.of(enumerate(table.documents), dict(zip(map(text_key, given.documents), given.cells, strict=True)))
+    chosen = suggest_rows(pool, checked_classes(_named(classes)), table.kind, n, str(pretrained), device)
     return [pool.numbers[row] for row in chosen]
 
 
@@ -81,29 +88,13 @@ def audit(
     device: str = "auto",
 ) -> NDArray[np.float64]:
     """A score from 0 to 1 for each text: the higher, the likelier that its label is wrong. With no label it is 0."""
-    documents = training_documents(texts)[1]
-    cells, task = _labelled_cells(labels, documents)
-    own, named = [documents[at] for at in cells], checked_classes(_named(classes))
-    scores = np.zeros(len(documents))
-    scores[list(cells)] = audit_rows(own, list(cells.values()), named, task, str(pretrained), device).scores.numpy()
+    table = Table.of(texts, labels)
+    given = labelled(table.rows)
+    named = checked_classes(_named(classes))
+    audited = audit_rows(given.documents, given.cells, named, table.kind, str(pretrained), device)
+    scores = np.zeros(len(table.documents))
+    scores[given.numbers] = audited.scores.numpy()
     return scores
-
-
-def _cells_and_task(labels: Iterable[Any] | None, texts: int, task: str | None = None) -> tuple[list[Value], str]:
-    cells: list[Value] = [""] * texts if labels is None else label_values(labels)
-    if len(cells) != texts or not cells:
-        raise BranchFitError(f"there are {texts:,} texts and {len(cells):,} labels: give one for each")
-    task = task or ("multi_label" if any(isinstance(cell, list) for cell in cells) else "single_label")
-    if task == "single_label":
-        refuse_continuous(cells)
-    return cells, task
-
-
-def _labelled_cells(labels: Iterable[Any] | None, documents: Sequence[Document]) -> tuple[dict[int, Cell], str]:
-    """By position, and their task."""
-    values, kind = _cells_and_task(labels, len(documents))
-    rows = labelled_documents(documents, values, new_task(kind))
-    return dict(zip(rows.numbers, rows.cells, strict=True)), kind
 
 
 def _named(classes: Sequence[str] | Mapping[str, str] | None) -> list[str] | Mapping[str, str] | None:

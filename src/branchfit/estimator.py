@@ -7,38 +7,34 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.metrics import accuracy_score, r2_score
-from sklearn.preprocessing import MultiLabelBinarizer
+from sklearn.metrics import r2_score
 from sklearn.utils import RegressorTags, Tags
 from sklearn.utils.validation import check_is_fitted
 
-from branchfit.errors import BranchFitError
-from branchfit.files import TemporaryFolder
-from branchfit.inference.classifier import load_temporary
+from branchfit import api
+from branchfit.data.frames import as_list
+from branchfit.data.labelled import labelled
+from branchfit.data.table import GivenLabels, Table, reading_task
+from branchfit.data.texts import Text, text_list
 from branchfit.inference.explanation import Explanation
-from branchfit.inference.given_labels import label_values, refuse_continuous
-from branchfit.inference.texts import Text, text_list, training_documents
-from branchfit.tasks.cell import as_value
+from branchfit.tasks.cell import FLAGS, as_value
 
 
 class BranchFitClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
-    """`stage=classifier` as a scikit-learn estimator.
+    """`branchfit.fit` as a scikit-learn estimator. It takes the same texts and labels, and gives the same model.
 
-    Each argument is the setting of that name in docs/settings.md, and None leaves its default.
-    `settings` holds any others, such as `{"head.agg": [50, 1]}`. Texts are a list, an array or a
-    series, or a data frame with a column for each field. After `fit`, `scores_` has the validation scores,
-    and those of any `baselines`, keyed as in `metrics.json`.
+    Each argument is the setting of that name in docs/settings.md, and None leaves the choice to `fit`. With a `head`,
+    the other settings have the defaults of `stage=classifier` instead. `settings` holds any others, such as
+    `{"head.agg": [50, 1]}`. After `fit`, `model_` is the `Classifier`, and `scores_` has the validation scores and
+    those of any `baselines`, keyed as in `metrics.json`.
     """
-
-    # For estimators that release 0.1 pickled.
-    baselines: list[str] | None = None
 
     def __init__(
         self,
-        pretrained: str | Path | list[str] | None = "bundled",
-        head: str = "branching",
+        pretrained: str | Path | list[str] | None = "auto",
+        head: str | None = None,
         *,
-        task: str = "single_label",
+        task: str | None = None,
         layers: str | None = None,
         schedule: str | None = None,
         lr: float | None = None,
@@ -51,79 +47,75 @@ class BranchFitClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         settings: dict[str, Any] | None = None,
         baselines: list[str] | None = None,
     ) -> None:
-        self.pretrained, self.head, self.task, self.layers = pretrained, head, task, layers
-        self.schedule, self.lr, self.epochs, self.holdout = schedule, lr, epochs, holdout
-        self.class_weights, self.seed, self.device, self.precision = class_weights, seed, device, precision
-        self.settings, self.baselines = settings, baselines
+        self.pretrained = pretrained
+        self.head = head
+        self.task = task
+        self.layers = layers
+        self.schedule = schedule
+        self.lr = lr
+        self.epochs = epochs
+        self.holdout = holdout
+        self.class_weights = class_weights
+        self.seed = seed
+        self.device = device
+        self.precision = precision
+        self.settings = settings
+        self.baselines = baselines
 
     def fit(self, X: Any, y: Any) -> Self:
-        from branchfit.training.in_process import train_on_rows
-
-        (fields, documents), (classes, cells) = training_documents(X), self._labels(y)
-        if len(cells) != len(documents) or not cells:
-            raise BranchFitError(f"there are {len(documents):,} texts and {len(cells):,} labels: give one for each")
-        folder = TemporaryFolder()
-        rows = zip(documents, cells, strict=True)
-        self.scores_ = train_on_rows(fields, rows, self._overrides(), self.device, folder.path)
-        self.model_ = load_temporary(folder, self.device, self.precision, self.settings)
-        if classes is not None:
-            self.classes_ = classes
+        settings = self._settings()
+        texts = text_list(X)
+        labels = GivenLabels.of(y)
+        table = Table.of(texts, labels, reading_task(self.task, settings))
+        pretrained: Any = None if "encoder" in settings and self.pretrained == "auto" else self.pretrained
+        self.model_ = api.fit(
+            texts, labels, task=table.kind, pretrained=pretrained, seed=self.seed, device=self.device, settings=settings
+        )
+        self.scores_ = self.model_.scores
+        self._kind = table.kind
+        self._is_matrix = table.kind == "multi_label" and _is_matrix(labels, table)
+        if self._is_matrix:
+            first = labels.rows[table.rows[0].number]
+            columns = labels.names if labels.has_flag_columns else range(len(_items(first[0])))
+            self._names = [str(name) for name in columns]
+            self.classes_ = np.asarray(columns)
+        elif table.task.has_classes:
+            classes = _classes_as_given(labels, table)
+            self._names = [name for _, name in classes]
+            self.classes_ = np.asarray([given for given, _ in classes])
         return self
 
-    def _labels(self, y: Any) -> tuple[NDArray[Any] | None, list[Any]]:
-        """The classes as given, and each row's label as a file would hold it."""
-        if not hasattr(y, "toarray"):
-            _refuse_missing(y)
-        if self.task == "multi_label":
-            self._indicators = np.ndim(y) == 2 if hasattr(y, "shape") else _are_flags(y)
-            if self._indicators:
-                flags = np.asarray(y.toarray() if hasattr(y, "toarray") else y)
-                if not np.isin(flags, (0, 1)).all():
-                    raise BranchFitError(
-                        "a matrix of labels holds only 0 and 1: or give a list of labels for each text"
-                    )
-                classes = np.asarray(getattr(y, "columns", range(flags.shape[1])))
-                return classes, [_names(classes[row != 0]) for row in flags]
-            if any(isinstance(row, str) for row in y):
-                raise BranchFitError("multi_label needs a list of labels for each text, or a matrix of 0 and 1")
-            return MultiLabelBinarizer().fit(y).classes_, [_names(np.asarray(list(row))) for row in y]
-        values = np.asarray(y)
-        if values.ndim != 1 and values.shape[1:] != (1,):
-            raise BranchFitError("y holds several labels for each text: give one, or use task='multi_label'")
-        if self.task == "regression":
-            return None, _names(values.ravel())
-        refuse_continuous(label_values(values.ravel()))
-        return np.unique(values), _names(values.ravel())
-
-    def _overrides(self) -> dict[str, Any]:
+    def _settings(self) -> dict[str, Any]:
+        """Only those that were set, by dotted key."""
         weights = self.class_weights
         if isinstance(weights, Mapping):
             weights = {str(as_value(label)): weight for label, weight in weights.items()}
-        chosen = {
+        arguments = {
+            "head": self.head,
             "layers": self.layers,
             "schedule": self.schedule,
             "schedule.lr": self.lr,
             "schedule.epochs": self.epochs,
             "data.holdout": self.holdout,
             "task.class_weights": weights,
+            "trainer.precision": None if self.precision == "auto" else self.precision,
+            "baselines": self.baselines,
         }
-        always: dict[str, Any] = {"task": self.task, "seed": self.seed, "trainer.precision": self.precision}
-        always["baselines"] = self.baselines or []
-        # Left out at their defaults, so that an experiment or an encoder in `settings` can choose them.
-        always |= {} if self.pretrained == "bundled" else {"pretrained": self.pretrained}
-        always |= {} if self.head == "branching" else {"head": self.head}
-        return always | {key: value for key, value in chosen.items() if value is not None} | (self.settings or {})
+        settings = {key: value for key, value in arguments.items() if value is not None} | (self.settings or {})
+        if "head" in settings or "encoder" in settings:
+            return {"experiment": None, "baselines": []} | settings
+        return settings
 
     def predict(self, X: Any) -> NDArray[Any]:
         """Labels in the form that `fit` was given them, or values."""
         check_is_fitted(self, "model_")
-        decided = self.model_.predict(text_list(X))
-        if self.task == "regression":
+        decided = self.model_.predict(X)
+        if self._kind == "regression":
             return np.array(decided)
-        places = {name: place for place, name in enumerate(_names(self.classes_))}
-        if self.task == "single_label":
+        places = {name: place for place, name in enumerate(self._names)}
+        if self._kind == "single_label":
             return np.asarray(self.classes_[[places[label] for label in decided]])
-        if self._indicators:
+        if self._is_matrix:
             return np.array([[name in labels for name in places] for labels in decided], int).reshape(-1, len(places))
         lists = (self.classes_[sorted(places[label] for label in labels)].tolist() for labels in decided)
         return np.fromiter(lists, object, len(decided))
@@ -131,19 +123,28 @@ class BranchFitClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def predict_proba(self, X: Any) -> NDArray[np.float64]:
         """Probabilities [texts, classes], with columns in the order of `classes_`."""
         check_is_fitted(self, "model_")
-        known = dict(zip(self.model_.labels, self.model_.predict_proba(texts := text_list(X)).T, strict=True))
-        found = np.stack([known.get(name, np.zeros(len(texts))) for name in _names(self.classes_)], 1, dtype=np.float64)
-        # They sum to 1 in fp32, which scikit-learn's check of fp64 finds too rough.
-        return found / found.sum(1, keepdims=True) if self.task == "single_label" else found
+        learned = self.model_.predict_proba(X)
+        by_name = dict(zip(self.model_.labels, learned.T, strict=True))
+        never = np.zeros(len(learned))
+        probabilities = np.stack([by_name.get(name, never) for name in self._names], 1, dtype=np.float64)
+        if self._kind == "single_label":
+            # They sum to 1 in fp32, which scikit-learn's check of fp64 finds too rough.
+            probabilities /= probabilities.sum(1, keepdims=True)
+        return probabilities
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """Accuracy, of whole label sets for `multi_label`; or R² for `regression`."""
-        predicted = self.predict(X)
-        if self.task == "multi_label" and not self._indicators:
-            right = [set(ours) == set(theirs) for ours, theirs in zip(predicted, y, strict=True)]
-            return float(np.average(right, weights=sample_weight))
-        measure = r2_score if self.task == "regression" else accuracy_score
-        return float(measure(y, predicted, sample_weight=sample_weight))
+        """Accuracy, of whole label sets for `multi_label`; or R² for `regression`. Unlabelled texts do not count."""
+        check_is_fitted(self, "model_")
+        texts = text_list(X)
+        rows = self.model_._labelled(texts, y)
+        predicted = self.model_.predict([texts[number] for number in rows.numbers])
+        weights = None if sample_weight is None else np.asarray(sample_weight)[rows.numbers]
+        if self._kind == "regression":
+            return float(r2_score(np.array(rows.cells, float), predicted, sample_weight=weights))
+        if self._kind == "multi_label":
+            predicted = list(map(sorted, predicted))
+        is_right = [ours == theirs for ours, theirs in zip(predicted, rows.cells, strict=True)]
+        return float(np.average(is_right, weights=weights))
 
     def explain(self, text: Text, label: str | Sequence[str] | None = None) -> Explanation:
         check_is_fitted(self, "model_")
@@ -155,47 +156,40 @@ class BranchFitClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         self.model_.save(path, overwrite)
         return self
 
-    def __getstate__(self) -> dict[str, Any]:
-        state = {name: value for name, value in vars(self).items() if name != "model_"}
-        if hasattr(self, "model_"):
-            folder = self.model_._model.folder
-            files = filter(Path.is_file, folder.rglob("*"))
-            state["_files"] = {file.relative_to(folder).as_posix(): file.read_bytes() for file in files}
-        return state
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        files = state.pop("_files", {})
-        self.__dict__.update(state)
-        if files:
-            folder = TemporaryFolder()
-            for name, content in files.items():
-                (folder.path / name).parent.mkdir(parents=True, exist_ok=True)
-                (folder.path / name).write_bytes(content)
-            self.model_ = load_temporary(folder, self.device, self.precision, self.settings)
-
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.string = tags.input_tags.one_d_array = True
-        tags.classifier_tags.multi_label = self.task == "multi_label"
+        tags.classifier_tags.multi_label = self.task in (None, "multi_label")
         if self.task == "regression":
             tags.estimator_type, tags.classifier_tags, tags.regressor_tags = "regressor", None, RegressorTags()
         return tags
 
 
-def _refuse_missing(y: Any) -> None:
-    # As objects, since NumPy would turn a NaN among strings into "nan".
-    rows = np.asarray(y, object) if hasattr(y, "shape") else y
-    for index, value in enumerate(map(as_value, rows)):
-        only = value[0] if isinstance(value, list) and len(value) == 1 else value
-        if isinstance(only, str) and not only.strip():
-            raise BranchFitError(f"text {index} has no label: give it one, or drop the row")
+def _items(label: Any) -> list[Any]:
+    """A row's labels, as the caller gave them."""
+    return as_list(label) if isinstance(as_value(label), list) else [label]
 
 
-def _are_flags(rows: Any) -> bool:
-    """Whether nested lists are a matrix of 0 and 1, rather than each text's labels."""
-    widths = set(map(len, rows))
-    return len(widths) == 1 and min(widths) > 1 and all(flag in (0, 1) for row in rows for flag in row)
+def _is_matrix(labels: GivenLabels, table: Table) -> bool:
+    """Whether the parser read a 0 or 1 for each class. Nested lists can hold those, or each text's labels."""
+    if labels.has_flag_columns:
+        return True
+    for row in table.rows:
+        items = {str(as_value(item)) for item in _items(labels.rows[row.number][0])} - {""}
+        if items <= FLAGS.keys() and items != set(row.cells[0] or ()):
+            return True
+    return False
 
 
-def _names(labels: NDArray[Any]) -> list[str]:
-    return [str(as_value(label)) for label in labels.tolist()]
+def _classes_as_given(labels: GivenLabels, table: Table) -> list[tuple[Any, str]]:
+    """Each class as the caller first gave it, with the model's name for it, in scikit-learn's order."""
+    given: dict[str, Any] = {}
+    for row in table.rows:
+        for item in _items(labels.rows[row.number][0]):
+            given.setdefault(str(as_value(item)), item)
+    names = {name for cell in labelled(table.rows).cells for name in table.task.classes(cell)}
+    # A class that was split from a string has only its name.
+    classes = {name: given.get(name, name) for name in sorted(names)}
+    if any(isinstance(item, str) for item in classes.values()):
+        return [(name, name) for name in classes]
+    return sorted((item, name) for name, item in classes.items())

@@ -12,6 +12,7 @@ from support.tickets import ticket_file, tickets
 
 import branchfit
 from branchfit import BranchFitError
+from branchfit.data.table import Table
 
 EXPORTS = Path(__file__).with_name("exports")
 THREE, MULTI = ["billing", "login", "shipping"], "task=multi_label"
@@ -183,7 +184,6 @@ def test_a_regression_far_from_zero_is_as_good_as_one_near_it(trained, tmp_path)
 
 
 @pytest.mark.parametrize("form", [list, lambda labels: labels.astype("string"), lambda labels: labels.to_numpy()])
-def test_the_estimator_names_the_text_with_no_label(form):
+def test_a_missing_label_in_a_data_frame_leaves_its_text_unlabelled(form):
     frame = pd.read_csv(EXPORTS / "one_missing_label.csv")
-    with pytest.raises(BranchFitError, match=f"text {frame.label.isna().idxmax()} has no label"):
-        branchfit.BranchFitClassifier().fit(frame.text, form(frame.label))
+    assert Table.of(frame.text, form(frame.label)).unlabelled == [(frame.text[frame.label.isna().idxmax()],)]

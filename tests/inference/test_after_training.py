@@ -224,6 +224,8 @@ def test_several_heads_answer_together(tmp_path, branchfit_cli):
 
 def test_the_estimator_has_its_scores_and_baselines():
     own = rows(30, 0)
-    model = branchfit.BranchFitClassifier(baselines=["tfidf"], settings={"trainer.max_steps": 2})
+    model = branchfit.BranchFitClassifier(
+        "bundled", "branching", baselines=["tfidf"], settings={"trainer.max_steps": 2}
+    )
     scores = model.fit(texts(own), [label for _, label in own]).scores_
     assert scores["validation/rows"] == 30 and scores["tfidf/validation/accuracy"] > 0.8

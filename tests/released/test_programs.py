@@ -276,6 +276,9 @@ def test_every_call_that_a_signature_took_is_still_taken(name):
     signature.bind(**{own["name"]: None for own in wanted})
     signature.bind(**{own["name"]: None for own in wanted if "default" not in own})
     defaults = {own["name"]: own["default"] for own in wanted if "default" in own}
+    if name == "BranchFitClassifier":
+        # It now chooses as `fit` does. The changelog has the upgrade step.
+        defaults |= {"pretrained": "auto", "head": None, "task": None}
     assert {key: signature.parameters[key].default for key in defaults} == defaults
 
 

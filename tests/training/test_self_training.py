@@ -95,7 +95,7 @@ def test_the_pool_is_an_even_sample_of_new_texts():
 def test_the_estimator_learns_from_unlabelled_text_too(few, tiny_lm, caplog):
     settings = {"data.unlabelled": few[2].partition("=")[2], "trainer.max_steps": 2}
     texts, labels = zip(*ROWS[:30], strict=True)
-    branchfit.BranchFitClassifier(tiny_lm, holdout=0, settings=settings).fit(list(texts), list(labels))
+    branchfit.BranchFitClassifier(tiny_lm, "branching", holdout=0, settings=settings).fit(list(texts), list(labels))
     assert "nothing checked that the unlabelled text helped" in caplog.text
 
 

@@ -6,11 +6,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from branchfit.data.blanks import fix_for_blanks, settle_blanks
-from branchfit.data.readers.records import Source
+from branchfit.data.readers.records import Record, Source
 from branchfit.data.readers.rows import Row, Rows, find_cell
 from branchfit.errors import BranchFitError, listing
 from branchfit.tasks.base import Task
-from branchfit.tasks.cell import Cell, ClassNumber, Value, whole_characters
+from branchfit.tasks.cell import Cell, ClassNumber, Literal, Value, typed_form, whole_characters
 from branchfit.tasks.multi_label import MultiLabel
 from branchfit.text.tokenizer import Document
 
@@ -46,7 +46,7 @@ def read_table(
     source: Source, task: Task, text: Sequence[str], label: Sequence[str], group: str | None, group_needed: bool = True
 ) -> tuple[Table, list[str]]:
     """The rows that have a label, and a group if one is asked for. Also warnings about those that do not."""
-    heads, lacking = task.head_columns(label).values(), "label or no group" if group else "label"
+    lacking = "label or no group" if group else "label"
     skipped: dict[str, list[str]] = defaultdict(list)
     rows = _usable(list(Rows(source, text, label, group if group_needed else None)), label, skipped)
     if not any(part.strip() for row in rows for part in row.document) and rows:
@@ -57,14 +57,11 @@ def read_table(
     unlabelled = f"with no {lacking}"
     fixes = {}
     if isinstance(task, MultiLabel):
-        settled = settle_blanks([row.record for row in rows], [row.values[: len(label)] for row in rows], task)
-        rows = [row._replace(values=tuple(values)) for row, values in zip(rows, settled, strict=True)]
         fixes[unlabelled] = f". {fix_for_blanks(len(label))}" if task.blank == "auto" else ""
-    written = {column: _names_or_numbers([row.values[at] for row in rows], task) for at, column in enumerate(label)}
-    by_head = [_labels(rows, {column: written[column] for column in columns}, task) for columns in heads]
+    parsed = parse_labels([row.record for row in rows], [row.values[: len(label)] for row in rows], label, task)
     table = []
-    for row, cells in zip(rows, zip(*by_head, strict=True), strict=True):
-        with _at(row):
+    for row, cells in zip(rows, parsed, strict=True):
+        with _at(row.record):
             name = find_cell(row.record, group) if group else None
             name = None if name is None and not (group and group_needed) else whole_characters(str(name or ""))
         if all(cell is None for cell in cells) or (name is not None and not name.strip()):
@@ -79,6 +76,36 @@ def read_table(
         f"rows {why} are skipped: {len(places):,}, the first at {places[0]}{fixes.get(why, '')}"
         for why, places in skipped.items()
     ]
+
+
+def parse_labels(
+    records: Sequence[Record], values: Sequence[Sequence[Value]], columns: Sequence[str], task: Task
+) -> list[tuple[Cell | None, ...]]:
+    """The one parser of labels: from each row's cells in the label columns, to a label or None for each head."""
+    if isinstance(task, MultiLabel):
+        values = settle_blanks(records, values, task)
+    written = {}
+    for place, column in enumerate(columns):
+        named = _names_or_numbers([row[place] for row in values], task)
+        written[column] = as_model_spells(named, task)
+    heads = task.head_columns(columns).values()
+    by_head = [_labels(records, {column: written[column] for column in head}, task) for head in heads]
+    return list(zip(*by_head, strict=True))
+
+
+def as_model_spells(values: list[Value], task: Task) -> list[Value]:
+    """The number 1 means the class "1.0" of a model that learned from a CSV file, and True its "True"."""
+    known = set(task.labels)
+    spellings = {typed_form(label): label for label in task.labels}
+
+    def spelled(value: Value) -> Value:
+        if isinstance(value, list):
+            return list(map(spelled, value))
+        if isinstance(value, Literal) and value not in known:
+            return spellings.get(typed_form(value), value)
+        return value
+
+    return list(map(spelled, values)) if known else values
 
 
 def _usable(rows: list[Row], label: Sequence[str], skipped: dict[str, list[str]]) -> list[Row]:
@@ -115,20 +142,20 @@ def _names_or_numbers(values: list[Value], task: Task) -> list[Value]:
     return list(map(chosen, values)) if names else values
 
 
-def _labels(rows: list[Row], written: dict[str, list[Value]], task: Task) -> list[Cell | None]:
+def _labels(records: Sequence[Record], written: dict[str, list[Value]], task: Task) -> list[Cell | None]:
     cells = []
-    for at, row in enumerate(rows):
-        with _at(row):
-            cells.append(task.cell({column: values[at] for column, values in written.items()}))
+    for place, record in enumerate(records):
+        with _at(record):
+            cells.append(task.cell({column: values[place] for column, values in written.items()}))
     return task.column(cells)
 
 
 @contextmanager
-def _at(row: Row) -> Iterator[None]:
+def _at(record: Record) -> Iterator[None]:
     try:
         yield
     except BranchFitError as error:
-        raise BranchFitError(f"{row.record.place}: {error}") from None
+        raise BranchFitError(f"{record.place}: {error}") from None
 
 
 def labelled(rows: Iterable[LabelledRow], column: int = 0) -> Labelled:

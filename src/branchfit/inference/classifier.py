@@ -11,37 +11,56 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
-from branchfit.cache import cache_folder
+from branchfit.data.labelled import Labelled, as_model_spells, labelled
+from branchfit.data.table import Table
+from branchfit.data.texts import Text, as_documents, only_document, text_list
 from branchfit.errors import BranchFitError
 from branchfit.features.compute import Compute
-from branchfit.files import TemporaryFolder, atomic, contents, file_digest
+from branchfit.files import atomic, contents, file_digest
 from branchfit.inference.explanation import Explanation
-from branchfit.inference.given_labels import labelled_documents
 from branchfit.inference.model import Model, only_head
 from branchfit.inference.review import Reviewer, summary_of
-from branchfit.inference.texts import Text, as_document, text_list
 from branchfit.inference.updating import Update
+from branchfit.nn.encoders.base import Encoder
 from branchfit.nn.encoders.hub import HubSpec
-from branchfit.nn.randomness import global_generators_kept
 from branchfit.nn.readout import Outputs
 from branchfit.runtime.relevance import named_labels
-from branchfit.store.head import SavedHead, head_paths, save_head
+from branchfit.store.encoder import SavedEncoder, find_encoder
+from branchfit.store.head import SavedHead, StoredHead, head_paths, save_head, stored
 from branchfit.store.tensors import DamagedFileError
 from branchfit.tasks.cell import as_value
 from branchfit.text.legibility import are_unread, unread_warning
-from branchfit.text.tokenizer import Document
 
 
 class Classifier:
     """A trained classifier. Get one from `branchfit.fit` or `branchfit.load`."""
 
-    _temporary: TemporaryFolder | None = None
-    """A fitted model's files, which last as long as it does."""
-    _is_updated = False
-    """Whether it has learned corrections, so that its run's scores are no longer its own."""
+    def __init__(self, model: Model, heads: dict[str, SavedHead], scores: Mapping[str, float] | None = None) -> None:
+        """Without `scores`, it has those of the run that its model's folder is in."""
+        self._model = model
+        self._heads = heads
+        self._scores = scores
 
-    def __init__(self, model: Model, heads: dict[str, SavedHead]) -> None:
-        self._model, self._heads = model, heads
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _restored, (self._model, {name: stored(head) for name, head in self._heads.items()}, self.scores)
+
+    @staticmethod
+    def of(
+        saved: SavedEncoder,
+        heads: Mapping[str, SavedHead],
+        compute: Compute,
+        scores: Mapping[str, float],
+        opened: Encoder | None = None,
+        cache: Path | None = None,
+    ) -> "Classifier":
+        """One that lives in memory, and predicts exactly as it will after `save` and `load`.
+
+        `opened` and `compute` are as for `Model`. The heads are copied, and the encoder's folder may then go.
+        """
+        descriptions = [head.description for head in heads.values()]
+        saved = saved.in_memory().with_emoji_names(all(head.emoji_names for head in descriptions))
+        model = Model(saved, compute, cache, opened, all(head.int8 for head in descriptions))
+        return _restored(model, {name: stored(head) for name, head in heads.items()}, scores)
 
     @property
     def _head(self) -> SavedHead:
@@ -57,9 +76,11 @@ class Classifier:
 
     @property
     def scores(self) -> dict[str, float]:
-        """Those of its run, keyed as in `metrics.json`. Empty outside the run's folder, and after `update`."""
+        """From its training, keyed as in `metrics.json`. Empty if loaded outside its run, and after `update`."""
+        if self._scores is not None:
+            return dict(self._scores)
         path = self._model.folder.parent / "metrics.json"
-        if self._is_updated or self._model.folder.name != "model" or not path.is_file():
+        if self._model.folder.name != "model" or not path.is_file():
             return {}
         # The run's record holds their checksum, except in release 0.1.
         record = path.with_name("run.json")
@@ -91,7 +112,7 @@ class Classifier:
 
     def explain(self, text: Text, label: str | Sequence[str] | None = None) -> Explanation:
         """Why one text gets its scores, word by word: for the likeliest classes, and for any named in `label`."""
-        document = as_document(text, self._head.description.text, "the text")
+        document = only_document(text, self._head.description.text)
         return self._model.explain([document], {"": self._head}, [named_labels(label)])[""][0]
 
     def predict_heads(self, texts: Iterable[Text]) -> dict[str, list[Any]]:
@@ -130,7 +151,7 @@ class Classifier:
 
     def unread(self, texts: Iterable[Text]) -> NDArray[np.bool_]:
         """Which texts the encoder cannot read, so that their predictions are guesses."""
-        return np.array(are_unread(self._model.tokenizer, _documents(texts, self._head.description.text)), bool)
+        return np.array(are_unread(self._model.tokenizer, as_documents(texts, self._head.description.text)), bool)
 
     def update(self, texts: Iterable[Text], labels: Iterable[Any], redefine: Iterable[Any] = ()) -> "Classifier":
         """A new classifier that has learned these corrections and any new classes. This one does not change.
@@ -141,29 +162,33 @@ class Classifier:
         if isinstance(redefine, str):
             raise BranchFitError("redefine is one string: give a list of classes")
         head = self._head
-        corrections = labelled_documents(_documents(texts, head.description.text), labels, head.description.task)
-        if not corrections:
-            raise BranchFitError("no text has a label: give at least one correction")
-        update = Update(self._model, head, corrections, redefine=[str(as_value(name)) for name in redefine])
-        updated = Classifier(self._model, {self.heads[0]: update.new})
-        updated._temporary = self._temporary
-        updated._is_updated = True
-        return updated
+        corrections = self._labelled(texts, labels)
+        names = as_model_spells([as_value(name) for name in redefine], head.description.task)
+        update = Update(self._model, head, corrections, redefine=list(map(str, names)))
+        self._model.hold_encoder()
+        return _restored(self._model, {self.heads[0]: stored(update.new)}, {})
+
+    def _labelled(self, texts: Iterable[Text], labels: Iterable[Any]) -> Labelled:
+        description = self._head.description
+        table = Table.of(texts, labels, description.task, description.text)
+        if not table.rows:
+            raise BranchFitError("no text has a label: give at least one")
+        return labelled(table.rows)
 
     def _logits(self, texts: Iterable[Text], heads: dict[str, SavedHead]) -> dict[str, Tensor]:
         """They read the same fields."""
-        documents = _documents(texts, next(iter(heads.values())).description.text)
+        documents = as_documents(texts, next(iter(heads.values())).description.text)
         unread = sum(are_unread(self._model.tokenizer, documents))
         if unread:
             warnings.warn(unread_warning(unread, len(documents)), stacklevel=3)
         return self._model.logits(documents, heads)
 
     def _outputs(self, texts: Iterable[Text]) -> Outputs:
-        return self._model.outputs(_documents(texts, self._head.description.text), {"": self._head})[""]
+        return self._model.outputs(as_documents(texts, self._head.description.text), {"": self._head})[""]
 
 
-def _documents(texts: Iterable[Text], fields: tuple[str, ...]) -> list[Document]:
-    return [as_document(text, fields, f"text {index}") for index, text in enumerate(text_list(texts))]
+def _restored(model: Model, heads: Mapping[str, StoredHead], scores: Mapping[str, float]) -> Classifier:
+    return Classifier(model, {name: model.restore_head(head) for name, head in heads.items()}, scores)
 
 
 def refuse_if_filled(path: Path, fix: str, overwrite: bool = False) -> None:
@@ -184,15 +209,9 @@ def load(
     return Classifier(model, model.load_heads([head] if isinstance(head, str) else list(head or ())))
 
 
-def load_temporary(
-    folder: TemporaryFolder, device: str, precision: str, settings: Mapping[str, Any] | None
+def load_in_memory(
+    folder: Path, compute: Compute, scores: Mapping[str, float], cache: Path | None = None
 ) -> Classifier:
-    """`settings` are those that it was fitted with."""
-    cache = (settings or {}).get("cache")
-    compute = Compute.choose(device, precision)
-    # An LSTM is built with random weights, before its own replace them.
-    with global_generators_kept(compute.device):
-        model = Model(folder.path, compute, cache_folder(cache) if cache else None)
-        classifier = Classifier(model, model.load_heads())
-    classifier._temporary = folder
-    return classifier
+    """The model that a stage wrote, whose folder may then go."""
+    model = Model(find_encoder(folder).in_memory(), compute, cache)
+    return Classifier(model, model.load_heads(), scores)

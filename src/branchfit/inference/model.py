@@ -3,10 +3,10 @@
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
-from weakref import WeakKeyDictionary
+from typing import Any
 
 import numpy as np
 import torch
@@ -26,34 +26,58 @@ from branchfit.nn.encoders.base import Encoder
 from branchfit.nn.encoders.compiled import CompiledEncoder
 from branchfit.nn.encoders.hub import HubEncoder, HubSpec
 from branchfit.nn.kernels.session import cores_lent_to_engine
+from branchfit.nn.randomness import global_generators_kept
 from branchfit.nn.readout import Outputs, Readout
 from branchfit.runtime.relevance import LIKELIEST
-from branchfit.store.encoder import SavedEncoder, find_encoder
-from branchfit.store.head import SavedHead, head_files, learned_in_int8, load_head
+from branchfit.store.encoder import MissingEncoderError, SavedEncoder, find_encoder
+from branchfit.store.head import SavedHead, StoredHead, head_files, learned_in_int8, load_head, restored
 from branchfit.tasks.base import finite
 from branchfit.text.legibility import why_unread
 from branchfit.text.tokenizer import Document, Ids
 
 # Up to here, one core is enough for the heads.
 _SMALL_TOKENS = 2048
-# Apart from their models, so that those can be copied and pickled.
-_TORCH_ENCODERS: "WeakKeyDictionary[Model, Encoder]" = WeakKeyDictionary()
 _LOADING = threading.Lock()
 
 
 class Model:
     def __init__(
-        self, location: str | Path, compute: Compute, cache: Path | None = None, opened: Encoder | None = None
+        self,
+        location: str | Path | SavedEncoder,
+        compute: Compute,
+        cache: Path | None = None,
+        opened: Encoder | None = None,
+        heads_suit_int8: bool | None = None,
     ) -> None:
-        """`opened` is its encoder, if `open_frozen` has given that already, with `compute`."""
-        self.saved = find_encoder(location)
+        """`opened` is its encoder, if `open_frozen` has given that already, with `compute`.
+
+        `heads_suit_int8` is for other heads than those in its folder.
+        """
+        self.saved = location if isinstance(location, SavedEncoder) else find_encoder(location)
         self.folder = self.saved.folder.parent
-        self.tokenizer, self._asked_precision = self.saved.tokenizer, not compute.automatic
+        self.tokenizer = self.saved.tokenizer
+        if heads_suit_int8 is None:
+            heads_suit_int8 = all(map(learned_in_int8, head_files(self.folder).values()))
+        self._asked = compute
+        self._heads_suit_int8 = heads_suit_int8
         if opened is None:
-            suit_int8 = all(map(learned_in_int8, head_files(self.folder).values()))
-            opened, compute = compute.open_frozen(self.saved, cache, suit_int8)
-        self.encoder, self.compute = opened, compute
+            # An LSTM is built with random weights, before its own replace them.
+            with global_generators_kept(torch.device("cpu")):
+                opened, compute = compute.open_frozen(self.saved, cache, heads_suit_int8)
+        self.encoder = opened
+        self.compute = compute
+        self._torch_encoder: Encoder | None = None
         self._runs_on_engine = isinstance(self.encoder, CompiledEncoder) or self.compute.precision == "int8"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle holds the encoder's files, and opens them as suits the machine that reads it."""
+        precision = "auto" if self._asked.automatic else self._asked.precision
+        return _reopened, (self.saved, str(self._asked.device), precision, self._heads_suit_int8)
+
+    def hold_encoder(self) -> None:
+        """Keep the encoder's files in memory, for a head that is in no folder yet. It predicts without them too."""
+        with suppress(MissingEncoderError):
+            self.saved = self.saved.in_memory()
 
     @property
     def is_int8_transformer(self) -> bool:
@@ -64,12 +88,10 @@ class Model:
         if not isinstance(self.encoder, CompiledEncoder):
             return self.encoder
         with _LOADING:
-            if self not in _TORCH_ENCODERS:
-                folder = self.saved.folder
-                if not folder.is_dir() or SavedEncoder(folder).fingerprint != self.saved.fingerprint:
-                    raise BranchFitError(f"{folder} was removed or replaced, and explaining needs it: load it again")
-                _TORCH_ENCODERS[self] = self.saved.load().requires_grad_(False)
-            return _TORCH_ENCODERS[self]
+            if self._torch_encoder is None:
+                self.saved.check_unchanged()
+                self._torch_encoder = self.saved.load().requires_grad_(False)
+            return self._torch_encoder
 
     def load_head(self, path: Path) -> SavedHead:
         head = load_head(path, self.saved.fingerprint, self.encoder.widths)
@@ -77,14 +99,21 @@ class Model:
             targets = self.encoder.adapter_targets(head.readout.selection)
             if not adapter.layout.targets.items() <= targets.items():
                 raise BranchFitError(f"the adapter in {path} does not fit this version of transformers: train it again")
-            adapter.to(self.compute.device)
-        if self.is_int8_transformer and not (head.description.int8 or self._asked_precision):
+        if self.is_int8_transformer and self._asked.automatic and not head.description.int8:
             log.warning(
                 f"{path.name} did not learn in int8, which this encoder now runs in, so a few of its labels may "
                 "differ: give the precision fp32 to keep them"
             )
         self._warn_of_other_emoji(head, path)
+        return self._on_device(head)
+
+    def restore_head(self, head: StoredHead) -> SavedHead:
+        return self._on_device(restored(head, self.encoder.widths, self.saved.fingerprint))
+
+    def _on_device(self, head: SavedHead) -> SavedHead:
         head.readout.to(self.compute.device)
+        if head.readout.selection.adapter is not None:
+            head.readout.selection.adapter.to(self.compute.device)
         return head
 
     def _warn_of_other_emoji(self, head: SavedHead, path: Path) -> None:
@@ -212,6 +241,15 @@ class Model:
         for name, head in heads.items():
             by_adapter[head.readout.selection.adapter][name] = head
         return ((own, self.states(tokens, own.values())) for own in by_adapter.values())
+
+
+def _reopened(saved: SavedEncoder, device: str, precision: str, heads_suit_int8: bool) -> Model:
+    try:
+        compute = Compute.choose(device, precision)
+    except BranchFitError:
+        compute = Compute.choose()
+        log.warning(f"this machine cannot run the model on {device} in the precision {precision}, so both are auto")
+    return Model(saved, compute, heads_suit_int8=heads_suit_int8)
 
 
 def _in_order(short: Outputs, long: Sequence[Outputs], positions: list[int]) -> Outputs:

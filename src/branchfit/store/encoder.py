@@ -1,11 +1,16 @@
 """An encoder's folder. Weights, tokenizer and settings travel together, tied by their hashes."""
 
+import copy
+import hashlib
 import json
-import shutil
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any, Self, cast
+from weakref import WeakValueDictionary
 
+import safetensors.torch
 from pydantic import PositiveInt, ValidationError
 from torch import Tensor
 
@@ -52,12 +57,37 @@ class Manifest(Spec):
     """Whether a run trained it, so that it reveals that run's text. It is outside the fingerprint too."""
 
 
+@dataclass(frozen=True)
+class _FilesInMemory:
+    """Stands in for an encoder's folder, as far as a tokenizer reads one."""
+
+    contents: dict[str, bytes]
+    name: str = ""
+
+    def __truediv__(self, name: str) -> "_FilesInMemory":
+        return _FilesInMemory(self.contents, name)
+
+    def read_bytes(self) -> bytes:
+        return self.contents[self.name]
+
+
+# By manifest, so that all the models of a search hold one copy of their encoder.
+_IN_MEMORY: WeakValueDictionary[bytes, _FilesInMemory] = WeakValueDictionary()
+
+
+class MissingEncoderError(BranchFitError):
+    def __init__(self, folder: Path) -> None:
+        super().__init__(f"{folder} was removed or replaced since it was opened: put it back, or load the model again")
+
+
 class SavedEncoder:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
+        self._files: _FilesInMemory | None = None
         path = folder / MANIFEST
+        self._manifest_bytes = path.read_bytes()
         try:
-            description = without_format(json.loads(path.read_bytes()), path)
+            description = without_format(json.loads(self._manifest_bytes), path)
             self.manifest = Manifest.model_validate(description)
         except (json.JSONDecodeError, UnicodeError):
             raise DamagedFileError(path) from None
@@ -81,20 +111,86 @@ class SavedEncoder:
                 what = "weights" if name.endswith(".safetensors") else "tokenizer"
                 raise DamagedFileError(path, f"is truncated, or is not the {what} that this encoder was saved with")
 
+    def in_memory(self) -> Self:
+        """A copy that holds its files, so that it outlives its folder. The cache can be trimmed at any time."""
+        if self._files is not None:
+            return self
+        files = _IN_MEMORY.get(self._manifest_bytes)
+        if files is None:
+            files = _FilesInMemory({name: self._read(name) for name in self.manifest.files})
+        held = copy.copy(self)
+        held._files = _IN_MEMORY.setdefault(self._manifest_bytes, files)
+        held.names_emoji = self.names_emoji
+        return held
+
+    def __copy__(self) -> Self:
+        other = object.__new__(type(self))
+        vars(other).update(vars(self))
+        return other
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle holds the files. The tokenizer is read from them again, since its library's pickle loses options."""
+        state = vars(self.in_memory()).copy()
+        state.pop("tokenizer", None)
+        # As text, since a Windows path cannot be made elsewhere.
+        return state | {"folder": str(self.folder)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, folder=Path(state["folder"]))
+        self._files = _IN_MEMORY.setdefault(self._manifest_bytes, state["_files"])
+
+    def _read(self, name: str) -> bytes:
+        if self._files is not None:
+            return self._files.contents[name]
+        try:
+            content = (self.folder / name).read_bytes()
+        except FileNotFoundError:
+            raise MissingEncoderError(self.folder) from None
+        if hashlib.sha256(content).hexdigest() != self.manifest.files[name]:
+            raise MissingEncoderError(self.folder)
+        return content
+
+    def check_unchanged(self) -> None:
+        """Before weights are read long after the folder was opened."""
+        if self._files is not None:
+            return
+        if not self.folder.is_dir() or SavedEncoder(self.folder).fingerprint != self.fingerprint:
+            raise MissingEncoderError(self.folder)
+
+    @cached_property
+    def names_emoji(self) -> bool:
+        """Not if its model has a head that learned without, whose predictions that would change."""
+        return all(map(learned_emoji_names, head_files(self.folder.parent).values()))
+
+    def with_emoji_names(self, names_emoji: bool) -> Self:
+        """For other heads than those in its folder."""
+        if names_emoji == self.names_emoji:
+            return self
+        other = copy.copy(self)
+        other.names_emoji = names_emoji
+        vars(other).pop("tokenizer", None)
+        return other
+
     @cached_property
     def tokenizer(self) -> Tokenizer:
-        """It names emoji, unless its model has a head that learned without, whose predictions that would change."""
-        tokenizer = TOKENIZERS[self.manifest.tokenizer].load(self.folder)
-        heads = head_files(self.folder.parent).values()
-        return tokenizer.with_emoji_names() if all(map(learned_emoji_names, heads)) else tokenizer
+        tokenizer = TOKENIZERS[self.manifest.tokenizer].load(cast(Path, self._files or self.folder))
+        return tokenizer.with_emoji_names() if self.names_emoji else tokenizer
 
     def load(self) -> Encoder:
         encoder = build_encoder(self.manifest.encoder, self.manifest.vocab_size)
-        load_weights(encoder, read_tensors(self.folder / _WEIGHTS)[0], self.folder / _WEIGHTS)
+        load_weights(encoder, self._tensors(_WEIGHTS), self.folder / _WEIGHTS)
         return encoder.eval()
+
+    def _tensors(self, name: str) -> dict[str, Tensor]:
+        if self._files is None:
+            return read_tensors(self.folder / name)[0]
+        return safetensors.torch.load(self._read(name))
 
     def weights(self, names: Sequence[str] | None = None) -> dict[str, Tensor]:
         """Those named, or all."""
+        if self._files is not None:
+            tensors = self._tensors(_WEIGHTS)
+            return {name: tensors[name] for name in names or tensors}
         with opened(self.folder / _WEIGHTS) as file:
             return {name: file.get_tensor(name) for name in names or file.keys()}
 
@@ -104,12 +200,13 @@ class SavedEncoder:
 
     def load_decoder(self) -> dict[str, Tensor] | None:
         """What a language model has beyond its encoder. A classifier's trained encoder has none."""
-        return read_tensors(self.folder / _DECODER)[0] if self.has_decoder else None
+        return self._tensors(_DECODER) if self.has_decoder else None
 
     def copy_to(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
-        for name in (MANIFEST, *self.manifest.files):
-            shutil.copyfile(self.folder / name, folder / name)
+        (folder / MANIFEST).write_bytes(self._manifest_bytes)
+        for name in self.manifest.files:
+            (folder / name).write_bytes(self._read(name))
 
 
 def save_encoder(

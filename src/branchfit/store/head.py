@@ -2,10 +2,10 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import Any, NamedTuple, Self
 from urllib.parse import quote, unquote
 
 from pydantic import Field, ValidationError
@@ -129,7 +129,23 @@ def head_files(model: Path) -> dict[str, Path]:
     return {unquote(path.name.removesuffix(_SUFFIX)): path for path in paths if not path.name.startswith(".")}
 
 
+class StoredHead(NamedTuple):
+    """What a head's file holds."""
+
+    tensors: dict[str, Tensor]
+    description: dict[str, Any]
+
+
 def save_head(path: Path, head: SavedHead) -> None:
+    write_tensors(path, *stored(head))
+
+
+def as_stored(head: SavedHead, encoder_widths: Sequence[int]) -> SavedHead:
+    """A copy on the CPU, rounded as its file would be."""
+    return restored(stored(head), encoder_widths)
+
+
+def stored(head: SavedHead) -> StoredHead:
     adapter = head.readout.selection.adapter
     tensors = {**head.readout.state_dict(), **(adapter.state_dict(prefix=_ADAPTER) if adapter else {})}
     written = head.description.model_dump(mode="json")
@@ -137,7 +153,8 @@ def save_head(path: Path, head: SavedHead) -> None:
         if summary:
             tensors |= {prefix + _SUMMARY + name: tensor for name, tensor in summary.packed._asdict().items()}
             written[f"{prefix}evidence"] = summary.evidence.model_dump(mode="json")
-    write_tensors(path, halve_matrices(tensors), written)
+    on_cpu = {name: tensor.detach().cpu() for name, tensor in halve_matrices(tensors).items()}
+    return StoredHead(on_cpu, written)
 
 
 def head_labels(path: Path) -> list[str]:
@@ -166,7 +183,15 @@ def _is_set(path: Path, flag: str) -> bool:
 
 
 def load_head(path: Path, fingerprint: str, encoder_widths: list[int]) -> SavedHead:
-    tensors, written = read_tensors(path)
+    return restored(StoredHead(*read_tensors(path)), encoder_widths, fingerprint, path)
+
+
+def restored(
+    head: StoredHead, encoder_widths: Sequence[int], fingerprint: str | None = None, path: Path = Path("the head")
+) -> SavedHead:
+    """`fingerprint` is that of the encoder that it must belong to, and `path` names it in an error."""
+    tensors = dict(head.tensors)
+    written = dict(head.description)
     try:
         evidence = {
             prefix: Evidence.model_validate(written.pop(key))
@@ -176,7 +201,7 @@ def load_head(path: Path, fingerprint: str, encoder_widths: list[int]) -> SavedH
         description = HeadDescription.model_validate(written)
     except ValidationError as error:
         raise DamagedFileError(path, f"is not a valid head ({first_problem(error)})") from None
-    if description.encoder != fingerprint:
+    if fingerprint not in (None, description.encoder):
         raise BranchFitError(
             f"{path} was trained on another encoder or tokenizer: use it with its own, or train it again on this one"
         )

@@ -4,8 +4,10 @@ from typing import Annotated
 
 from pydantic import Field
 
+from branchfit.tasks.base import Task
 from branchfit.tasks.multi_label import MultiLabel
 from branchfit.tasks.regression import Regression
 from branchfit.tasks.single_label import SingleLabel
 
 TaskSpec = Annotated[SingleLabel | MultiLabel | Regression, Field(discriminator="kind")]
+TASKS: dict[str, type[Task]] = {"single_label": SingleLabel, "multi_label": MultiLabel, "regression": Regression}

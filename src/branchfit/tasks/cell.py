@@ -5,6 +5,7 @@ import json
 import re
 from collections.abc import Mapping
 from contextlib import suppress
+from decimal import Decimal
 
 from branchfit.errors import BranchFitError
 
@@ -21,6 +22,7 @@ _ANSWERS = ("choices", "taxonomy", "rating", "number")
 _QUOTED = r"""(?:"((?:[^"\\]|\\.)*+)"|'((?:[^'\\]|\\.)*+)')"""
 _QUOTED_LIST = re.compile(rf"[\[({{]\s*+(?:(?:np\.str_\()?{_QUOTED}(?:\)(?!$))?\s*+,?\s*+)++[\])}}]", re.DOTALL)
 _STRUCTURE = re.compile(r"""\{\s*["'}]|\{\s*\d+\s*:|\[\s*(?:["'\[{]|\]$)""")
+_WHOLE_FLOAT = re.compile(r"-?\d+\.0+")
 _ESCAPES = re.compile(r"(?:\\u[0-9a-fA-F]{4})+|\\['\"\\]")
 
 
@@ -40,6 +42,10 @@ def as_value(value: object) -> Value:
     """A typed format's or a caller's value, spelled as a CSV export would spell it."""
     if hasattr(value, "tolist"):
         value = value.tolist()
+    elif hasattr(value, "as_py"):  # A scalar from Arrow
+        value = value.as_py()
+    elif hasattr(value, "to_list"):  # A list from Polars
+        value = value.to_list()
     if isinstance(value, str):
         return value
     if isinstance(value, list | tuple | set | frozenset):
@@ -51,10 +57,17 @@ def as_value(value: object) -> Value:
         return Literal("")
     if isinstance(value, bool):
         return Literal("true" if value else "false")
-    if isinstance(value, int | float) and abs(value) != float("inf"):
+    if isinstance(value, int | float | Decimal) and abs(value) != float("inf"):
         # pandas and spreadsheets store whole numbers as floats.
         return Literal(int(value) if value == int(value) else value)
     return str(value)
+
+
+def typed_form(label: str) -> str:
+    """How `as_value` spells the whole number or the truth value that a label spells, such as 1.0 or True."""
+    if label.casefold() in ("true", "false"):
+        return label.casefold()
+    return label.partition(".")[0] if _WHOLE_FLOAT.fullmatch(label) else label
 
 
 def as_json(value: Value) -> str:

@@ -65,6 +65,7 @@ class MultiLabel(Classes):
         if odd or not any(cell[1:] for cell in filled - {("0", "1")}):
             return [cell and sorted(set(cell)) for cell in cells]
         if len(widths := sorted(set(map(len, filled)))) == 1:
+            check_positions_name_classes(self)
             return [
                 cell and sorted(str(at) for at, item in enumerate(cell) if FLAGS[item.casefold()]) for cell in cells
             ]
@@ -180,6 +181,15 @@ class MultiLabel(Classes):
 
     def constant_logits(self, targets: Tensor) -> Tensor:
         return ((targets.sum(0) + 0.5) / (len(targets) + 1)).logit()
+
+
+def check_positions_name_classes(task: MultiLabel) -> None:
+    """Flags with no names would give a trained model the new classes 0, 1 and so on, beside its named ones."""
+    if task.labels and not any(map(str.isdecimal, task.labels)):
+        raise BranchFitError(
+            f"the labels are a 0 or 1 for each class, but do not name the classes, such as {task.labels[0][:40]!r}: "
+            "give lists of names, or a named column for each class"
+        )
 
 
 def is_set(column: str, cell: Value) -> bool:

@@ -8,9 +8,9 @@ from typing import Annotated, Any, NamedTuple, TypeVar
 from fastapi import HTTPException
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
+from branchfit.data.texts import as_document
 from branchfit.errors import BranchFitError
 from branchfit.inference.review import Reviewer
-from branchfit.inference.texts import as_document
 from branchfit.serving.engine.heads import Heads
 from branchfit.serving.engine.jobs import Job
 from branchfit.serving.http.limits import Limits, refuse_over
