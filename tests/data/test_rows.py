@@ -147,11 +147,32 @@ def test_a_folder_or_glob_of_tables_is_read_in_order(tmp_path):
     assert read(tmp_path) == read(tmp_path / "*.*") == ROWS[:2]
 
 
-def test_another_encoding_is_read_only_when_named(tmp_path):
-    (tmp_path / "a.csv").write_bytes("text,label\nżółć,a\n".encode("cp1250"))
-    assert read(tmp_path / "a.csv", encoding="cp1250") == [("żółć", "a")]
-    with pytest.raises(BranchFitError, match=r"not utf-8 text.*data\.encoding"):
-        read(tmp_path / "a.csv")
+TWO_ROWS = {
+    "a.csv": "text,label\nżółć,a\nplain,b\n",
+    "a.jsonl": '{"text": "żółć", "label": "a"}\n{"text": "plain", "label": "b"}\n',
+    "a.json": '[{"text": "żółć", "label": "a"}, {"text": "plain", "label": "b"}]',
+    "a.txt": "__label__a żółć\n__label__b plain\n",
+}
+
+
+@pytest.mark.parametrize("name", TWO_ROWS)
+def test_a_byte_order_mark_changes_nothing(tmp_path, name):
+    for folder, encoding in {"clean": "utf-8", "marked": "utf-8-sig"}.items():
+        (tmp_path / folder).mkdir()
+        (tmp_path / folder / name).write_text(TWO_ROWS[name], encoding)
+    assert read(tmp_path / "marked" / name) == read(tmp_path / "clean" / name)
+
+
+@pytest.mark.parametrize("name", TWO_ROWS)
+@pytest.mark.parametrize("word", ["żółć", "ascii"])
+@pytest.mark.parametrize("encoding", ["cp1250", "utf-16", "utf-16-le", "utf-16-be", "utf-32"])
+def test_another_encoding_is_read_only_when_named(tmp_path, name, word, encoding):
+    content = TWO_ROWS[name].replace("żółć", word)
+    (tmp_path / name).write_text(content, encoding)
+    assert [text for text, _ in read(tmp_path / name, encoding=encoding)] == [word, "plain"]
+    if content.encode(encoding) != content.encode():
+        with pytest.raises(BranchFitError, match=r"not utf-8 text.*--encoding \(data\.encoding\)"):
+            read(tmp_path / name)
 
 
 @pytest.mark.parametrize(

@@ -18,7 +18,6 @@ TextColumns = Annotated[
     list[str] | None, Option("--text", metavar="NAME", help="The text column; training's by default.")
 ]
 Encoding = Annotated[str, Option(help="The file's text encoding.")]
-TrainedEncoding = Annotated[str | None, Option(help="The file's text encoding; UTF-8, or else training's, by default.")]
 Columns = Annotated[str | None, Option(metavar="A,B", help="The columns' names, for a table with no header.")]
 Out = Annotated[Path | None, Option(help="Write here, not to standard output.")]
 To = Annotated[

@@ -12,7 +12,6 @@ from branchfit.console import log
 from branchfit.data.labelled import Labelled, Table, check_spelling, labelled, read_table
 from branchfit.data.readers.records import Source
 from branchfit.data.readers.rows import Row, Rows, chunks
-from branchfit.data.readers.sources import Files
 from branchfit.data.repeats import repeat_groups
 from branchfit.errors import BranchFitError, listing
 from branchfit.evaluation.metrics import head_scores, keyed
@@ -25,11 +24,6 @@ from branchfit.text.legibility import are_unread, unread_warning
 from branchfit.text.tokenizer import Document
 
 Prediction = dict[str, Any]
-
-
-def read_as_trained(files: Files, heads: Mapping[str, SavedHead]) -> Files:
-    encodings = {head.description.encoding for head in heads.values()} - {"utf-8"}
-    return files.or_encoded(*encodings) if len(encodings) == 1 else files
 
 
 def predict_rows(

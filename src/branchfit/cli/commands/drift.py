@@ -20,7 +20,7 @@ def drift(
     shown: Annotated[int, Option("-n", min=0, help="How many of the most novel texts to show.")] = 10,
     head: options.OneHead = None,
     text: options.TextColumns = None,
-    encoding: options.TrainedEncoding = None,
+    encoding: options.Encoding = "utf-8",
     columns: options.Columns = None,
     sheet: options.Sheet = None,
     file_format: options.Format = None,
@@ -35,13 +35,13 @@ def drift(
         from branchfit.data.readers.sources import Files
         from branchfit.inference import drift as comparison
         from branchfit.inference.model import only_head
-        from branchfit.inference.scoring import read_as_trained, text_columns
+        from branchfit.inference.scoring import text_columns
 
-    source = Files(file, ReadOptions(encoding or "utf-8", sheet, file_format, options.names(columns)))
+    source = Files(file, ReadOptions(encoding, sheet, file_format, options.names(columns)))
     loaded = options.open_model(model, device, precision, threads)
     heads = loaded.load_heads([] if head is None else [head])
     chosen = heads[only_head(heads, "--head NAME")]
-    rows = Rows(source if encoding else read_as_trained(source, heads), text_columns(heads, text))
+    rows = Rows(source, text_columns(heads, text))
     found = comparison.drift(loaded, chosen, rows, shown)
     sys.stdout.buffer.write(json_line(found))
     sys.stdout.buffer.flush()

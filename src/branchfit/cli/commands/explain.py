@@ -70,9 +70,14 @@ def explain(
 def _standard_input() -> str:
     from branchfit.data.readers.limits import MAX_TEXT_CHARACTERS
 
+    not_utf8 = BranchFitError("standard input is not UTF-8: convert it, with iconv for example")
     with open(sys.stdin.fileno(), encoding="utf-8-sig", newline="", closefd=False) as stream:
         try:
-            # The last line break belongs to the file, and to the model it would be one more token.
-            return stream.read(MAX_TEXT_CHARACTERS + 3).removesuffix("\n").removesuffix("\r")
+            text = stream.read(MAX_TEXT_CHARACTERS + 3)
         except UnicodeDecodeError:
-            raise BranchFitError("standard input is not UTF-8: convert it, with iconv for example") from None
+            raise not_utf8 from None
+    # As in UTF-16 without its byte-order mark.
+    if "\0" in text:
+        raise not_utf8
+    # The last line break belongs to the file, and to the model it would be one more token.
+    return text.removesuffix("\n").removesuffix("\r")

@@ -34,7 +34,7 @@ def predict(
         ),
     ] = None,
     text: options.TextColumns = None,
-    encoding: options.TrainedEncoding = None,
+    encoding: options.Encoding = "utf-8",
     columns: options.Columns = None,
     sheet: options.Sheet = None,
     file_format: options.Format = None,
@@ -46,9 +46,9 @@ def predict(
     with quick_imports():
         from branchfit.data.readers.records import ReadOptions
         from branchfit.data.readers.sources import Files
-        from branchfit.inference.scoring import predict_rows, read_as_trained, warning_of_unread
+        from branchfit.inference.scoring import predict_rows, warning_of_unread
 
-    reading = ReadOptions(encoding or "utf-8", sheet, file_format, options.names(columns))
+    reading = ReadOptions(encoding, sheet, file_format, options.names(columns))
     source = Files(file, reading, steady=shards is not None)
     destination = Destination.chosen(out, to, excel, source.includes)
     if shards:
@@ -57,7 +57,6 @@ def predict(
         device, threads = _own_share(device, threads)
     loaded = options.open_model(model, device, precision, threads)
     chosen = loaded.load_heads(heads or ())
-    source = source if encoding else read_as_trained(source, chosen)
 
     def write(predicted: Predicted) -> None:
         destination.write(warning_of_unread(predicted), with_input)
@@ -92,7 +91,7 @@ def evaluate(
     text: options.TextColumns = None,
     label: Annotated[list[str] | None, Option(metavar="NAME", help="The label column; training's by default.")] = None,
     blank: options.Blank = None,
-    encoding: options.TrainedEncoding = None,
+    encoding: options.Encoding = "utf-8",
     columns: options.Columns = None,
     sheet: options.Sheet = None,
     file_format: options.Format = None,
@@ -104,10 +103,10 @@ def evaluate(
     with quick_imports():
         from branchfit.data.readers.records import ReadOptions
         from branchfit.data.readers.sources import Files
-        from branchfit.inference.scoring import evaluate_rows, read_as_trained
+        from branchfit.inference.scoring import evaluate_rows
 
-    source = Files(file, ReadOptions(encoding or "utf-8", sheet, file_format, options.names(columns)))
+    source = Files(file, ReadOptions(encoding, sheet, file_format, options.names(columns)))
     loaded = options.open_model(model, device, precision, threads)
     chosen = loaded.load_heads(heads or ())
-    source = (source if encoding else read_as_trained(source, chosen)).narrowed("test", "validation")
+    source = source.narrowed("test", "validation")
     sys.stdout.buffer.write(json_line(evaluate_rows(loaded, chosen, source, text, label, blank)))

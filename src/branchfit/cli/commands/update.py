@@ -29,7 +29,7 @@ def update(
     text: options.TextColumns = None,
     label: Annotated[list[str] | None, Option(metavar="NAME", help="The label column; training's by default.")] = None,
     blank: options.Blank = None,
-    encoding: options.TrainedEncoding = None,
+    encoding: options.Encoding = "utf-8",
     columns: options.Columns = None,
     sheet: options.Sheet = None,
     file_format: options.Format = None,
@@ -44,7 +44,7 @@ def update(
         from branchfit.data.readers.sources import Files
         from branchfit.inference.classifier import Classifier, refuse_if_filled
         from branchfit.inference.model import only_head
-        from branchfit.inference.scoring import labelled_rows, read_as_trained
+        from branchfit.inference.scoring import labelled_rows
         from branchfit.inference.updating import Update
         from branchfit.reports.update import print_update
 
@@ -54,8 +54,8 @@ def update(
     name = only_head(chosen, "--head NAME")
 
     def read(path: str) -> Labelled:
-        source = Files(path, ReadOptions(encoding or "utf-8", sheet, file_format, options.names(columns)))
-        return labelled_rows(chosen[name], source if encoding else read_as_trained(source, chosen), text, label, blank)
+        source = Files(path, ReadOptions(encoding, sheet, file_format, options.names(columns)))
+        return labelled_rows(chosen[name], source, text, label, blank)
 
     corrections = read(file)
     others = {title: read(path) for title, path in (("validation", validation), ("test", test)) if path}

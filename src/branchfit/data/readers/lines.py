@@ -17,6 +17,7 @@ from branchfit.errors import BranchFitError
 STANDARD_INPUT = Path("-")
 # The most that is read at once, however long a line is.
 PIECE_CHARACTERS = 1 << 20
+_ENCODING_FIX = "save it as UTF-8, or name its encoding, such as cp1252 or utf-16, with --encoding (data.encoding)"
 
 
 def text_lines(path: AnyPath, options: ReadOptions) -> Iterator[str]:
@@ -57,28 +58,25 @@ def top_lines(lines: Iterator[str], count: int) -> list[str]:
 
 def text_pieces(path: AnyPath, options: ReadOptions) -> Iterator[str]:
     """As `text_lines`, but a long line comes in several pieces."""
-    encoding = "utf-8" if options.prefer_utf8 and _may_be_utf8(path) else options.encoding
+    encoding = options.encoding
     try:
         with ExitStack() as stack:
             stream = stack.enter_context(io.TextIOWrapper(_bytes(path, stack), encoding))
             number = 1
             piece = stream.readline(PIECE_CHARACTERS).removeprefix("\ufeff")
             while piece:
+                # UTF-16 without its byte-order mark can be valid UTF-8, with a NUL beside each letter.
                 if "\0" in piece:
                     raise BranchFitError(
-                        f"{path} line {number} holds a NUL, so the file is binary or not {encoding}: "
-                        "save it as UTF-8 text, or name its encoding, such as utf-16, with data.encoding (--encoding)"
+                        f"{path} line {number} holds a NUL, so it is binary or not {encoding} text: {_ENCODING_FIX}"
                     )
                 yield piece
                 number += piece.endswith("\n")
                 piece = stream.readline(PIECE_CHARACTERS)
     except UnicodeError:
-        raise BranchFitError(
-            f"{path} is not {encoding} text: save it as UTF-8, or name its encoding, "
-            "such as cp1252 or utf-16, with data.encoding (--encoding)"
-        ) from None
+        raise BranchFitError(f"{path} is not {encoding} text: {_ENCODING_FIX}") from None
     except LookupError:
-        raise BranchFitError(f"the encoding {encoding!r} is unknown: use a name such as cp1252") from None
+        raise BranchFitError(f"the encoding {encoding!r} is unknown: {_ENCODING_FIX}") from None
     except (EOFError, gzip.BadGzipFile, zlib.error):
         raise BranchFitError(f"{path} is not a whole gzip or zip file: copy or download it again") from None
 
@@ -88,17 +86,3 @@ def _bytes(path: AnyPath, stack: ExitStack) -> IO[bytes]:
         return open(sys.stdin.fileno(), "rb", closefd=False)
     stream = stack.enter_context(path.open("rb"))
     return gzip.open(stream) if path.suffix.lower() == ".gz" else stream  # type: ignore[return-value]
-
-
-def _may_be_utf8(path: AnyPath) -> bool:
-    """A model's encoding would garble a UTF-8 file in silence. A pipe cannot be read twice to find out."""
-    try:
-        line_size = 0
-        for piece in text_pieces(path, ReadOptions()) if path.is_file() else ():
-            line_size = 0 if piece.endswith("\n") else line_size + size_in_bytes(piece)
-            # So much settles it, and the rest of such a line may take long to unpack.
-            if line_size > MAX_ROW_BYTES:
-                break
-    except BranchFitError:
-        return False
-    return True

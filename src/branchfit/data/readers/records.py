@@ -16,8 +16,6 @@ class ReadOptions:
     """Stands in for the extension."""
     columns: tuple[str, ...] | None = None
     """Stand in for a table's header."""
-    prefer_utf8: bool = False
-    """Whether `encoding` is only for a file that is not UTF-8."""
 
 
 class Record(NamedTuple):

@@ -7,7 +7,6 @@ import stat
 import sys
 import zipfile
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Self
@@ -39,12 +38,6 @@ class Files:
         part = copy.copy(self)
         part.name, part._members = f"{self.name} ({name})", members
         return part
-
-    def or_encoded(self, encoding: str) -> Self:
-        """Reading in this encoding what is not UTF-8."""
-        other = copy.copy(self)
-        other._options = replace(self._options, encoding=encoding, prefer_utf8=True)
-        return other
 
     def narrowed(self, *splits: str) -> Self:
         """The first of these splits that it has. A source with no splits is all of them."""
