@@ -162,6 +162,26 @@ def test_the_service_explains_as_python_does(folder, model):
     assert [row["words"] for row in answer] == within_tolerance([row["words"] for row in wanted])
 
 
+def test_the_service_explains_the_labels_that_are_asked_for(tmp_path, folder, model):
+    random_head(shutil.copytree(folder, tmp_path, dirs_exist_ok=True), "other", ("x", "y"))
+    logits = model.explain(TEXTS[0]).logits
+    ranked = sorted(LABELS, key=logits.get, reverse=True)
+    with served(tmp_path) as client:
+
+        def post(label, route="/explain"):
+            return client.post(route, json={"texts": TEXTS[:1], "heads": ["head", "other"], "label": label})
+
+        for label in (None, ranked[-1], ranked[-2:]):
+            [answer] = post(label).json()["explanations"]
+            assert answer["heads"]["head"]["words"] == within_tolerance(
+                model.explain(TEXTS[0], label).to_dict()["words"]
+            )
+            assert list(answer["heads"]["other"]["bias"]) == ["x", "y"]
+        assert "no label 'z': choose from 'a'" in post(["x", "z"]).json()["detail"]
+        assert [post(label).status_code for label in ("z", 3, [None])] == [422] * 3
+        assert post("a", "/predict").status_code == 422
+
+
 def test_a_model_whose_folder_is_gone_says_so(tmp_path, folder):
     model = branchfit.load(shutil.copytree(folder, tmp_path / "model"), precision="int8")
     shutil.rmtree(tmp_path / "model")

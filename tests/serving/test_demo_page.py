@@ -8,6 +8,7 @@ import pytest
 from playwright.sync_api import expect
 from support.browser import LABELS, MARKUP, PHONE, browser, inaccessible  # noqa: F401
 from support.deployed import PATIENCE, random_encoder, random_head, served, wait_until
+from support.enriched import random_transformer
 from support.runs import sample_rows
 
 import branchfit
@@ -139,6 +140,18 @@ def test_a_picked_class_is_shown_until_the_prediction_changes(browser, tiny_clas
         for text, shown in [(by_label["neg"][1], "pos"), (by_label["pos"][0], "pos"), (by_label["neg"][0], "neg")]:
             explained(page, text)
             assert page.input_value("select.view") == shown
+
+
+def test_an_unlikely_class_is_explained_on_request(browser, tmp_path, tmp_path_factory):
+    random_head(random_transformer(tmp_path, tmp_path_factory, "headless"), "head", ("a", "b", "c", "d", MARKUP))
+    with served(tmp_path) as client, visited(browser, client) as page:
+        explained(page, "A wonderful film.")
+        on_request = page.locator("select.view optgroup option")
+        for label in on_request.all_text_contents():
+            page.select_option("select.view", label)
+            expect(page.locator("select.view > option:checked")).to_have_text(label)
+            expect(page.get_by_role("alert")).to_be_empty()
+        expect(on_request).to_have_count(1)
 
 
 def test_the_page_asks_for_the_token_and_shows_refusals(browser, model):

@@ -19,6 +19,7 @@ from branchfit.spec import first_problem
 from branchfit.store.head import SavedHead
 from branchfit.text.legibility import why_unread
 from branchfit.text.tokenizer import Document, Tokenizer
+from branchfit_runtime.relevance import named_labels, unknown_label
 
 _Body = TypeVar("_Body", bound=BaseModel)
 # `as_document` checks the texts, since only it knows the heads' fields.
@@ -31,7 +32,7 @@ Texts = Annotated[
 ]
 
 
-class ExplainRequest(BaseModel):
+class _Request(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     texts: Texts
@@ -40,7 +41,13 @@ class ExplainRequest(BaseModel):
     )
 
 
-class PredictRequest(ExplainRequest):
+class ExplainRequest(_Request):
+    label: str | list[str] | None = Field(
+        None, description="One or more labels to explain as well as the likeliest, by each head that has them."
+    )
+
+
+class PredictRequest(_Request):
     min_accuracy: float | None = Field(
         None, gt=0, lt=1, description="The accuracy needed of the predictions that are not marked for review."
     )
@@ -73,11 +80,12 @@ def work_for(
     refuse_over(limits.text_tokens, max(map(len, encoded), default=0), "tokens in one text")
     refuse_over(limits.head_tokens, tokens * len(heads), "tokens × heads")
     unread = [why_unread(tokenizer, document) for document in documents]
-    if not explain:
+    if not isinstance(request, ExplainRequest):
         refuse_over(limits.scores, len(documents) * labels, "texts × labels")
         return Work(Job(heads, documents, encoded, min_accuracy=min_accuracy), notices, unread)
     refuse_over(limits.scores, tokens * labels, "tokens × labels to explain")
-    return Work(Job(heads, documents, encoded, [tokenizer.spans(document) for document in documents]), notices, unread)
+    spans = [tokenizer.spans(document) for document in documents]
+    return Work(Job(heads, documents, encoded, spans, labels=_asked(request, heads)), notices, unread)
 
 
 def parsed(body: bytes, model: type[_Body], form: str) -> _Body:
@@ -123,6 +131,15 @@ def _chosen(names: list[str] | None, rights: Rights, available: Heads) -> dict[s
             reason = refused.get(name) if rights.may_use(name) else None
             raise HTTPException(404, f"no head {name[:300]!r} is loaded: {reason or 'see GET /heads'}")
     return {name: loaded[name] for name in names}
+
+
+def _asked(request: ExplainRequest, heads: Mapping[str, SavedHead]) -> list[str]:
+    """Each label once. One that none of the heads has is refused."""
+    asked = list(dict.fromkeys(named_labels(request.label)))
+    known = list(dict.fromkeys(label for head in heads.values() for label in head.description.task.labels))
+    if problem := unknown_label(asked, known):
+        raise HTTPException(422, problem)
+    return asked
 
 
 def _notices(heads: Mapping[str, SavedHead], min_accuracy: float) -> dict[str, str]:
