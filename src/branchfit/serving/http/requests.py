@@ -11,6 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from branchfit.data.texts import as_document
 from branchfit.errors import BranchFitError
 from branchfit.inference.review import Reviewer
+from branchfit.runtime.relevance import named_labels, unknown_label
 from branchfit.serving.engine.heads import Heads
 from branchfit.serving.engine.jobs import Job
 from branchfit.serving.http.limits import Limits, refuse_over
@@ -19,7 +20,6 @@ from branchfit.spec import first_problem
 from branchfit.store.head import SavedHead
 from branchfit.text.legibility import why_unread
 from branchfit.text.tokenizer import Document, Tokenizer
-from branchfit_runtime.relevance import named_labels, unknown_label
 
 _Body = TypeVar("_Body", bound=BaseModel)
 # `as_document` checks the texts, since only it knows the heads' fields.
