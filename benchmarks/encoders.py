@@ -58,8 +58,9 @@ def predicting(run, texts, options):
 
 def training(run, texts, options):
     """Forward and backward through the whole encoder, with Adam's step, on batches of 24."""
-    from branchfit.data.batches import micro_batches, padded
+    from branchfit.data.batches import padded
     from branchfit.nn.encoders.base import LayerSelection
+    from branchfit.runtime.batches import micro_batches
 
     torch.set_num_threads(options.threads)
     # The first optimiser imports much of torch.

@@ -4,12 +4,13 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from branchfit.data.batches import RowSampler, in_input_order, length_mask, micro_batches
+from branchfit.data.batches import RowSampler, in_input_order, length_mask
 from branchfit.data.corpus import Corpus
 from branchfit.data.streams import Streams
 from branchfit.distributed.ranks import Ranks
 from branchfit.features.state_cache import StateCache
 from branchfit.nn.losses.decoder import IGNORED
+from branchfit.runtime.batches import micro_batches, packed_batches
 
 some_lengths = st.lists(st.integers(1, 60), min_size=1, max_size=30)
 
@@ -18,6 +19,15 @@ def numbered_corpus(lengths):
     lengths = np.array(lengths)
     keys = np.arange(len(lengths), dtype=np.uint64)
     return Corpus(np.arange(lengths.sum(), dtype=np.int32), lengths.cumsum() - lengths, lengths, keys)
+
+
+@given(some_lengths, st.integers(1, 200))
+def test_packed_batches_keep_the_order_and_fill_the_budget(lengths, budget):
+    batches = packed_batches(lengths, budget)
+    assert [at for batch in batches for at in batch] == list(range(len(lengths)))
+    totals = [sum(lengths[at] for at in batch) for batch in batches]
+    assert all(total <= budget or len(batch) == 1 for total, batch in zip(totals, batches, strict=True))
+    assert all(total + lengths[following[0]] > budget for total, following in zip(totals, batches[1:], strict=False))
 
 
 @given(some_lengths, st.integers(1, 200))

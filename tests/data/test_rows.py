@@ -13,12 +13,12 @@ from pyarrow import parquet
 
 from branchfit.data.inputs import Inputs
 from branchfit.data.labelled import labelled, read_table
-from branchfit.data.readers.limits import MAX_TEXT_CHARACTERS
 from branchfit.data.readers.named import Split
 from branchfit.data.readers.records import ReadOptions
 from branchfit.data.readers.rows import Rows
 from branchfit.data.readers.sources import Files
 from branchfit.errors import BranchFitError
+from branchfit.runtime.texts import MAX_TEXT_CHARACTERS
 from branchfit.settings.compose import compose_settings
 from branchfit.tasks.single_label import SingleLabel
 

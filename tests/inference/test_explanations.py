@@ -11,7 +11,6 @@ from support.runs import TEST, sample_rows, train, write_csv
 
 import branchfit
 from branchfit.features.compute import Compute
-from branchfit.inference import explanation as explanation_module
 from branchfit.inference.model import Model
 from branchfit.inference.page.colours import STEPS, hue
 
@@ -204,6 +203,6 @@ def test_one_of_several_heads_must_be_chosen(tmp_path, tiny_classifier, branchfi
 def test_what_cannot_be_explained_is_refused(monkeypatch, model):
     with pytest.raises(branchfit.BranchFitError, match="give a string"):
         model.explain(["a list"])
-    monkeypatch.setattr(explanation_module, "MAX_CONTRIBUTIONS", 100)
+    monkeypatch.setattr("branchfit.runtime.limits.MAX_CONTRIBUTIONS", 100)
     with pytest.raises(branchfit.BranchFitError, match="limit of 50 to explain"):
         model.explain("film " * 60)

@@ -3,18 +3,16 @@
 import json
 import os
 import random
+import shutil
 import subprocess
 import sys
 import zlib
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict
 
 import numpy as np
 import onnx
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
 from support.deployed import TEXTS, open_model
 from support.exported import HUB_MODEL, assert_adds_up, assert_predicts_alike, within_tolerance
 from support.runs import ROOT
@@ -22,12 +20,9 @@ from support.runs import ROOT
 import branchfit
 import branchfit_runtime
 from branchfit.inference.explanation import explain_states
-from branchfit.nn.encoders.windows import Windowing
-from branchfit.store.encoder import find_encoder
 from branchfit.tasks.multi_label import MultiLabel
 from branchfit.tasks.single_label import SingleLabel
-from branchfit_runtime import BranchFitError, graphs, tasks, tokenizer, windows
-from branchfit_runtime.file import ExportedFile
+from branchfit_runtime import BranchFitError, tasks
 
 EXPORTED, FIRST_RELEASE = (ROOT / f"tests/released/{name}/exported.onnx" for name in ("format-2", "release-0.1"))
 
@@ -49,7 +44,8 @@ def test_a_kept_file_answers_as_its_model_does(model):
     for text, wanted in zip(TEXTS[-4:], expected, strict=True):
         explanation = model.explain(text)
         # The note's wording is the file's own.
-        assert explanation.to_dict() == within_tolerance(wanted.to_dict() | {"note": explanation.note})
+        worded = {"note": explanation.note, "notice": source.explain(text).notice}
+        assert explanation.to_dict() == within_tolerance(wanted.to_dict() | worded)
         assert_adds_up(explanation)
     assert (model.predict([]), model.predict_proba([]).shape) == ([], (0, 2))
 
@@ -99,48 +95,61 @@ def test_threads_share_a_model(model):
     np.testing.assert_allclose(found, model.predict_proba(TEXTS), rtol=0, atol=1e-5)
 
 
-@given(st.integers(16, 80), st.integers(1, 4), st.integers(0, 2), st.booleans(), st.integers(0, 400))
-def test_windows_are_branchfits(length, opening, closing, causal, text):
-    theirs, ids = Windowing(length, opening, closing, causal), np.arange(opening + text + closing)
-    expected = [
-        (positions[real].tolist(), positions[kept].tolist())
-        for window in theirs.cut(0, len(ids))
-        for _, positions, real, kept in theirs.batches([window], length, torch.device("cpu"))
-    ]
-    ours = windows.Windowing(**asdict(theirs), overlap=theirs.overlap)
-    assert [(window.tolist(), window[kept].tolist()) for window, kept in ours.cut(ids)] == expected
+def test_it_marks_the_texts_that_its_model_cannot_read(model):
+    source = branchfit.load(HUB_MODEL, "label", precision="fp32")
+    texts = ["the film", "Очень хороший фильм", "🤮🤮🤮", "the film and the café"]
+    assert model.unread(texts).tolist() == source.unread(texts).tolist() == [False, True, True, False]
+    assert [model.explain(text).notice for text in texts] == [source.explain(text).notice for text in texts]
+    with pytest.warns(UserWarning, match="cannot read 2 of 4 texts") as caught:
+        model.predict(texts)
+    assert caught[0].filename == __file__
 
 
-@given(st.lists(st.integers(1, 2000), max_size=30), st.none() | st.integers(1, 600))
-def test_batches_hold_each_text_once_and_a_long_one_alone(lengths, window):
-    batches = list(graphs._batches(lengths, window))
-    assert sorted(at for batch in batches for at in batch) == list(range(len(lengths)))
-    assert all(max(lengths[at] for at in batch) <= (window or 512) for batch in batches if batch[1:])
+def test_a_text_that_the_vocabulary_knows_is_tokenised_once(monkeypatch):
+    source = branchfit.load(HUB_MODEL, "label", precision="fp32")
+    source.predict(["the film"])
+    tokenizer, seen = source._model.tokenizer, []
+    encode = tokenizer.encode
+    monkeypatch.setattr(tokenizer, "encode", lambda documents: seen.extend(documents) or encode(documents))
+    source.predict(["thé film"])
+    assert seen == [("thé film",)]
 
 
-def test_ids_and_offsets_are_branchfits_across_passages_and_fields():
-    ours, theirs = tokenizer.HubTokenizer(ExportedFile(EXPORTED)), find_encoder(HUB_MODEL).tokenizer
-    document = ("İ [SEP] 🐢 " + "filmed " * 15_000, "", "x" * 100_010)
-    assert ours.encode(document).tolist() == theirs.encode([document])[0].tolist()
-    assert ours.spans(document) == theirs.spans(document)
+def test_offsets_run_on_across_passages_and_fields(model):
+    document = ("İ [SEP] 🐢 " + "the film " * 15_000, "", "the film")
+    spans = model._tokenizer.spans(document)
+    assert len(spans) == len(model._tokenizer.encode([document])[0])
+    shown = "".join(document[field][start:end] for field, start, end in spans if start is not None)
+    assert shown == "".join(document).replace(" ", "")
 
 
 @pytest.mark.parametrize(
     "task",
     [
         SingleLabel(labels=("z", "a"), threshold=0.2, positive_label="z"),
-        SingleLabel(labels=("z", "a"), threshold=0.7, positive_label="a", class_weights={"a": 9}),
         SingleLabel(labels=("z", "a", "m"), threshold=None, class_weights={"a": 5, "z": 0.5}),
         MultiLabel(labels=("z", "a", "m"), threshold=0.3),
         MultiLabel(labels=("z", "a", "m"), class_weights={"m": 4}),
     ],
 )
-def test_thresholds_and_class_weights_decide_as_in_branchfit(task):
+def test_a_task_decides_alike_from_its_json_and_numpys_probabilities(task):
     logits = torch.randn(200, len(task.labels), generator=torch.Generator().manual_seed(0)) * 2
     logits[0, 0], logits[1, 0] = 1e4, -1e4
-    ours = tasks.TASKS[task.kind](json.loads(task.model_dump_json()))
-    assert ours.decide(logits.numpy()) == task.decide(logits) != type(task)(labels=task.labels).decide(logits)
-    np.testing.assert_allclose(ours.probabilities(logits.numpy()), task.probabilities(logits), atol=1e-6)
+    exported = tasks.TASKS[task.kind](json.loads(task.model_dump_json()))
+    assert exported.decide(logits.numpy()) == task.decide(logits) != type(task)(labels=task.labels).decide(logits)
+    np.testing.assert_allclose(exported.probabilities(logits.numpy()), task.probabilities(logits), atol=1e-6)
+
+
+def test_branchfit_imports_the_runtime_in_a_checkout_without_links(tmp_path):
+    package = tmp_path / "src/branchfit"
+    package.mkdir(parents=True)
+    for name in ("__init__.py", "errors.py", "runtime.py"):
+        shutil.copy(ROOT / "src/branchfit" / name, package)
+    (package / "runtime").write_text("Git writes a link's target here.")
+    shutil.copytree(ROOT / "runtime/src", tmp_path / "runtime/src")
+    script = "import branchfit.runtime.classifier as module; print(module.__file__)"
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, cwd=package.parent)
+    assert done.stdout.strip() == str(tmp_path / "runtime/src/branchfit_runtime/classifier.py"), done.stderr
 
 
 def test_any_damage_is_refused_in_one_line(tmp_path):

@@ -11,6 +11,7 @@ from contextlib import nullcontext
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import huggingface_hub
+import numpy as np
 import pytest
 import torch
 import transformers
@@ -23,7 +24,7 @@ from support.runs import SHORT_LM, TRAIN, assert_equal_weights, final_weights, m
 import branchfit
 from branchfit.errors import BranchFitError
 from branchfit.nn.encoders.base import LayerSelection
-from branchfit.nn.encoders.windows import Windowing
+from branchfit.nn.encoders.windows import TensorWindowing
 from branchfit.nn.losses.decoder import IGNORED
 from branchfit.settings.compose import compose_settings
 from branchfit.store.encoder import find_encoder
@@ -104,7 +105,7 @@ def test_threads_that_read_different_layers_do_not_meet(models):
     st.lists(st.integers(0, 400), min_size=1, max_size=4),
 )
 def test_windows_fit_and_give_each_token_once(length, opening, closing, causal, texts):
-    windowing = Windowing(length, opening, closing, causal)
+    windowing = TensorWindowing(length, opening, closing, causal)
     lengths = [opening + text + closing for text in texts]
     windows = [window for row, size in enumerate(lengths) for window in windowing.cut(row, size)]
     given_once, overlap = [], windowing.room // 8
@@ -119,6 +120,9 @@ def test_windows_fit_and_give_each_token_once(length, opening, closing, causal, 
                 *range(end, lengths[row]),
             ]
             given_once += [(row, position) for position in own]
+            [window] = [one for one in windows if one.row == row and one.keep_from == own[0]]
+            tokens = windowing.tokens(window, np.arange(lengths[row]))
+            assert (tokens.tolist(), tokens[windowing.kept(window)].tolist()) == (seen, own)
             if text:
                 before, after = (overlap, 0) if causal else (overlap // 2, overlap // 2)
                 assert text[0] <= max(opening, own[0] - before) and text[-1] >= min(end - 1, own[-1] + after)

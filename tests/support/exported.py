@@ -34,7 +34,6 @@ def assert_answers_alike(exported, model, texts):
     assert_predicts_alike(exported, model, texts)
     for text in texts[-4:]:
         explanation = exported.explain(text)
-        # The runtime does not judge whether its encoder can read a text.
-        assert explanation.to_dict() == within_tolerance(model.explain(text).to_dict() | {"notice": None})
+        assert explanation.to_dict() == within_tolerance(model.explain(text).to_dict())
         if explanation.exact:
             assert_adds_up(explanation)

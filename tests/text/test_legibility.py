@@ -11,9 +11,9 @@ from support.runs import sample_rows, train, warnings_of, write_csv
 from support.tickets import ticket_file, tickets
 
 import branchfit
+from branchfit.runtime.legibility import why_unread
 from branchfit.store.encoder import find_encoder
 from branchfit.store.named import ENGLISH, MULTILINGUAL, encoder_for
-from branchfit.text.legibility import why_unread
 from branchfit.text.sentencepiece import SentencePieceTokenizer
 from branchfit.training.suitability import unsuited
 

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from .file import ExportedFile
-from .graphs import Floats, finite, open_session
+from .sessions import open_session
+from .tasks import Floats, finite
 from .tokenizer import Ids
 from .windows import Windowing
 
@@ -34,15 +35,17 @@ class Backward:
         """
         attention = np.zeros(len(ids))
         contributions = np.zeros((len(ids), len(targets)))
-        for positions, part in self._windowing.cut(np.arange(len(ids))):
+        tokens = ids.astype(np.int64)
+        for part in self._windowing.cut(0, len(ids)):
+            positions = self._windowing.tokens(part, np.arange(len(ids)))
             kept = np.zeros(len(positions), bool)
-            kept[part] = True
+            kept[self._windowing.kept(part)] = True
             is_last = kept & (positions == len(ids) - 1)
-            window = {"ids": ids[None, positions], "kept": kept[None], "is_last": is_last[None]}
+            window = {"ids": tokens[None, positions], "kept": kept[None], "is_last": is_last[None]}
             weights, shares = self._windows.run(None, window | {"totals": totals, "targets": targets})
             attention[positions[kept]] = weights[kept]
             contributions[positions] += shares.T
         if self._settings["ngrams"]:
-            [by_output] = self._ngrams.run(None, {"ids": ids[None]})
+            [by_output] = self._ngrams.run(None, {"ids": tokens[None]})
             contributions += by_output @ targets.T
         return attention if self._settings["attention"] else None, finite(contributions)

@@ -1,5 +1,6 @@
 """The classifier that `load` returns."""
 
+import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from os import PathLike
@@ -13,14 +14,15 @@ from .backward import Backward
 from .errors import BranchFitError
 from .explanation import Explanation, tokens_of
 from .file import ExportedFile
-from .graphs import Floats, Graphs
-from .relevance import labels_to_explain, named_labels, plan_passes, tokens_and_bias, unknown_label
-from .tasks import TASKS
+from .graphs import Graphs
+from .hub_tokenizer import FRAME_FILE, RULES_FILE, BaseHubTokenizer, Frame
+from .legibility import are_unread, unread_warning, why_unread
+from .limits import refuse_if_unanswerable
+from .relevance import labels_to_explain, named_labels, plan_passes, tokens_and_bias
+from .sentencepiece_tokenizer import MODEL_FILE, BaseSentencePieceTokenizer
+from .tasks import TASKS, Floats
 from .texts import Text, as_document, as_documents
-from .tokenizer import TOKENIZERS, Ids
-
-# Tokens times labels, for one text.
-_MOST_CONTRIBUTIONS = 2_000_000
+from .tokenizer import BaseTokenizer
 
 
 class Classifier:
@@ -28,14 +30,10 @@ class Classifier:
 
     def __init__(self, file: ExportedFile, threads: int | None) -> None:
         description = file.description()
-        if description["tokenizer"] not in TOKENIZERS:
-            raise BranchFitError(
-                f"{file.path} needs the tokenizer {description['tokenizer']!r}, which the runtime lacks: "
-                "use BranchFiT itself, or give the graph its ids in ONNX Runtime"
-            )
-        self._fields, self._note = tuple(description["fields"]), description.get("note", "")
+        self._tokenizer = _tokenizer_of(file, description["tokenizer"])
+        self._fields = tuple(description["fields"])
+        self._note = description.get("note", "")
         self._task = TASKS[description["task"]["kind"]](description["task"])
-        self._tokenizer = TOKENIZERS[description["tokenizer"]](file)
         self._graphs = Graphs(file, description, threads)
         self._backward = Backward(file, description, threads) if description.get("relevance") else None
         self._lacks_backward = "relevance" in description and self._backward is None
@@ -52,12 +50,20 @@ class Classifier:
         """Probabilities [texts, labels], with columns in the order of `labels`."""
         return self._task.probabilities(self._logits(texts))
 
+    def unread(self, texts: Iterable[Text]) -> NDArray[np.bool_]:
+        """Which texts the encoder cannot read, so that their predictions are guesses."""
+        return np.array(are_unread(self._tokenizer, as_documents(texts, self._fields)), bool)
+
     def explain(self, text: Text, label: str | Sequence[str] | None = None) -> Explanation:
         """Why one text gets its scores, word by word: for the likeliest classes, and for any named in `label`."""
+        if self._lacks_backward:
+            raise BranchFitError(
+                "this architecture's explanations could not be exported: explain with BranchFiT itself"
+            )
         document = as_document(text, self._fields, "the text")
-        ids = self._tokenizer.encode(document)
+        [ids] = self._tokenizer.encode([document])
         asked = named_labels(label)
-        self._refuse_if_unanswerable(ids, asked)
+        refuse_if_unanswerable(len(ids), asked, self._task.labels)
         spans = self._tokenizer.spans(document)
         outputs = self._graphs.read_in_parts(ids) if self._backward else self._graphs.explained(ids)
         explanation = Explanation(
@@ -68,6 +74,7 @@ class Classifier:
             logits=self._by_label(outputs["centred_logits"]),
             bias=None,
             tokens=[],
+            notice=why_unread(self._tokenizer, document, ids),
             threshold=self._task.threshold,
             positive_label=self._task.positive_label,
         )
@@ -83,24 +90,27 @@ class Classifier:
         tokens, bias = tokens_and_bias(explanation.text, spans, logits, by_pass @ plan.mixing, attention)
         return replace(explanation, tokens=tokens, bias=bias)
 
-    def _refuse_if_unanswerable(self, ids: Ids, asked: Sequence[str]) -> None:
-        if self._lacks_backward:
-            raise BranchFitError(
-                "this architecture's explanations could not be exported: explain with BranchFiT itself"
-            )
-        if problem := unknown_label(asked, self._task.labels):
-            raise BranchFitError(problem)
-        most = _MOST_CONTRIBUTIONS // len(self._task.labels)
-        if len(ids) > most:
-            raise BranchFitError(
-                f"a text of {len(ids):,} tokens is over this head's limit of {most:,} to explain: split it"
-            )
-
     def _by_label(self, values: Floats) -> dict[str, float]:
         return dict(zip(self._task.labels, values.tolist(), strict=True))
 
     def _logits(self, texts: Iterable[Text]) -> Floats:
-        return self._graphs.logits([self._tokenizer.encode(own) for own in as_documents(texts, self._fields)])
+        documents = as_documents(texts, self._fields)
+        encoded = self._tokenizer.encode(documents)
+        n_unread = sum(are_unread(self._tokenizer, documents, encoded))
+        if n_unread:
+            warnings.warn(unread_warning(n_unread, len(documents)), stacklevel=3)
+        return self._graphs.logits(encoded)
+
+
+def _tokenizer_of(file: ExportedFile, kind: str) -> BaseTokenizer:
+    if kind == "sentencepiece":
+        return BaseSentencePieceTokenizer(file.attached(MODEL_FILE))
+    if kind == "hub":
+        return BaseHubTokenizer(file.attached(RULES_FILE).decode(), Frame.from_json(file.attached(FRAME_FILE)))
+    raise BranchFitError(
+        f"{file.path} needs the tokenizer {kind!r}, which the runtime lacks: "
+        "use BranchFiT itself, or give the graph its ids in ONNX Runtime"
+    )
 
 
 def load(path: str | PathLike[str], threads: int | None = None) -> Classifier:

@@ -1,6 +1,10 @@
-"""From logits [texts, labels] to decisions, as `branchfit.tasks` takes them."""
+"""From logits [texts, labels] to decisions.
+
+BranchFiT decides by the same rules, from the probabilities that PyTorch gives it.
+"""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from itertools import compress
 from typing import Any, ClassVar
 
@@ -8,19 +12,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .errors import BranchFitError
-from .graphs import Floats
+
+Floats = NDArray[np.floating[Any]]
+
+NO_PROBABILITIES = "a regression gives values, not probabilities: use predict"
 
 
 class Task(ABC):
-    answer: ClassVar[str]
-    """The decision's key in a prediction."""
-
-    def __init__(self, settings: dict[str, Any]) -> None:
+    def __init__(self, settings: Mapping[str, Any]) -> None:
         self.labels: list[str] = list(settings["labels"])
-        weights, threshold = settings.get("class_weights") or {}, settings.get("threshold")
-        self._log_weights = np.log([weights.get(label, 1) for label in self.labels])
+        threshold = settings.get("threshold")
         self.threshold = threshold if isinstance(threshold, float) else None
         self.positive_label = settings.get("positive_label")
+        weights = settings.get("class_weights")
+        self._class_weights = weights if isinstance(weights, dict) else {}
 
     @abstractmethod
     def probabilities(self, logits: Floats) -> NDArray[np.float32]: ...
@@ -28,17 +33,49 @@ class Task(ABC):
     @abstractmethod
     def decide(self, logits: Floats) -> list[Any]: ...
 
+    @abstractmethod
+    def prediction(self, logits: Floats) -> dict[str, Any]:
+        """Of one text's logits."""
+
     def targets(self, labels: list[str]) -> NDArray[np.float32]:
         """[labels, outputs]: how the logits are weighed into the one that an explanation shows for each."""
         return np.array([[label == output for output in self.labels] for label in labels], np.float32)
 
+
+class Classes(Task):
+    answer: ClassVar[str]
+    """The decision's key in a prediction."""
+
+    @abstractmethod
+    def chosen(self, logits: Floats, probabilities: Floats) -> NDArray[Any]:
+        """For each text, its class's index or a flag for each class."""
+
+    @abstractmethod
+    def named(self, chosen: NDArray[Any]) -> list[Any]:
+        """For each text, its label or a list of them."""
+
+    def decide(self, logits: Floats) -> list[Any]:
+        return self.named(self.chosen(logits, self.probabilities(logits)))
+
     def prediction(self, logits: Floats) -> dict[str, Any]:
-        """Of one text's logits."""
-        probabilities = dict(zip(self.labels, self.probabilities(logits[None])[0].tolist(), strict=True))
-        return {self.answer: self.decide(logits[None])[0], "probabilities": probabilities}
+        return self.predictions(logits[None], self.probabilities(logits[None]))[0]
+
+    def predictions(self, logits: Floats, probabilities: Floats) -> list[dict[str, Any]]:
+        """The decisions as JSON objects."""
+        decisions = self.named(self.chosen(logits, probabilities))
+        return [
+            {self.answer: decision, "probabilities": dict(zip(self.labels, row, strict=True))}
+            for decision, row in zip(decisions, probabilities.tolist(), strict=True)
+        ]
+
+    def _weighted(self, logits: Floats) -> Floats:
+        if not self._class_weights:
+            return logits
+        weights = np.array([self._class_weights.get(label, 1) for label in self.labels], logits.dtype)
+        return logits + np.log(weights)
 
 
-class SingleLabel(Task):
+class SingleLabel(Classes):
     answer = "label"
 
     def probabilities(self, logits: Floats) -> NDArray[np.float32]:
@@ -48,40 +85,48 @@ class SingleLabel(Task):
     def targets(self, labels: list[str]) -> NDArray[np.float32]:
         return super().targets(labels) - np.float32(1 / len(self.labels))
 
-    def decide(self, logits: Floats) -> list[str]:
+    def chosen(self, logits: Floats, probabilities: Floats) -> NDArray[np.int64]:
         if self.threshold is None:
-            chosen = (logits + self._log_weights).argmax(1)
-        else:
-            positive = self.labels.index(str(self.positive_label))
-            chosen = np.where(self.probabilities(logits)[:, positive] >= self.threshold, positive, 1 - positive)
-        return [self.labels[index] for index in chosen]
+            return np.asarray(self._weighted(logits).argmax(-1), np.int64)
+        positive = self.labels.index(str(self.positive_label))
+        return np.where(probabilities[:, positive] >= self.threshold, positive, 1 - positive)
+
+    def named(self, chosen: NDArray[Any]) -> list[str]:
+        return [self.labels[index] for index in chosen.tolist()]
 
 
-class MultiLabel(Task):
+class MultiLabel(Classes):
     answer = "labels"
 
     def probabilities(self, logits: Floats) -> NDArray[np.float32]:
         return np.asarray(np.exp(-np.logaddexp(0, -logits)), np.float32)
 
-    def decide(self, logits: Floats) -> list[list[str]]:
+    def chosen(self, logits: Floats, probabilities: Floats) -> NDArray[np.bool_]:
         if self.threshold is None:
-            chosen = logits + self._log_weights >= 0
-        else:
-            chosen = self.probabilities(logits) >= self.threshold
-        return [list(compress(self.labels, row)) for row in chosen]
+            return self._weighted(logits) >= 0
+        return probabilities >= self.threshold
+
+    def named(self, chosen: NDArray[Any]) -> list[list[str]]:
+        return [list(compress(self.labels, row)) for row in chosen.tolist()]
 
 
 class Regression(Task):
-    answer = "value"
-
     def probabilities(self, logits: Floats) -> NDArray[np.float32]:
-        raise BranchFitError("a regression gives values, not probabilities: use predict")
+        raise BranchFitError(NO_PROBABILITIES)
 
     def decide(self, logits: Floats) -> list[float]:
         return list(logits[:, 0].tolist())
 
     def prediction(self, logits: Floats) -> dict[str, Any]:
-        return {self.answer: float(logits[0])}
+        return {"value": float(logits[0])}
 
 
 TASKS: dict[str, type[Task]] = {"single_label": SingleLabel, "multi_label": MultiLabel, "regression": Regression}
+
+
+def finite(values: Floats) -> Floats:
+    if not np.isfinite(values).all():
+        raise BranchFitError(
+            "the model's output for a text is not a finite number: use the precision fp32, or train the model again"
+        )
+    return values

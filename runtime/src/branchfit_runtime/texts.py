@@ -6,28 +6,32 @@ from typing import Any
 import numpy as np
 
 from .errors import BranchFitError
+from .tokenizer import Document
 
 Text = str | Mapping[str, str]
 """A string or, for a model trained on several text columns, a mapping of those fields."""
-Document = tuple[str, ...]
 
-_MOST_CHARACTERS = 10_000_000
+MAX_TEXT_CHARACTERS = 10_000_000
 
 
 def as_document(text: object, fields: tuple[str, ...], place: str) -> Document:
-    if hasattr(text, "to_dict"):  # A data frame's row
-        text = text.to_dict()
     if isinstance(text, str) and len(fields) == 1:
-        return (_checked(text, place),)
+        return (checked_text(text, place),)
+    if hasattr(text, "to_dict"):  # A row from pandas
+        text = text.to_dict()
     if isinstance(text, Mapping) and all(isinstance(text.get(field), str) for field in fields):
-        return tuple(_checked(text[field], place) for field in fields)
+        return tuple(checked_text(text[field], place) for field in fields)
     wanted = "a string" if len(fields) == 1 else f"a mapping with the strings {', '.join(map(repr, fields))}"
     raise BranchFitError(f"{place} is {str(text)[:40]!r}, a {type(text).__name__}: give {wanted}")
 
 
-def as_documents(texts: Any, fields: tuple[str, ...]) -> list[Document]:
+def refuse_if_one_text(texts: object) -> None:
     if isinstance(texts, str | bytes | Mapping):
         raise BranchFitError(f"a list of texts is needed, not one {type(texts).__name__}: pass [text], or a column")
+
+
+def as_documents(texts: Any, fields: tuple[str, ...]) -> list[Document]:
+    refuse_if_one_text(texts)
     if getattr(texts, "ndim", 1) == 2 and texts.shape[1] == 1:
         texts = np.asarray(texts)[:, 0]
     elif hasattr(texts, "columns"):
@@ -35,8 +39,9 @@ def as_documents(texts: Any, fields: tuple[str, ...]) -> list[Document]:
     return [as_document(text, fields, f"text {index}") for index, text in enumerate(texts)]
 
 
-def _checked(text: str, place: str) -> str:
-    if len(text) > _MOST_CHARACTERS:
-        raise BranchFitError(f"{place} is over the limit of {_MOST_CHARACTERS:,} characters for a text: split it")
-    # Half an emoji, left by cutting UTF-16 text short, cannot be encoded.
+def checked_text(text: str, place: str) -> str:
+    """As a tokenizer can take it. `place` names it in an error."""
+    if len(text) > MAX_TEXT_CHARACTERS:
+        raise BranchFitError(f"{place} is over the limit of {MAX_TEXT_CHARACTERS:,} characters for a text: split it")
+    # Half an emoji, left by cutting UTF-16 text short, is valid JSON but cannot be encoded.
     return str(text) if text.isascii() else text.encode("utf-8", "replace").decode()

@@ -8,6 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from branchfit.runtime.batches import padded_ids
 from branchfit.text.tokenizer import Ids
 
 Places = NDArray[np.float64]
@@ -15,8 +16,6 @@ Places = NDArray[np.float64]
 _JITTER = 0.1
 TOKEN_BUDGET = 16384
 """The padded tokens that an encoder takes at once."""
-MOST_PADDING = 1024
-"""How many padded tokens cost as much as one more micro-batch."""
 
 
 class RowSampler:
@@ -55,19 +54,6 @@ def length_places(lengths: Sequence[int], classes: Sequence[str]) -> Places:
     return np.asarray((ranks + 0.5) / sizes[numbers])
 
 
-def micro_batches(lengths: Sequence[int], token_budget: int, most_padding: int = MOST_PADDING) -> list[list[int]]:
-    """Group positions by length. A micro-batch stays within the budget, padding included, unless it is one text."""
-    result: list[list[int]] = []
-    longest = padding = 0
-    for position in sorted(range(len(lengths)), key=lambda position: -lengths[position]):
-        padding += longest - lengths[position]
-        if not result or longest * (len(result[-1]) + 1) > token_budget or padding > most_padding:
-            result.append([])
-            longest, padding = lengths[position], 0
-        result[-1].append(position)
-    return result
-
-
 def in_input_order(results: Sequence[Tensor], grouped: Sequence[Sequence[int]]) -> Tensor:
     """Join the results of `micro_batches`."""
     joined = torch.cat(list(results))
@@ -82,8 +68,5 @@ def length_mask(lengths: Sequence[int]) -> Tensor:
 
 def padded(documents: Sequence[Ids], device: torch.device) -> tuple[Tensor, Tensor]:
     """Ids and their mask, each [batch, tokens]."""
-    lengths = np.array([len(ids) for ids in documents])
-    mask = np.arange(lengths.max()) < lengths[:, None]
-    ids = np.zeros(mask.shape, np.int64)
-    ids[mask] = np.concatenate(documents)
+    ids, mask = padded_ids(documents)
     return torch.from_numpy(ids).to(device), torch.from_numpy(mask).to(device)

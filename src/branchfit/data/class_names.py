@@ -6,8 +6,8 @@ from pathlib import Path
 
 import yaml
 
-from branchfit.data.readers.rows import checked_text
 from branchfit.errors import BranchFitError
+from branchfit.runtime.texts import checked_text
 from branchfit.tasks.cell import whole_characters
 from branchfit.text.tokenizer import Document
 

@@ -9,12 +9,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
-from branchfit.data.batches import MOST_PADDING, TOKEN_BUDGET, micro_batches, padded
+from branchfit.data.batches import TOKEN_BUDGET, padded
 from branchfit.data.corpus import Corpus
 from branchfit.features.compute import Compute
 from branchfit.nn.encoders.base import Encoder, LayerKey, LayerSelection
 from branchfit.nn.heads.base import Attribution, Pooled
 from branchfit.nn.readout import Readout
+from branchfit.runtime.batches import MOST_PADDING, micro_batches
 from branchfit.text.tokenizer import Ids
 
 Tokens = Corpus | Sequence[Ids]

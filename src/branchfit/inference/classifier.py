@@ -24,12 +24,12 @@ from branchfit.inference.updating import Update
 from branchfit.nn.encoders.base import Encoder
 from branchfit.nn.encoders.hub import HubSpec
 from branchfit.nn.readout import Outputs
+from branchfit.runtime.legibility import are_unread, unread_warning
 from branchfit.runtime.relevance import named_labels
 from branchfit.store.encoder import SavedEncoder, find_encoder
 from branchfit.store.head import SavedHead, StoredHead, head_paths, save_head, stored
 from branchfit.store.tensors import DamagedFileError
 from branchfit.tasks.cell import as_value
-from branchfit.text.legibility import are_unread, unread_warning
 
 
 class Classifier:
@@ -145,9 +145,12 @@ class Classifier:
         reviewer = Reviewer(self._head, min_accuracy)
         if reviewer.notice:
             warnings.warn(reviewer.notice, stacklevel=2)
-        texts = text_list(texts)
-        in_doubt: NDArray[np.bool_] = reviewer.needs_review(self._outputs(texts)).numpy()
-        return in_doubt | self.unread(texts)
+        documents = as_documents(texts, self._head.description.text)
+        encoded = self._model.encode(documents)
+        outputs = self._model.outputs(documents, {"": self._head}, encoded)[""]
+        in_doubt: NDArray[np.bool_] = reviewer.needs_review(outputs).numpy()
+        unread: NDArray[np.bool_] = np.array(are_unread(self._model.tokenizer, documents, encoded), bool)
+        return in_doubt | unread
 
     def unread(self, texts: Iterable[Text]) -> NDArray[np.bool_]:
         """Which texts the encoder cannot read, so that their predictions are guesses."""
@@ -178,10 +181,11 @@ class Classifier:
     def _logits(self, texts: Iterable[Text], heads: dict[str, SavedHead]) -> dict[str, Tensor]:
         """They read the same fields."""
         documents = as_documents(texts, next(iter(heads.values())).description.text)
-        unread = sum(are_unread(self._model.tokenizer, documents))
+        encoded = self._model.encode(documents)
+        unread = sum(are_unread(self._model.tokenizer, documents, encoded))
         if unread:
             warnings.warn(unread_warning(unread, len(documents)), stacklevel=3)
-        return self._model.logits(documents, heads)
+        return self._model.logits(documents, heads, encoded)
 
     def _outputs(self, texts: Iterable[Text]) -> Outputs:
         return self._model.outputs(as_documents(texts, self._head.description.text), {"": self._head})[""]

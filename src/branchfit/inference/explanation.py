@@ -7,18 +7,13 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from branchfit.errors import BranchFitError
 from branchfit.features.states import StateBatch, States
 from branchfit.runtime import explanation as plain
 from branchfit.runtime.explanation import Passage, Token, score_name, tokens_of
-from branchfit.runtime.relevance import unknown_label
 from branchfit.store.head import SavedHead
 from branchfit.text.tokenizer import Document, Ids, Span
 
 __all__ = ["Explanation", "Passage", "Token"]
-
-MAX_CONTRIBUTIONS = 2_000_000
-"""Tokens times labels, for one text."""
 
 
 class Explanation(plain.Explanation):
@@ -44,16 +39,6 @@ class Question(NamedTuple):
     spans: Sequence[Span]
     labels: Sequence[str] = ()
     """Those asked for by name."""
-
-
-def refuse_if_unanswerable(question: Question, head: SavedHead) -> None:
-    labels = head.description.task.labels
-    if problem := unknown_label(question.labels, labels):
-        raise BranchFitError(problem)
-    tokens = len(question.ids)
-    most = MAX_CONTRIBUTIONS // len(labels)
-    if tokens > most:
-        raise BranchFitError(f"a text of {tokens:,} tokens is over this head's limit of {most:,} to explain: split it")
 
 
 def unexplained(head: SavedHead, document: Document, logits: Tensor) -> Explanation:

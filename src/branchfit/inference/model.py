@@ -13,13 +13,13 @@ import torch
 from torch import Tensor
 
 from branchfit.console import log
-from branchfit.data.batches import MOST_PADDING, TOKEN_BUDGET
+from branchfit.data.batches import TOKEN_BUDGET
 from branchfit.errors import BranchFitError
 from branchfit.features.compute import Compute
 from branchfit.features.long_text import long_text_outputs
 from branchfit.features.pooling import read_logits, read_outputs
 from branchfit.features.states import LiveStates
-from branchfit.inference.explanation import Explanation, Question, explain_states, refuse_if_unanswerable
+from branchfit.inference.explanation import Explanation, Question, explain_states
 from branchfit.inference.relevance import explain_by_relevance, predict_with_totals
 from branchfit.nn.autocast import no_autocast
 from branchfit.nn.encoders.base import Encoder
@@ -28,11 +28,13 @@ from branchfit.nn.encoders.hub import HubEncoder, HubSpec
 from branchfit.nn.kernels.session import cores_lent_to_engine
 from branchfit.nn.randomness import global_generators_kept
 from branchfit.nn.readout import Outputs, Readout
+from branchfit.runtime.batches import MOST_PADDING
+from branchfit.runtime.legibility import why_unread
+from branchfit.runtime.limits import refuse_if_unanswerable
 from branchfit.runtime.relevance import LIKELIEST
 from branchfit.store.encoder import MissingEncoderError, SavedEncoder, find_encoder
 from branchfit.store.head import SavedHead, StoredHead, head_files, learned_in_int8, load_head, restored
 from branchfit.tasks.base import finite
-from branchfit.text.legibility import why_unread
 from branchfit.text.tokenizer import Document, Ids
 
 # Up to here, one core is enough for the heads.
@@ -150,22 +152,27 @@ class Model:
         """Around work in which heads read this many tokens in all."""
         return cores_lent_to_engine() if self._runs_on_engine and tokens <= _SMALL_TOKENS else nullcontext()
 
-    def logits(self, documents: Sequence[Document], heads: Mapping[str, SavedHead]) -> dict[str, Tensor]:
-        """Each head's logits [documents, outputs], in input order."""
-        return {name: own.logits for name, own in self._read(documents, heads, _logits_alone).items()}
+    def logits(
+        self, documents: Sequence[Document], heads: Mapping[str, SavedHead], encoded: Sequence[Ids] = ()
+    ) -> dict[str, Tensor]:
+        """Each head's logits [documents, outputs], in input order. `encoded` are their ids, if those are at hand."""
+        by_head = self._read(encoded or self.encode(documents), heads, _logits_alone)
+        return {name: outputs.logits for name, outputs in by_head.items()}
 
-    def outputs(self, documents: Sequence[Document], heads: Mapping[str, SavedHead]) -> dict[str, Outputs]:
+    def outputs(
+        self, documents: Sequence[Document], heads: Mapping[str, SavedHead], encoded: Sequence[Ids] = ()
+    ) -> dict[str, Outputs]:
         """As `logits`, with the mean states."""
-        return self._read(documents, heads, read_outputs)
+        return self._read(encoded or self.encode(documents), heads, read_outputs)
 
     def _read(
         self,
-        documents: Sequence[Document],
+        encoded: Sequence[Ids],
         heads: Mapping[str, SavedHead],
         read: Callable[[LiveStates, list[int], list[Readout]], list[Outputs]],
     ) -> dict[str, Outputs]:
         found: dict[str, Outputs] = {}
-        for own, states in self._passes(self._encoded(documents), heads):
+        for own, states in self._passes(encoded, heads):
             readouts, is_long = [head.readout for head in own.values()], states.lengths > TOKEN_BUDGET
             short, long = np.flatnonzero(~is_long).tolist(), np.flatnonzero(is_long).tolist()
             with torch.inference_mode(), self.sharing_cores(states.lengths.sum() * len(readouts)):
@@ -190,9 +197,9 @@ class Model:
         """
         questions = [
             Question(document, ids, self.tokenizer.spans(document), labels[index] if labels else ())
-            for index, (document, ids) in enumerate(zip(documents, self._encoded(documents), strict=True))
+            for index, (document, ids) in enumerate(zip(documents, self.encode(documents), strict=True))
         ]
-        notices = [why_unread(self.tokenizer, document) for document in documents]
+        notices = [why_unread(self.tokenizer, question.document, question.ids) for question in questions]
         return {
             name: [replace(explanation, notice=notice) for explanation, notice in zip(answers, notices, strict=True)]
             for name, answers in self.answer(questions, heads, likeliest).items()
@@ -204,7 +211,7 @@ class Model:
         """As `explain`, without the notices. It needs no tokenizer, so threads may share it."""
         for head in heads.values():
             for question in questions:
-                refuse_if_unanswerable(question, head)
+                refuse_if_unanswerable(len(question.ids), question.labels, head.description.task.labels)
         tokens = [question.ids for question in questions]
         by_relevance = {name: head for name, head in heads.items() if self.explains_by_relevance(head)}
         explanations = {name: self._by_relevance(questions, head, likeliest) for name, head in by_relevance.items()}
@@ -230,7 +237,7 @@ class Model:
         with no_autocast(self.compute.device):
             return explain_by_relevance(encoder, head, questions, predicted, likeliest)
 
-    def _encoded(self, documents: Sequence[Document]) -> list[Ids]:
+    def encode(self, documents: Sequence[Document]) -> list[Ids]:
         return self.tokenizer.encode(documents) if documents else []
 
     def _passes(

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from branchfit.data.batches import TOKEN_BUDGET, micro_batches
+from branchfit.data.batches import TOKEN_BUDGET
 from branchfit.features.compute import Compute
 from branchfit.features.long_text import long_text_outputs
 from branchfit.features.relevance import relevance
@@ -20,6 +20,7 @@ from branchfit.features.states import LiveStates
 from branchfit.inference.explanation import Explanation, Question, unexplained
 from branchfit.nn.encoders.hub import HubEncoder
 from branchfit.nn.readout import Readout, Totals
+from branchfit.runtime.batches import micro_batches
 from branchfit.runtime.relevance import Plan, labels_to_explain, plan_passes, tokens_and_bias
 from branchfit.store.head import SavedHead
 from branchfit.tasks.base import finite

@@ -17,10 +17,10 @@ from branchfit.errors import BranchFitError, listing
 from branchfit.evaluation.metrics import head_scores, keyed
 from branchfit.inference.model import Model
 from branchfit.inference.review import Reviewer, marked_unread
+from branchfit.runtime.legibility import are_unread, unread_warning
 from branchfit.store.head import SavedHead
 from branchfit.tasks.base import Metrics, Task
 from branchfit.tasks.multi_label import Blank, MultiLabel
-from branchfit.text.legibility import are_unread, unread_warning
 from branchfit.text.tokenizer import Document
 
 Prediction = dict[str, Any]
@@ -58,14 +58,16 @@ def predictor(
 
     def predict(rows: Sequence[Row]) -> list[Prediction]:
         documents = [row.document for row in rows]
+        encoded = model.encode(documents)
         if reviewers:
-            by_head = [reviewers[name].predictions(own) for name, own in model.outputs(documents, heads).items()]
+            outputs = model.outputs(documents, heads, encoded)
+            by_head = [reviewers[name].predictions(outputs[name]) for name in heads]
         else:
-            logits = model.logits(documents, heads)
+            logits = model.logits(documents, heads, encoded)
             by_head = [head.description.task.predictions(logits[name]) for name, head in heads.items()]
         by_row = [
             list(map(marked_unread, predictions)) if unread else predictions
-            for unread, *predictions in zip(are_unread(model.tokenizer, documents), *by_head, strict=True)
+            for unread, *predictions in zip(are_unread(model.tokenizer, documents, encoded), *by_head, strict=True)
         ]
         return [{"heads": dict(zip(heads, row, strict=True))} if len(heads) > 1 else row[0] for row in by_row]
 

@@ -18,11 +18,11 @@ from branchfit.features.states import LiveStates
 from branchfit.files import digest
 from branchfit.inference.model import Model
 from branchfit.nn.layers import LayersSpec
+from branchfit.runtime.legibility import why_unread
 from branchfit.store.encoder import AUTO
 from branchfit.store.hub.download import DownloadError
 from branchfit.store.hub.pooling import pooling_warning
 from branchfit.store.named import encoder_for, find_named
-from branchfit.text.legibility import why_unread
 from branchfit.text.tokenizer import Document, Ids
 
 # Of each field. It bounds the wait for one explanation, and the memory of a pool of long texts.

@@ -9,7 +9,6 @@ import numpy as np
 from markupsafe import Markup
 
 from branchfit.files import write_text
-from branchfit.inference.explanation import MAX_CONTRIBUTIONS
 from branchfit.inference.model import Model
 from branchfit.inference.page import colours
 from branchfit.inference.page.widget import SCRIPT, STYLE, fragment
@@ -23,6 +22,7 @@ from branchfit.reports.scores import MEANINGS, Score, better, metric_name, repea
 from branchfit.run.folder import RunFolder
 from branchfit.run.outcome import History, Outcome, Scored
 from branchfit.run.predictions import Predicted, predicted_rows
+from branchfit.runtime.limits import MAX_CONTRIBUTIONS
 from branchfit.settings.run import Settings
 from branchfit.store.head import SavedHead, head_files
 from branchfit.tasks.base import Task

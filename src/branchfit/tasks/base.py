@@ -5,13 +5,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
-import numpy as np
 import torch
 from pydantic import BeforeValidator, Field, PositiveFloat
 from torch import Tensor
 from torch.nn import functional
 
 from branchfit.errors import BranchFitError
+from branchfit.runtime import tasks as rules
 from branchfit.spec import Spec
 from branchfit.tasks.cell import Cell, Value
 
@@ -189,6 +189,8 @@ class Classes(Task):
     """What the tasks that choose among classes share."""
 
     has_classes = True
+    rule: ClassVar[type[rules.Classes]]
+    """How it decides, here as in an exported model."""
     class_weights: Annotated[Literal["balanced"] | dict[str, PositiveFloat] | None, BeforeValidator(_mapping)] = None
     threshold: Literal["auto"] | Annotated[float, Field(gt=0, lt=1)] | None = "auto"
     """The probability from which a label is chosen."""
@@ -213,9 +215,21 @@ class Classes(Task):
     def margins(self, logits: Tensor) -> Tensor:
         """For each row, from 0 to 1, how far it is from another decision."""
 
-    @abstractmethod
     def chosen(self, logits: Tensor) -> Tensor:
         """The decisions, as targets."""
+        chosen = self.rule(vars(self)).chosen(*self._with_probabilities(logits))
+        return torch.from_numpy(chosen).to(logits.device)
+
+    def decide(self, logits: Tensor) -> list[Any]:
+        return self.rule(vars(self)).named(self.chosen(logits).numpy(force=True))
+
+    def _predictions(self, logits: Tensor) -> list[dict[str, Any]]:
+        return self.rule(vars(self)).predictions(*self._with_probabilities(logits))
+
+    def _with_probabilities(self, logits: Tensor) -> tuple[rules.Floats, rules.Floats]:
+        # NumPy has no bf16.
+        logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
+        return logits.numpy(force=True), self.probabilities(logits).numpy(force=True)
 
     @abstractmethod
     def flags(self, logits: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
@@ -243,8 +257,5 @@ def check_labels(labels: Sequence[str], **named: Sequence[str]) -> None:
 
 
 def finite(logits: Tensor) -> Tensor:
-    if not np.isfinite(logits.numpy(force=True)).all():
-        raise BranchFitError(
-            "the model's output for a text is not a finite number: use the precision fp32, or train the model again"
-        )
+    rules.finite(logits.numpy(force=True))
     return logits

@@ -3,8 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
-from itertools import compress
-from typing import Any, Literal, Self
+from typing import Literal, Self
 
 import torch
 from pydantic import Field
@@ -12,6 +11,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from branchfit.errors import BranchFitError
+from branchfit.runtime import tasks as rules
 from branchfit.tasks.base import CERTAIN, Affine, Classes, check_labels
 from branchfit.tasks.calibration import best_threshold, most_likely
 from branchfit.tasks.cell import FLAGS, Cell, Value, is_blank, labels_in, whole_characters
@@ -23,6 +23,7 @@ class MultiLabel(Classes):
     score_names = ("micro_f1", "macro_f1", "accuracy", "average_precision")
     headline = ("micro_f1", "macro_f1", "average_precision")
     constant = "the commonest labels"
+    rule = rules.MultiLabel
     kind: Literal["multi_label"] = "multi_label"
     separators: str = Field(",;|", min_length=1)
     # Left out at its default, so that the runs and the heads from before it existed are described as they were.
@@ -158,20 +159,6 @@ class MultiLabel(Classes):
     def doubts(self, logits: Tensor, targets: Tensor) -> Tensor:
         believed = functional.pad(self.probabilities(logits.double()), (0, targets.shape[1] - len(self.labels)))
         return (believed - targets.double()).abs().amax(1)
-
-    def chosen(self, logits: Tensor) -> Tensor:
-        if not isinstance(self.threshold, float):
-            return logits + self.weights.to(logits).log() >= 0
-        return self.probabilities(logits) >= self.threshold
-
-    def decide(self, logits: Tensor) -> list[list[str]]:
-        return [list(compress(self.labels, row)) for row in self.chosen(logits).tolist()]
-
-    def _predictions(self, logits: Tensor) -> list[dict[str, Any]]:
-        return [
-            {"labels": labels, "probabilities": dict(zip(self.labels, row, strict=True))}
-            for labels, row in zip(self.decide(logits), self.probabilities(logits).tolist(), strict=True)
-        ]
 
     def flags(self, logits: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
         return functional.pad(self.chosen(logits), (0, targets.shape[1] - len(self.labels))), targets

@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from branchfit.errors import BranchFitError
+from branchfit.runtime.tasks import NO_PROBABILITIES
 from branchfit.tasks.base import Affine, Task
 from branchfit.tasks.cell import Cell, Value, only_label
 
@@ -85,7 +86,7 @@ class Regression(Task):
         return targets[:, None]
 
     def probabilities(self, logits: Tensor) -> Tensor:
-        raise BranchFitError("a regression gives values, not probabilities: use predict")
+        raise BranchFitError(NO_PROBABILITIES)
 
     def decide(self, logits: Tensor) -> list[float]:
         return list((logits[:, 0].double() + self.origin).tolist())

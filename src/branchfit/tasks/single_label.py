@@ -2,13 +2,14 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any, Literal, Self
+from typing import Literal, Self
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from branchfit.errors import BranchFitError
+from branchfit.runtime import tasks as rules
 from branchfit.tasks.base import CERTAIN, Affine, Classes, check_labels
 from branchfit.tasks.calibration import best_threshold, most_likely
 from branchfit.tasks.cell import Cell, Value, only_label
@@ -21,6 +22,7 @@ class SingleLabel(Classes):
     score_names = ("accuracy", "macro_f1", "calibration_error", "average_precision")
     headline = ("accuracy", "macro_f1", "average_precision")
     self_trains = True
+    rule = rules.SingleLabel
     kind: Literal["single_label"] = "single_label"
     positive_label: str | None = None
 
@@ -122,21 +124,6 @@ class SingleLabel(Classes):
 
     def centred(self, scores: Tensor) -> Tensor:
         return scores - scores.mean(-1, keepdim=True)
-
-    def chosen(self, logits: Tensor) -> Tensor:
-        if isinstance(self.threshold, float):
-            positive = self.labels.index(str(self.positive_label))
-            return torch.where(self.probabilities(logits)[:, positive] >= self.threshold, positive, 1 - positive)
-        return (logits + self.weights.to(logits).log() if self.class_weights else logits).argmax(-1)
-
-    def decide(self, logits: Tensor) -> list[str]:
-        return [self.labels[index] for index in self.chosen(logits).tolist()]
-
-    def _predictions(self, logits: Tensor) -> list[dict[str, Any]]:
-        return [
-            {"label": label, "probabilities": dict(zip(self.labels, row, strict=True))}
-            for label, row in zip(self.decide(logits), self.probabilities(logits).tolist(), strict=True)
-        ]
 
     def flags(self, logits: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
         classes = torch.arange(max(len(self.labels), int(targets.max()) + 1), device=targets.device)

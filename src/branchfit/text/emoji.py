@@ -8,7 +8,6 @@ from string import ascii_lowercase
 from branchfit.runtime.emoji import MODIFIERS, PICTURES
 
 _FIRST_FLAG_LETTER = 0x1F1E6
-_LAST_CODE_POINT_OF_PICTURES = 0x1FAFF
 
 # Their Unicode names describe a glyph in ink, such as "heavy black heart".
 _RENAMED = {"\u2764": "red heart", "\u263a": "smiling face", "\u2639": "frowning face", "\u2705": "check mark"}
@@ -39,16 +38,18 @@ _SINCE_UNICODE_15 = {
 
 def emoji_names() -> dict[str, str]:
     """Of every picture and flag. A modifier's name is empty."""
-    characters = "".join(map(chr, [*range(_LAST_CODE_POINT_OF_PICTURES + 1), *range(0xE0020, 0xE0080)]))
-    pictures = {
-        picture: name.lower()
-        for picture in re.findall(f"[{PICTURES}]", characters)
-        if (name := unicodedata.name(picture, ""))
-    }
+    spelled = {picture: unicodedata.name(picture, "") for picture in _characters(PICTURES)}
+    pictures = {picture: name.lower() for picture, name in spelled.items() if name}
     flag_letters = {chr(_FIRST_FLAG_LETTER + index): letter for index, letter in enumerate(ascii_lowercase)}
     flags = {
         first + second: f"flag {flag_letters[first]}{flag_letters[second]}"
         for first, second in product(flag_letters, repeat=2)
     }
-    modifiers = dict.fromkeys(re.findall(f"[{MODIFIERS}]", characters), "")
+    modifiers = dict.fromkeys(_characters(MODIFIERS), "")
     return pictures | _SINCE_UNICODE_15 | _RENAMED | flags | modifiers
+
+
+def _characters(ranges: str) -> list[str]:
+    """Those of a regular expression's class, such as `a-cx`, in Unicode's order."""
+    bounds = sorted(re.findall("(.)(?:-(.))?", ranges))
+    return [chr(point) for first, last in bounds for point in range(ord(first), ord(last or first) + 1)]

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Sequence
 from functools import cache
 from typing import Any
 
-from branchfit.text.legibility import UNREAD_SHARE, weight_of
-from branchfit.text.scripts import LATIN, script_of
+from branchfit.runtime.legibility import UNREAD_SHARE, weight_of
+from branchfit.runtime.scripts import LATIN, script_of
 
 _SURE, _CHARACTERS = 0.5, 300
 # English sets of tweets, messages and questions have under 2% of texts that are taken for another language.

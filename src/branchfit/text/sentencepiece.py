@@ -4,30 +4,25 @@ import hashlib
 import io
 import random
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
 from typing import Self
 
 import numpy as np
-from sentencepiece import SentencePieceProcessor, SentencePieceTrainer
+from sentencepiece import SentencePieceTrainer
 
 from branchfit.errors import BranchFitError
-from branchfit.text.tokenizer import Document, Ids, Span, Tokenizer
+from branchfit.runtime.sentencepiece_tokenizer import BEGIN_ID, MODEL_FILE, BaseSentencePieceTokenizer
+from branchfit.text.tokenizer import Tokenizer
 
-_FILE = "tokenizer.model"
-_BEGIN, _FIELD = 2, 3
 _RESERVED_PIECES = 261  # pad, unk, begin, field, newline and 256 bytes
 # The trainer drops rows over 4,192 bytes, and a character takes up to four.
 _PASSAGE = re.compile(r"\S[^\n]{0,998}(?=\s|$)|\S[^\n]{0,998}")
 
 
-class SentencePieceTokenizer(Tokenizer):
+class SentencePieceTokenizer(BaseSentencePieceTokenizer, Tokenizer):
     kind = "sentencepiece"
-
-    def __init__(self, model: bytes) -> None:
-        self._model = model
-        self._processor = SentencePieceProcessor(model_proto=model)
 
     @classmethod
     def train(cls, texts: Iterable[str], vocab_size: int, sample_characters: int) -> Self:
@@ -49,7 +44,7 @@ class SentencePieceTokenizer(Tokenizer):
             control_symbols=["<field>"],
             pad_id=0,
             unk_id=1,
-            bos_id=_BEGIN,
+            bos_id=BEGIN_ID,
             eos_id=-1,
             # The pieces depend on the number of threads, so it must not follow the machine.
             num_threads=8,
@@ -61,38 +56,12 @@ class SentencePieceTokenizer(Tokenizer):
     def fingerprint(self) -> str:
         return hashlib.sha256(self._model).hexdigest()
 
-    @property
-    def vocabulary(self) -> list[str]:
-        return list(self._processor.id_to_piece(list(range(self._processor.get_piece_size()))))
-
-    @cached_property
-    def unknown_ids(self) -> frozenset[int]:
-        """A character that was too rare for a piece falls into bytes."""
-        ids = range(self._processor.get_piece_size())
-        return frozenset(filter(self._processor.is_byte, ids)) | {self._processor.unk_id()}
-
-    def encode(self, documents: Sequence[Document]) -> list[Ids]:
-        fields = iter(self._processor.encode([field for doc in documents for field in doc], return_type="numpy"))
-        begin, between = np.array([_BEGIN], np.int32), np.array([_FIELD], np.int32)
-        return [
-            np.concatenate([part for index in range(len(doc)) for part in (between if index else begin, next(fields))])
-            for doc in documents
-        ]
-
-    def spans(self, document: Document) -> list[Span]:
-        spans = []
-        for index, field in enumerate(document):
-            spans.append(Span(index, None, None))
-            offsets = self._processor.encode(field, return_type="offset_mapping")["offsets"]
-            spans += [Span(index, start, end) for start, end in offsets]
-        return spans
-
     def save(self, folder: Path) -> None:
-        (folder / _FILE).write_bytes(self._model)
+        (folder / MODEL_FILE).write_bytes(self._model)
 
     @classmethod
     def load(cls, folder: Path) -> Self:
-        return cls((folder / _FILE).read_bytes())
+        return cls((folder / MODEL_FILE).read_bytes())
 
 
 def sample_passages(texts: Iterable[str], characters: int) -> list[str]:

@@ -1,57 +1,20 @@
-"""What every tokenizer offers."""
+"""What a tokenizer offers beyond the runtime's ids and offsets: an identity, and its files."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from functools import cached_property
+from abc import abstractmethod
 from pathlib import Path
-from string import ascii_letters
-from typing import ClassVar, NamedTuple, Self
+from typing import ClassVar, Self
 
-import numpy as np
-from numpy.typing import NDArray
+from branchfit.runtime.tokenizer import BaseTokenizer, Document, Ids, Span
 
-from branchfit.text.scripts import known_scripts
-
-Document = tuple[str, ...]
-"""One text, as its fields. Most have one."""
-
-Ids = NDArray[np.int32]
+__all__ = ["Document", "Ids", "Span", "Tokenizer"]
 
 
-class Span(NamedTuple):
-    """Where a token stands in its field, in characters. A marker stands nowhere."""
-
-    field: int
-    start: int | None
-    end: int | None
-
-
-class Tokenizer(ABC):
+class Tokenizer(BaseTokenizer):
     kind: ClassVar[str]
 
     @property
     @abstractmethod
     def fingerprint(self) -> str: ...
-
-    @property
-    @abstractmethod
-    def vocabulary(self) -> list[str]:
-        """The vocabulary, by id."""
-
-    @property
-    @abstractmethod
-    def unknown_ids(self) -> frozenset[int]:
-        """Those that stand for text which the vocabulary lacks."""
-
-    @cached_property
-    def scripts(self) -> frozenset[str]:
-        """The writing systems in which the vocabulary has more than an alphabet."""
-        return known_scripts(token for index, token in enumerate(self.vocabulary) if index not in self.unknown_ids)
-
-    @cached_property
-    def spells_english(self) -> bool:
-        """Whether any word in ASCII has tokens. That is not so in a vocabulary of whole words."""
-        return self.unknown_ids.isdisjoint(self.encode([(ascii_letters,)])[0].tolist())
 
     @property
     def names_emoji(self) -> bool:
@@ -61,14 +24,6 @@ class Tokenizer(ABC):
     def with_emoji_names(self) -> Self:
         """One that names emoji, if this kind cannot otherwise tell them apart. Its fingerprint is the same."""
         return self
-
-    @abstractmethod
-    def encode(self, documents: Sequence[Document]) -> list[Ids]:
-        """Ids for each document. None is empty: each opens with a marker."""
-
-    @abstractmethod
-    def spans(self, document: Document) -> list[Span]:
-        """One span for each id that `encode` gives."""
 
     @abstractmethod
     def save(self, folder: Path) -> None: ...

@@ -4,11 +4,11 @@ from collections.abc import Iterable
 from itertools import islice
 from math import ceil
 
+from branchfit.runtime.legibility import are_unread
 from branchfit.store.encoder import SavedEncoder
 from branchfit.store.hub.pooling import pooling_warning
 from branchfit.text.coverage import pieces_per_letter
 from branchfit.text.language import is_english
-from branchfit.text.legibility import are_unread
 from branchfit.text.tokenizer import Document
 
 _TEXTS = 1000

@@ -41,9 +41,9 @@ def explain(
     from rich.console import Console
 
     with quick_imports():
-        from branchfit.data.readers.rows import checked_text
         from branchfit.inference.model import only_head
         from branchfit.inference.page.terminal import print_explanation
+        from branchfit.runtime.texts import checked_text
 
     loaded = options.open_model(model, device, precision, threads)
     heads = loaded.load_heads([] if head is None else [head])
@@ -68,7 +68,7 @@ def explain(
 
 
 def _standard_input() -> str:
-    from branchfit.data.readers.limits import MAX_TEXT_CHARACTERS
+    from branchfit.runtime.texts import MAX_TEXT_CHARACTERS
 
     not_utf8 = BranchFitError("standard input is not UTF-8: convert it, with iconv for example")
     with open(sys.stdin.fileno(), encoding="utf-8-sig", newline="", closefd=False) as stream:

@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import IO
 
 from branchfit.errors import BranchFitError
+from branchfit.runtime.texts import MAX_TEXT_CHARACTERS
 
 AnyPath = Path | zipfile.Path
 
-MAX_TEXT_CHARACTERS = 10_000_000
 # As written in the file. The longest text fits, also with each of its characters escaped as JSON may.
 MAX_ROW_BYTES = 64_000_000
 # A binary format is unpacked by its library, in large parts. Prose packs about fourfold.

@@ -7,9 +7,9 @@ from typing import NamedTuple, TypeVar
 
 from branchfit.console import log
 from branchfit.data.readers.delimited import NAME_COLUMNS
-from branchfit.data.readers.limits import MAX_TEXT_CHARACTERS
 from branchfit.data.readers.records import Record, Source, column_key
 from branchfit.errors import BranchFitError
+from branchfit.runtime.texts import checked_text
 from branchfit.tasks.cell import Value
 from branchfit.text.tokenizer import Document
 
@@ -90,13 +90,6 @@ def repeat_key(document: Document) -> int:
     """Equal for texts that differ only in case or spacing."""
     folded = "\0".join(" ".join(field.split()).casefold() for field in document)
     return int.from_bytes(hashlib.blake2b(folded.encode(), digest_size=8).digest(), "little")
-
-
-def checked_text(text: str, place: str) -> str:
-    if len(text) > MAX_TEXT_CHARACTERS:
-        raise BranchFitError(f"{place} is over the limit of {MAX_TEXT_CHARACTERS:,} characters for a text: split it")
-    # Half an emoji, left by cutting UTF-16 text short, is valid JSON but cannot be encoded.
-    return text if text.isascii() else text.encode("utf-8", "replace").decode()
 
 
 def _text(record: Record, column: str, cell: Value) -> str:

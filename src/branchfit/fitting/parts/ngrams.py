@@ -9,9 +9,10 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
-from branchfit.data.batches import TOKEN_BUDGET, micro_batches, padded
+from branchfit.data.batches import TOKEN_BUDGET, padded
 from branchfit.fitting.parts.linear import Likelihood, solve
 from branchfit.nn.terms import ngram_keys, tf_idf
+from branchfit.runtime.batches import micro_batches
 from branchfit.text.tokenizer import Ids
 
 _STRENGTH = 30

@@ -9,7 +9,7 @@ from branchfit.data.batches import padded
 from branchfit.errors import BranchFitError
 from branchfit.inference.export.graphs import STATES
 from branchfit.inference.model import Model
-from branchfit.nn.kernels.session import runtime
+from branchfit.runtime import sessions
 from branchfit.store.head import SavedHead
 
 _TOLERANCE = 1e-4
@@ -50,12 +50,8 @@ def _read_in_parts(session: Any, ids: torch.Tensor, states: torch.Tensor) -> Any
 
 
 def open_session(content: bytes, as_written: bool = False) -> Any:
-    options = runtime().SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = torch.get_num_threads(), 4
-    if as_written:
-        options.graph_optimization_level = runtime().GraphOptimizationLevel.ORT_DISABLE_ALL
     try:
-        return runtime().InferenceSession(content, options, providers=["CPUExecutionProvider"])
+        return sessions.open_session(content, torch.get_num_threads(), as_written)
     # Its errors share no class.
     except Exception as error:
         cause = " ".join(str(error).split())[:200]

@@ -13,7 +13,6 @@ from branchfit.nn.directions import backward_order
 from branchfit.nn.encoders.base import Encoder, LayerSelection, OneWay, side_by_side
 from branchfit.nn.encoders.bilstm import BiLstm
 from branchfit.nn.encoders.hub import HubEncoder
-from branchfit.nn.encoders.windows import Windowing
 from branchfit.nn.kernels.int8.lstm import onnx_gates
 from branchfit.nn.lstm import LstmLayer
 
@@ -117,14 +116,10 @@ class OnnxTransformer(OnnxEncoder):
         super().__init__()
         # The adapter is named apart, so that its weights count as the module's.
         self.encoder, self.selection, self.adapter = encoder, selection, selection.adapter
-        self.window = window_settings(encoder.windowing)
+        self.window = asdict(encoder.windowing)
 
     def forward(self, ids: Tensor, mask: Tensor) -> list[Tensor]:
         return self.encoder.read_windows(ids, mask, self.selection)
-
-
-def window_settings(windowing: Windowing) -> dict[str, int]:
-    return asdict(windowing) | {"overlap": windowing.overlap}
 
 
 def _reordered(states: Tensor, order: Tensor) -> Tensor:

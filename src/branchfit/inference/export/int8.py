@@ -5,6 +5,7 @@ from. The trace has a placeholder for them, which is then replaced.
 """
 
 from collections.abc import Iterable, Iterator
+from dataclasses import asdict
 
 import numpy as np
 import onnx
@@ -12,7 +13,7 @@ import torch
 from onnx import numpy_helper, parser
 from torch import Tensor
 
-from branchfit.inference.export.encoders import OnnxEncoder, window_settings
+from branchfit.inference.export.encoders import OnnxEncoder
 from branchfit.nn.encoders.base import LayerSelection
 from branchfit.nn.encoders.compiled import CompiledEncoder
 
@@ -25,7 +26,7 @@ class OnnxInt8Transformer(OnnxEncoder):
     def __init__(self, encoder: CompiledEncoder, selection: LayerSelection) -> None:
         super().__init__()
         self.encoder, self.selection = encoder, selection
-        self.window = window_settings(encoder.windowing)
+        self.window = asdict(encoder.windowing)
 
     def forward(self, ids: Tensor, mask: Tensor) -> list[Tensor]:
         shape = (len(self.selection.layers), *ids.shape, self.encoder.widths[0])

@@ -1,7 +1,7 @@
 """A frozen hub transformer of the BERT family, run on a CPU by a compiled graph. It needs no `transformers`."""
 
 import threading
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import chain, groupby
 from typing import Any, NamedTuple
@@ -16,14 +16,15 @@ from branchfit.nn.encoders.base import PART_TOKENS, Encoder, LayerSelection
 from branchfit.nn.encoders.hub import HubSpec
 from branchfit.nn.encoders.packing import first_position
 from branchfit.nn.encoders.pooling import Pooling
-from branchfit.nn.encoders.windows import Window
 from branchfit.nn.kernels.bert.graph import BertConfig
 from branchfit.nn.kernels.session import Session, engine_threads
+from branchfit.runtime.batches import packed_batches
+from branchfit.runtime.windows import Window
 
 TABLES = tuple(f"model.embeddings.{kind}_embeddings.weight" for kind in ("word", "position", "token_type"))
 _POOLING = "pooling."
 # In one call. More overflow a core's own cache, and share out less evenly among the cores.
-_TOKENS_A_CORE = 128
+_TOKENS_A_CORE = 160
 
 Ids = NDArray[np.integer[Any]]
 Values = NDArray[np.float32]
@@ -114,12 +115,16 @@ class CompiledEncoder(Encoder):
         self, windows: Sequence[Window], documents: Sequence[Reading], layers: Sequence[int]
     ) -> Iterator[tuple[Window, list[Values]]]:
         """Each in turn, with the states of the tokens that take theirs from it. Later ones may be read meanwhile."""
-        opening, closing = self.windowing.opening, self.windowing.closing
+        windowing = self.windowing
 
         def batches_for(cores: int) -> list[list[Window]]:
+            batches = []
             # Padded to another's rank, an adapter's products would be summed in another order.
-            by_rank = groupby(windows, lambda window: documents[window.row].rank)
-            return [batch for _, own in by_rank for batch in _batches(own, opening + closing, cores * _TOKENS_A_CORE)]
+            for _, of_rank in groupby(windows, lambda window: documents[window.row].rank):
+                alike = list(of_rank)
+                lengths = [windowing.opening + window.size + windowing.closing for window in alike]
+                batches += [[alike[at] for at in batch] for batch in packed_batches(lengths, cores * _TOKENS_A_CORE)]
+            return batches
 
         batches, threads = batches_for(1), engine_threads()
         # Cores that each have a batch never wait for one another, which is worth a fifth. Python starts no
@@ -129,15 +134,14 @@ class CompiledEncoder(Encoder):
 
         def read(batch: list[Window]) -> list[tuple[Window, list[Values]]]:
             readings = []
-            for row, length, start, size, _, _ in batch:
-                ids, adapter = documents[row]
-                parts = ids[:opening], ids[start : start + size], ids[length - closing :]
-                readings.append(Reading(np.concatenate(parts), adapter))
+            for window in batch:
+                ids, adapter = documents[window.row]
+                readings.append(Reading(windowing.tokens(window, ids), adapter))
             outputs = session.run([f"states{layer}" for layer in layers], self._feed(readings, max(layers) + 1))
             found, reached = [], 0
             for window, reading in zip(batch, readings, strict=True):
                 states = [output[reached : reached + len(reading.ids)] for output in outputs]
-                kept = slice(opening - window.start + window.keep_from, opening - window.start + window.keep_to)
+                kept = windowing.kept(window)
                 found.append((window, [self._moved(*pair)[kept] for pair in zip(layers, states, strict=True)]))
                 reached += len(reading.ids)
             return found
@@ -194,16 +198,3 @@ class CompiledEncoder(Encoder):
             places = [self._places[name] for name in adapter.layout.targets]
             downs[number, places, :, :own], ups[number, places, :own] = adapter.stacked()
         return {"downs": downs.reshape(-1, width, rank), "ups": GAIN * ups.reshape(-1, rank, width)}
-
-
-def _batches(windows: Iterable[Window], markers: int, budget: int) -> Iterator[list[Window]]:
-    batch: list[Window] = []
-    tokens = 0
-    for window in windows:
-        batch.append(window)
-        tokens += window.size + markers
-        if tokens >= budget:
-            yield batch
-            batch, tokens = [], 0
-    if batch:
-        yield batch

@@ -22,7 +22,7 @@ from branchfit.nn.adapter import Adapter
 from branchfit.nn.encoders.base import PART_TOKENS, BaseEncoderSpec, Encoder, LayerSelection
 from branchfit.nn.encoders.packing import Packing, first_position
 from branchfit.nn.encoders.pooling import Pooling, PoolingSpec
-from branchfit.nn.encoders.windows import Windowing
+from branchfit.nn.encoders.windows import TensorWindowing
 from branchfit.nn.kernels.transformer import FrozenKernels, gains_by_kernels
 
 # The blocks form as many groups as the AWD-LSTM has layers, so that one set of schedules serves both.
@@ -65,8 +65,8 @@ class HubSpec(BaseEncoderSpec):
         return int(config.num_hidden_layers * config.hidden_size**2)
 
     @property
-    def windowing(self) -> Windowing:
-        return Windowing(self.window, len(self.opening), len(self.closing), self.objective == "causal")
+    def windowing(self) -> TensorWindowing:
+        return TensorWindowing(self.window, len(self.opening), len(self.closing), self.objective == "causal")
 
     @model_validator(mode="after")
     def _leave_room(self) -> Self:

@@ -1,34 +1,18 @@
-"""Overlapping windows, for a model that reads a limited number of tokens at once.
-
-Every window repeats its document's opening and closing markers around a segment of the text. The overlap
-is only context: each token takes its state from exactly one window.
-"""
+"""A transformer's overlapping windows, as batches of tensors."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from itertools import pairwise
-from math import ceil
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-# Of a window's length.
+from branchfit.runtime.batches import micro_batches, packed_batches
+from branchfit.runtime.windows import Window, Windowing
+
+# Of the text that fits in a window.
 _OVERLAP = 1 / 8
 # Of a batch's budget. More padding than this costs more than another call to the model.
 _PADDING_SHARE = 1 / 32
-
-
-class Window(NamedTuple):
-    """Positions count from the document's first marker."""
-
-    row: int
-    document_length: int
-    start: int
-    size: int
-    """The text's tokens, without the markers."""
-    keep_from: int
-    keep_to: int
 
 
 class Layout(NamedTuple):
@@ -40,53 +24,20 @@ class Layout(NamedTuple):
     kept: Tensor
 
 
-@dataclass(frozen=True)
-class Windowing:
-    length: int
-    opening: int
-    closing: int
-    causal: bool
-
-    @property
-    def room(self) -> int:
-        """How much text fits in a window."""
-        return self.length - self.opening - self.closing
-
-    @property
-    def overlap(self) -> int:
-        return int(self.room * _OVERLAP)
-
-    def cut(self, row: int, length: int) -> list[Window]:
-        text, overlap = length - self.opening - self.closing, self.overlap
-        count = max(1, ceil((text - overlap) / (self.room - overlap)))
-        # Equal windows cost the least attention. A causal model's must not depend on how the text goes on.
-        stride = self.room - overlap if self.causal else ceil((text - overlap) / count)
-        starts = [self.opening + index * stride for index in range(count)]
-        context = overlap if self.causal else overlap // 2
-        bounds = pairwise([0, *(start + context for start in starts[1:]), length])
-        return [
-            Window(row, length, start, min(stride + overlap, length - self.closing - start), *kept)
-            for start, kept in zip(starts, bounds, strict=True)
-        ]
+class TensorWindowing(Windowing):
+    def __init__(self, length: int, opening: int, closing: int, causal: bool) -> None:
+        overlap = int((length - opening - closing) * _OVERLAP)
+        super().__init__(length, opening, closing, causal, overlap)
 
     def batches(
         self, windows: list[Window], budget: int, device: torch.device, packed: bool = False
     ) -> Iterator[Layout]:
         """Windows of nearly one length go together, about `budget` tokens at a time. Padding is free if `packed`."""
-        markers = self.opening + self.closing
-        batch: list[Window] = []
-        padding = 0
-        for window in sorted(windows, key=lambda window: -window.size):
-            if batch:
-                padding += batch[0].size - window.size
-                paid = 0 if packed else padding
-                tokens = (batch[0].size + markers) * (len(batch) + 1) - padding + paid
-                if tokens > budget or paid > budget * _PADDING_SHARE:
-                    yield self._layout(batch, device)
-                    batch, padding = [], 0
-            batch.append(window)
-        if batch:
-            yield self._layout(batch, device)
+        windows = sorted(windows, key=lambda window: -window.size)
+        lengths = [self.opening + window.size + self.closing for window in windows]
+        most_padding = int(budget * _PADDING_SHARE)
+        for batch in packed_batches(lengths, budget) if packed else micro_batches(lengths, budget, most_padding):
+            yield self._layout([windows[at] for at in batch], device)
 
     def _layout(self, batch: list[Window], device: torch.device) -> Layout:
         row, length, start, size, keep_from, keep_to = torch.tensor(batch, device=device).T[..., None]

@@ -11,6 +11,8 @@ from weakref import WeakKeyDictionary
 import torch
 from numpy.typing import NDArray
 
+from branchfit.runtime.sessions import open_session
+
 # Apart from their owners, so that a model can be copied and pickled. A forked child has none of a
 # session's threads, and would hang as it freed it, so all are closed first and opened again when needed.
 _OPEN: "WeakKeyDictionary[Session, Any]" = WeakKeyDictionary()
@@ -18,14 +20,6 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=_OPEN.clear)
 _LENT: ContextVar[int | None] = ContextVar("lent", default=None)
 _LENDING, _LENDERS = threading.Lock(), list[int]()
-
-
-def runtime() -> Any:
-    """ONNX Runtime, which would otherwise report its use to Microsoft."""
-    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-    import onnxruntime
-
-    return onnxruntime
 
 
 def engine_threads() -> int:
@@ -62,11 +56,11 @@ class Session:
         return list(self.opened().run(outputs, feed))
 
     def _open(self) -> Any:
-        options = runtime().SessionOptions()
-        options.intra_op_num_threads, options.log_severity_level = self._threads or engine_threads(), 4
+        # Our graphs are written as they should run, and its own fusions would only slow the start.
+        return open_session(self._model, self._threads or engine_threads(), as_written=True, adjust=self._adjust)
+
+    def _adjust(self, options: Any) -> None:
         # Each session has its own threads, which must not hold cores while it is idle.
         options.add_session_config_entry("session.force_spinning_stop", "1")
-        options.enable_cpu_mem_arena, options.enable_mem_pattern = self._keeps_memory, False
-        # Our graphs are written as they should run, and its own fusions would only slow the start.
-        options.graph_optimization_level = runtime().GraphOptimizationLevel.ORT_DISABLE_ALL
-        return runtime().InferenceSession(self._model, options, providers=["CPUExecutionProvider"])
+        options.enable_cpu_mem_arena = self._keeps_memory
+        options.enable_mem_pattern = False

@@ -8,7 +8,6 @@ tokens. A short text leaves when it ends, and a new one takes its place beside t
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import accumulate
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -24,6 +23,7 @@ from branchfit.nn.dropout import Dropouts
 from branchfit.nn.encoders.base import LayerKey, LayerSelection, OneWay
 from branchfit.nn.encoders.compiled import CompiledEncoder, Reading
 from branchfit.nn.lstm import State, run_window
+from branchfit.runtime.batches import packed_batches
 from branchfit.serving.engine.explainer import Explainer
 from branchfit.serving.engine.jobs import Text
 from branchfit.text.tokenizer import Ids
@@ -54,8 +54,8 @@ def reader_for(model: Model) -> Reader:
 
 def leading(texts: Sequence[Text], tokens: int) -> list[Text]:
     """The first text, and those after it that still fit in `tokens`."""
-    totals = accumulate(map(len, texts))
-    return [text for text, total in zip(texts, totals, strict=True) if total <= tokens] or list(texts[:1])
+    batches = packed_batches(list(map(len, texts)), tokens)
+    return [texts[at] for at in batches[0]] if batches else []
 
 
 class WholeReader(Reader):

@@ -11,6 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from branchfit.data.texts import as_document
 from branchfit.errors import BranchFitError
 from branchfit.inference.review import Reviewer
+from branchfit.runtime.legibility import why_unread
 from branchfit.runtime.relevance import named_labels, unknown_label
 from branchfit.serving.engine.heads import Heads
 from branchfit.serving.engine.jobs import Job
@@ -18,7 +19,6 @@ from branchfit.serving.http.limits import Limits, refuse_over
 from branchfit.serving.http.tokens import Rights
 from branchfit.spec import first_problem
 from branchfit.store.head import SavedHead
-from branchfit.text.legibility import why_unread
 from branchfit.text.tokenizer import Document, Tokenizer
 
 _Body = TypeVar("_Body", bound=BaseModel)
@@ -79,7 +79,7 @@ def work_for(
     tokens, labels = sum(map(len, encoded)), sum(len(head.description.task.labels) for head in heads.values())
     refuse_over(limits.text_tokens, max(map(len, encoded), default=0), "tokens in one text")
     refuse_over(limits.head_tokens, tokens * len(heads), "tokens × heads")
-    unread = [why_unread(tokenizer, document) for document in documents]
+    unread = [why_unread(tokenizer, document, ids) for document, ids in zip(documents, encoded, strict=True)]
     if not isinstance(request, ExplainRequest):
         refuse_over(limits.scores, len(documents) * labels, "texts × labels")
         return Work(Job(heads, documents, encoded, min_accuracy=min_accuracy), notices, unread)

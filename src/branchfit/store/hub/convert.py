@@ -18,6 +18,7 @@ from branchfit.files import contents, digest, file_digest
 from branchfit.nn.encoders.base import LayerSelection
 from branchfit.nn.encoders.hub import HubEncoder, HubSpec, find_blocks, language_model_class, safe_config, without_code
 from branchfit.nn.encoders.pooling import NormalizeSpec, PoolingSpec
+from branchfit.runtime.hub_tokenizer import Frame
 from branchfit.spec import first_problem
 from branchfit.store.encoder import SavedEncoder, save_encoder
 from branchfit.store.hub.checkpoint import CONFIG_FILE, TRANSFORMER_FILE, Checkpoint, HubCheckpoint
@@ -25,7 +26,7 @@ from branchfit.store.hub.download import Repository
 from branchfit.store.hub.pooling import includes_prompt, stated_pooling, step_weights
 from branchfit.store.hub.prefixes import expected_prefix
 from branchfit.store.hub.pushed import pushed_model
-from branchfit.text.hub import Frame, HubTokenizer
+from branchfit.text.hub import HubTokenizer
 
 # Attention's cost for each token grows with the window, and a classifier gains little from a longer one.
 _LONGEST_WINDOW = 1024

@@ -4,9 +4,10 @@ import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from functools import cache
+from itertools import zip_longest
 
-from branchfit.text.scripts import LATIN, script_of
-from branchfit.text.tokenizer import Document, Tokenizer
+from .scripts import LATIN, script_of
+from .tokenizer import BaseTokenizer, Document, Ids
 
 UNREAD_SHARE = 1 / 3
 """Of a text's letters and pictures."""
@@ -16,15 +17,19 @@ _CHARACTERS_JUDGED = 2000
 _SCRIPT_NAMES = {"CJK": "Chinese characters", "HIRAGANA": "Japanese kana", "": "emoji or symbols"}
 
 
-def why_unread(tokenizer: Tokenizer, document: Document) -> str | None:
-    """None if the encoder reads the document, or else a sentence for users that says what it cannot read."""
+def why_unread(tokenizer: BaseTokenizer, document: Document, ids: Ids | None = None) -> str | None:
+    """None if the encoder reads the document, or else a sentence for users that says what it cannot read.
+
+    Give the document's `ids` if they are at hand, so that it is not tokenised again.
+    """
     if tokenizer.spells_english and all(map(str.isascii, document)):
         return None
-    document = tuple(field[:_CHARACTERS_JUDGED] for field in document)
-    unknown = Counter(document[field][place] for field, place in _unknown_places(tokenizer, document))
+    judged = tuple(field[:_CHARACTERS_JUDGED] for field in document)
+    has_unknown = ids is None or not tokenizer.unknown_ids.isdisjoint(ids.tolist())
+    unknown = _unknown_characters(tokenizer, judged, ids if judged == document else None) if has_unknown else Counter()
     total = 0
     unread: Counter[str] = Counter()
-    for character, count in Counter("".join(document)).items():
+    for character, count in Counter("".join(judged)).items():
         weight = weight_of(character)
         script = script_of(character)
         total += weight * count
@@ -36,8 +41,9 @@ def why_unread(tokenizer: Tokenizer, document: Document) -> str | None:
     return f"The encoder cannot read this text's {what}, so the prediction is a guess."
 
 
-def are_unread(tokenizer: Tokenizer, documents: Sequence[Document]) -> list[bool]:
-    return [why_unread(tokenizer, document) is not None for document in documents]
+def are_unread(tokenizer: BaseTokenizer, documents: Sequence[Document], encoded: Sequence[Ids] = ()) -> list[bool]:
+    """`encoded` holds the documents' ids, if they are at hand."""
+    return [why_unread(tokenizer, document, ids) is not None for document, ids in zip_longest(documents, encoded)]
 
 
 def unread_warning(unread: int, texts: int) -> str:
@@ -55,20 +61,21 @@ def weight_of(character: str) -> int:
     return len(character.encode()) if character.isalpha() or is_picture else 0
 
 
-def _unknown_places(tokenizer: Tokenizer, document: Document) -> set[tuple[int, int]]:
-    """The field and position of each character that became an unknown token."""
-    ids = tokenizer.encode([document])[0].tolist()
-    if tokenizer.unknown_ids.isdisjoint(ids):
-        return set()
-    return {
+def _unknown_characters(tokenizer: BaseTokenizer, document: Document, ids: Ids | None) -> Counter[str]:
+    """How often each character became an unknown token."""
+    tokens = (tokenizer.encode([document])[0] if ids is None else ids).tolist()
+    if tokenizer.unknown_ids.isdisjoint(tokens):
+        return Counter()
+    places = {
         (span.field, place)
-        for token, span in zip(ids, tokenizer.spans(document), strict=True)
+        for token, span in zip(tokens, tokenizer.spans(document), strict=True)
         if token in tokenizer.unknown_ids
         for place in range(span.start or 0, span.end or 0)
     }
+    return Counter(document[field][place] for field, place in places)
 
 
-def _is_spelled_out(tokenizer: Tokenizer, script: str) -> bool:
+def _is_spelled_out(tokenizer: BaseTokenizer, script: str) -> bool:
     # Asked in this order, since a large vocabulary takes a moment to go through.
     if not script or (script == LATIN and tokenizer.spells_english):
         return False
