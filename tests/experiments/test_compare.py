@@ -24,7 +24,7 @@ SMALL = {"labels": 30, "seeds": 2, "configurations": {"concat": "head=concat", O
 @pytest.fixture(autouse=True)
 def quick_baselines(monkeypatch):
     for baseline in (MeanPool, Tfidf):
-        monkeypatch.setattr(baseline, "strengths", (10,))
+        monkeypatch.setattr(baseline, "Cs", (10,))
 
 
 @pytest.fixture

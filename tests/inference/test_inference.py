@@ -118,12 +118,13 @@ def test_a_newer_format_is_named(model_copy):
         branchfit.load(model_copy)
 
 
-def test_predicting_imports_nothing_of_training(tiny_classifier):
+@pytest.mark.parametrize(("command", "texts"), [("predict", TEST), ("explain", "A fine film.")])
+def test_predicting_and_explaining_import_nothing_of_training(tiny_classifier, command, texts):
     script = (
         "import sys; from branchfit.cli.app import app; app(sys.argv[1:], standalone_mode=False); print(*sys.modules)"
     )
     done = subprocess.run(
-        [sys.executable, "-c", script, "predict", tiny_classifier, TEST], capture_output=True, text=True, check=True
+        [sys.executable, "-c", script, command, tiny_classifier, texts], capture_output=True, text=True, check=True
     )
     imported = set(done.stdout.splitlines()[-1].split())
     assert "torch" in imported

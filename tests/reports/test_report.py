@@ -187,9 +187,11 @@ def test_the_diagnosis_agrees_with_scikit_learn():
     np.testing.assert_allclose(
         [(score.precision, score.recall, score.f1, score.rows) for score in diagnosis.classes],
         np.transpose(reference.precision_recall_fscore_support(scored.targets, decided)),
+        rtol=1e-6,
     )
     assert [score.average_precision for score in diagnosis.classes] == pytest.approx(
-        [reference.average_precision_score(scored.targets == index, probabilities[:, index]) for index in range(6)]
+        [reference.average_precision_score(scored.targets == index, probabilities[:, index]) for index in range(6)],
+        abs=1e-6,
     )
 
 

@@ -462,7 +462,8 @@ def test_the_command_serves_on_loopback_and_ends_cleanly(monkeypatch, single):
         finally:
             process.kill()
     assert (process.returncode, messages) == (0, "")
-    assert {"fastapi", "pytorch_lightning", "hydra", "datasets", "wandb"} & set(modules.split()) == {"fastapi"}
+    assert "fastapi" in modules.split()
+    assert not {"pytorch_lightning", "torchmetrics", "hydra", "datasets", "wandb"} & set(modules.split())
 
 
 def test_a_taken_port_an_empty_token_and_a_missing_extra_get_one_line(monkeypatch, single, branchfit_cli):

@@ -1,7 +1,7 @@
 """Baselines: linear models on TF-IDF or on mean states, with the head's task and class weights.
 
 Cross-validation on the training rows chooses the features and the penalty, and fits the calibration
-and the threshold. Logistic regression's cost grows with the classes, so least squares stands in where they are many.
+and the threshold.
 """
 
 import warnings
@@ -15,10 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from scipy.sparse import issparse
-from scipy.special import logit
 from sklearn.feature_extraction.text import TfidfVectorizer
-from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.preprocessing import StandardScaler
 from threadpoolctl import threadpool_limits
 from torch import Tensor
@@ -26,19 +23,14 @@ from torch import Tensor
 from branchfit.data.head_plan import HeadPlan
 from branchfit.data.repeats import members, repeat_groups
 from branchfit.data.splits import folds
-from branchfit.evaluation.least_squares import Predict, discriminant, ridge
+from branchfit.evaluation.linear_models import MODELS, most_features
 from branchfit.tasks.base import Affine, Metrics, Task
 from branchfit.text.tokenizer import Document
 
 _TUNING_ROWS = 3000
 _MOST_CHARACTERS_FOR_BOTH = 1_000_000
-_MOST_FEATURES, _MOST_WEIGHTS = 200_000, 2_000_000
-_MOST_CLASSES_FOR_LOGISTIC = 100
-# Brings least squares' scores, which run from 0 to 1, near the scale of logits, where a calibration looks first.
-_SCORES_TO_LOGITS = 15
 _WORDS = {"ngram_range": (1, 2), "token_pattern": r"\w+|[^\w\s]"}
 _CHARACTERS = {"ngram_range": (1, 5), "analyzer": "char_wb"}
-_ABSENT = -10.0
 CURVE = {"quarter": 4, "half": 2, "all": 1}
 """Into how many parts each point of a learning curve cuts the rows."""
 
@@ -52,7 +44,7 @@ class _Candidate(NamedTuple):
     score: float
     """The first headline score."""
     features: Features
-    strength: float
+    C: float
     calibration: Affine
     task: Task
     """With its own threshold."""
@@ -70,7 +62,8 @@ class Fitted(NamedTuple):
 
 
 class Baseline(ABC):
-    strengths: tuple[float, ...]
+    Cs: tuple[float, ...]
+    """The inverse penalties to try. The first wins a tie."""
 
     @abstractmethod
     def _choices(self, plan: HeadPlan, splits: Sequence[str]) -> list[Features]:
@@ -85,14 +78,12 @@ class Baseline(ABC):
             return Fitted(plan.task.untuned(), {}, {})
         # These small problems run slower on several threads.
         with warnings.catch_warnings(action="ignore"), threadpool_limits(1):
-            candidates = (
-                _tried(plan, parts, features, strength) for features in choices for strength in self.strengths
-            )
+            candidates = (_tried(plan, parts, features, C) for features in choices for C in self.Cs)
             best = max(candidates, key=lambda candidate: candidate.merit)
-            fit, (scale, shift) = _MODELS[plan.task.kind], best.calibration
+            fit, (scale, shift) = MODELS[plan.task.kind], best.calibration
             logits = {}
             if splits:
-                predict = fit(best.features["train"], plan.targets["train"].numpy(), best.task, best.strength)
+                predict = fit(best.features["train"], plan.targets["train"].numpy(), best.task, best.C)
                 logits = {at: torch.tensor(predict(best.features[at])).float() * scale + shift for at in splits}
             points = _learning_curve(plan, parts, best) if curve else {}
         return Fitted(best.task, ({"validation": best.unseen} if plan.folds else {}) | logits, points)
@@ -104,7 +95,7 @@ def _learning_curve(plan: HeadPlan, parts: list[Indices], best: _Candidate) -> M
     points = {}
     for name, cuts in CURVE.items():
         shares = (partial(_share, plan, groups, slice(cut, None, cuts)) for cut in range(cuts))
-        tries = (_tried(plan, parts, best.features, best.strength, share) for share in shares)
+        tries = (_tried(plan, parts, best.features, best.C, share) for share in shares)
         points[name] = fmean(candidate.score for candidate in tries) if cuts > 1 else best.score
     cells = dict(zip(groups, plan.rows["train"].cells, strict=True)).values()
     class_rows = Counter(label for cell in cells for label in plan.task.classes(cell))
@@ -136,7 +127,7 @@ def _tried(
     plan: HeadPlan,
     parts: list[Indices],
     features: Features,
-    strength: float,
+    C: float,
     share: Callable[[Indices], Indices] | None = None,
 ) -> _Candidate:
     task, targets, rows = plan.task.untuned(), plan.targets["train"], np.concatenate(parts)
@@ -145,18 +136,18 @@ def _tried(
         rest = np.setdiff1d(rows, held)
         if share:
             rest = share(rest)
-        predict = _MODELS[plan.task.kind](features["train"][rest], targets[rest].numpy(), task, strength)
+        predict = MODELS[plan.task.kind](features["train"][rest], targets[rest].numpy(), task, C)
         unseen[held] = torch.tensor(predict(features["train"][held]), dtype=torch.float32)
     scale, shift = task.calibration(unseen[rows], targets[rows])
     unseen = unseen * scale + shift
     tuned = task.tuned(unseen[rows], targets[rows])
     scores = tuned.metrics(unseen[rows], targets[rows])
     merit = fmean(scores.get(name, 0) for name in (task.headline if task.rates else task.contested))
-    return _Candidate(merit, scores.get(task.headline[0], 0), features, strength, (scale, shift), tuned, unseen)
+    return _Candidate(merit, scores.get(task.headline[0], 0), features, C, (scale, shift), tuned, unseen)
 
 
 class MeanPool(Baseline):
-    strengths = (10, 3, 30, 1, 100, 0.3)
+    Cs = (10, 3, 30, 1, 100, 0.3)
 
     def __init__(self, means: Callable[[Sequence[int]], Tensor]) -> None:
         """`means` gives the mean state of each of the run's documents."""
@@ -169,7 +160,7 @@ class MeanPool(Baseline):
 
 
 class Tfidf(Baseline):
-    strengths = (10, 1, 100)
+    Cs = (10, 1, 100)
 
     def __init__(self) -> None:
         self._key: object = None
@@ -177,7 +168,7 @@ class Tfidf(Baseline):
 
     def _choices(self, plan: HeadPlan, splits: Sequence[str]) -> list[Features]:
         """The next head reuses them if it has the same rows."""
-        most = _MOST_FEATURES if _many(plan.task) else min(_MOST_FEATURES, _MOST_WEIGHTS // len(plan.task.labels))
+        most = most_features(plan.task, len(plan.rows["train"]))
         if self._key != (key := (plan.documents, most)):
             self._key, self._features = key, []
             texts = _joined(plan.rows["train"].documents)
@@ -205,65 +196,3 @@ def _feature_options(texts: list[str]) -> Iterator[dict[str, Any]]:
         yield from (words, _CHARACTERS)
     else:
         yield words if characters < 15 * spaces else _CHARACTERS
-
-
-def _many(task: Task) -> bool:
-    return len(task.labels) > _MOST_CLASSES_FOR_LOGISTIC
-
-
-def _binary(features: Any, truth: Any, weights: Any, strength: float) -> Predict:
-    if truth.all() or not truth.any():
-        return lambda rows: np.full(rows.shape[0], -_ABSENT if truth.any() else _ABSENT)
-    # The dual problem is the small one: there are far more n-grams than rows.
-    model = LogisticRegression(C=strength, solver="liblinear", dual=True, intercept_scaling=3, tol=0.01, random_state=0)
-    predict: Predict = model.fit(features, truth, weights).decision_function
-    return predict
-
-
-def _single_label(features: Any, targets: Any, task: Any, strength: float) -> Predict:
-    weights, present = task.weights.numpy()[targets], np.unique(targets)
-    if _many(task):
-        scores = _least_squares(features, (targets[:, None] == present).astype(np.float32), weights, strength)
-    elif len(present) > 2:
-        # On n-grams, Newton's method reaches the same optimum in a fifth of the time.
-        solver = "newton-cg" if issparse(features) else "lbfgs"
-        scores = LogisticRegression(C=strength, solver=solver).fit(features, targets, weights).decision_function
-    else:
-        last = _binary(features, targets == present[-1], weights, strength)
-
-        def scores(rows: Any) -> Any:
-            return np.outer(last(rows), [-0.5, 0.5])[:, -len(present) :]
-
-    def predict(rows: Any) -> Any:
-        logits = np.full((rows.shape[0], len(task.labels)), _ABSENT)
-        logits[:, present] = scores(rows)
-        return logits
-
-    return predict
-
-
-def _least_squares(features: Any, members: Any, weights: Any, strength: float) -> Predict:
-    if not issparse(features):
-        return discriminant(features, members, weights, 10 / strength)
-    scores = ridge(features, members, weights, 3 / strength)
-    return lambda rows: _SCORES_TO_LOGITS * scores(rows)
-
-
-def _multi_label(features: Any, targets: Any, task: Any, strength: float) -> Predict:
-    if _many(task):
-        scores = ridge(features, targets.astype(np.float32), np.ones(len(targets)), 3 / strength)
-        offset = task.weights.log().numpy() + logit((targets.sum() + 0.5) / (targets.size + 1))
-        return lambda rows: _SCORES_TO_LOGITS * scores(rows) + offset
-    models = [
-        _binary(features, truth, np.where(truth, weight, 1), strength)
-        for truth, weight in zip(targets.T, task.weights.tolist(), strict=True)
-    ]
-    return lambda rows: np.stack([model(rows) for model in models], 1)
-
-
-def _regression(features: Any, targets: Any, task: Any, strength: float) -> Predict:
-    model = Ridge(alpha=3 / strength).fit(features, targets)
-    return lambda rows: model.predict(rows)[:, None]
-
-
-_MODELS = {"single_label": _single_label, "multi_label": _multi_label, "regression": _regression}

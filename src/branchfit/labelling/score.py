@@ -11,6 +11,7 @@ from branchfit.labelling.embedding import Embedded
 from branchfit.labelling.guesser import Learner
 from branchfit.labelling.labels import classes_in
 from branchfit.tasks.cell import Cell
+from branchfit.tasks.multi_label import MultiLabel
 
 FEWEST_SCORED = 5
 _FOLDS, _CURVE_SHARES, _TEXTS_COMPARED = 5, (0.125, 0.25, 0.5, 1), 2000
@@ -29,13 +30,16 @@ class Estimate(NamedTuple):
     @classmethod
     def of(cls, labels: int, guesses: Sequence[Cell], cells: Sequence[Cell]) -> Self:
         """Of guesses for rows whose labels are `cells`, by a model that learned from that many labels."""
-        pairs = [(set(classes_in(guess)), set(classes_in(cell))) for guess, cell in zip(guesses, cells, strict=True)]
-        weights = [len(guessed) + len(given) for guessed, given in pairs]
-        if not any(weights):
-            return cls(labels, len(pairs), 0.0, 0.0, 1.0)
-        f1 = 2 * sum(len(guessed & given) for guessed, given in pairs) / sum(weights)
-        # It is a mean of the rows' own F1 under those weights, so they count as fewer equal rows.
-        return cls(labels, len(pairs), f1, *wilson(f1, int(effective_rows(weights))))
+        from torchmetrics.functional.classification import binary_f1_score
+
+        flags = MultiLabel().targets([classes_in(cell) for cell in (*guesses, *cells)])
+        if not flags.any():
+            return cls(labels, len(cells), 0.0, 0.0, 1.0)
+        guessed, given = flags.split(len(cells))
+        f1 = round(float(binary_f1_score(guessed, given)), 7)
+        # It is a mean of the rows' own F1 under these weights, so they count as fewer equal rows.
+        weights = guessed.sum(1) + given.sum(1)
+        return cls(labels, len(cells), f1, *wilson(f1, int(effective_rows(weights.tolist()))))
 
 
 class Score(NamedTuple):

@@ -6,8 +6,10 @@ from itertools import chain, zip_longest
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
+from branchfit.evaluation.intervals import wilson
 from branchfit.inference.page.digits import value_text
 from branchfit.reports.plots import Line, Plot
 from branchfit.run.outcome import Scored
@@ -63,20 +65,24 @@ def diagnose(scored: Scored) -> Diagnosis:
 
 
 def _single_label(scored: Scored) -> Diagnosis:
-    labels, targets = scored.task.labels, scored.targets.numpy()
-    probabilities = scored.task.probabilities(scored.logits.double()).numpy()
-    index_of = {label: index for index, label in enumerate(labels)}
-    decided = np.array([index_of[label] for label in scored.task.decide(scored.logits)])
-    confidence = probabilities[range(len(decided)), decided]
+    from torchmetrics.functional.classification import multiclass_confusion_matrix
+
+    task = scored.task
+    assert isinstance(task, Classes)
+    labels = task.labels
+    targets = scored.targets.numpy()
+    decided = task.chosen(scored.logits).numpy()
+    confidence = task.probabilities(scored.logits.double()).numpy()[range(len(decided)), decided]
     shown = _commonest(np.bincount(targets, minlength=len(labels))[: len(labels)])
-    classes = _classes(scored, probabilities, {index: (targets == index, decided == index) for index in shown})
+    classes = _classes(scored, shown)
 
     # A label that training never saw has an index past the others.
-    place = np.full(len(labels) + 1, len(shown))
-    place[shown] = range(len(shown))
-    true, predicted = place[targets.clip(max=len(labels))], place[decided]
-    counts = np.zeros([max(len(shown) - 1, true.max(), predicted.max()) + 1] * 2, int)
-    np.add.at(counts, (true, predicted), 1)
+    place = torch.full([len(labels) + 1], len(shown))
+    place[shown] = torch.arange(len(shown))
+    true = place[targets.clip(max=len(labels))]
+    predicted = place[decided]
+    size = max(len(shown), int(true.max()) + 1, int(predicted.max()) + 1)
+    counts = multiclass_confusion_matrix(predicted, true, size).numpy()
 
     mistakes = []
     for row in _worst(confidence * (decided != targets)):
@@ -97,7 +103,7 @@ def _multi_label(scored: Scored) -> Diagnosis:
         [[label in chosen for label in labels] for chosen in map(set, scored.task.decide(scored.logits))]
     )
     shown = _commonest(targets.sum(0))
-    classes = _classes(scored, probabilities, {index: (targets[:, index], decided[:, index]) for index in shown})
+    classes = _classes(scored, shown)
     errors = np.abs(probabilities - targets) * (decided != targets)
 
     def mistake(row: int, worst: _Array) -> Mistake:
@@ -149,21 +155,44 @@ def _worst(errors: _Array) -> list[int]:
     return [index for index in np.argsort(-errors, kind="stable")[:_MOST_MISTAKES].tolist() if errors[index] > 0]
 
 
-def _classes(scored: Scored, probabilities: _Array, outcomes: dict[int, tuple[_Array, _Array]]) -> list[ClassScore]:
-    """`outcomes` has, by class, the rows that belong to it and those that were put in it."""
-    from sklearn.metrics import precision_recall_curve
+def _classes(scored: Scored, shown: list[int]) -> list[ClassScore]:
+    """Those of the classes `shown` that have a row."""
+    from torchmetrics.functional import classification
 
+    from branchfit.tasks.scores import class_average_precision
+
+    task = scored.task
+    assert isinstance(task, Classes)
+    probabilities = task.probabilities(scored.logits.double())
+    all_decided, all_true = task.flags(scored.logits, scored.targets)
     classes = []
-    for index, (true, chosen) in outcomes.items():
-        if rows := int(true.sum()):
-            label, right, predicted = scored.task.labels[index], int((true & chosen).sum()), int(chosen.sum())
-            precision, recall, _ = precision_recall_curve(true, probabilities[:, index], drop_intermediate=True)
-            area = float(-np.diff(recall) @ precision[:-1])
-            kept = np.unique(np.linspace(0, len(recall) - 1, 300).round().astype(int))
-            curve = Line(f"{label} ({area:.1%})", recall[kept], precision[kept])
-            scores = right / predicted if predicted else None, right / rows, 2 * right / (rows + predicted)
-            classes.append(ClassScore(label, rows, *scores, area, curve))
+    for index in shown:
+        decided = all_decided[:, index]
+        true = all_true[:, index]
+        if not true.any():
+            continue
+        label = task.labels[index]
+        area = float(class_average_precision(probabilities[:, index], true))
+        precision, recall, _ = classification.binary_precision_recall_curve(probabilities[:, index], true.long())
+        drawn = _corners(recall.numpy())
+        score = ClassScore(
+            label,
+            rows=int(true.sum()),
+            precision=float(classification.binary_precision(decided, true)) if decided.any() else None,
+            recall=float(classification.binary_recall(decided, true)),
+            f1=float(classification.binary_f1_score(decided, true)),
+            average_precision=area,
+            curve=Line(f"{label} ({area:.1%})", recall.double().numpy()[drawn], precision.double().numpy()[drawn]),
+        )
+        classes.append(score)
     return classes
+
+
+def _corners(recall: _Array) -> _Array:
+    """The points of a curve to draw: those beside a change in recall, thinned to 300."""
+    changes = np.flatnonzero(np.diff(recall))
+    corners = np.unique([0, *changes, *(changes + 1), len(recall) - 1])
+    return corners[np.unique(np.linspace(0, len(corners) - 1, 300).round().astype(int))]
 
 
 def _precision_recall(classes: list[ClassScore]) -> Plot:
@@ -188,12 +217,10 @@ def _kept(scored: Scored) -> Plot:
 def _calibration(probabilities: _Array, right: _Array, name: str) -> Plot:
     bins = np.unique((probabilities * _BINS).astype(int).clip(max=_BINS - 1), return_inverse=True)[1]
     rows = np.bincount(bins)
-    claimed, found = np.bincount(bins, probabilities) / rows, np.bincount(bins, right) / rows
-    # Wilson's interval, which holds for a handful of rows too.
-    slack = 1.96**2 / rows
-    centre = (found + slack / 2) / (1 + slack)
-    reach = np.sqrt(slack * found * (1 - found) + slack**2 / 4) / (1 + slack)
-    errors = np.stack([found - centre + reach, centre + reach - found]).clip(min=0)
-    line = Line(f"{_BINS} bins, with 95% intervals", claimed, found, errors)
+    claimed = np.bincount(bins, probabilities) / rows
+    observed = np.bincount(bins, right) / rows
+    low, high = np.transpose([wilson(share, count) for share, count in zip(observed, rows, strict=True)])
+    errors = np.stack([observed - low, high - observed]).clip(min=0)
+    line = Line(f"{_BINS} bins, with 95% intervals", claimed, observed, errors)
     note = "Points under the diagonal are overconfident."
     return Plot("Calibration", name, "share that is right", [line], note, rates=True, diagonal=True)

@@ -10,27 +10,29 @@ from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.linear_model import LogisticRegression, Ridge
 from support.runs import metrics, train, write_csv
 
-from branchfit.evaluation import least_squares
+from branchfit.evaluation import linear_models
 
 
-@pytest.mark.parametrize("most_rows", [1000, 10], ids=["factored", "conjugate gradients"])
-def test_ridge_agrees_with_scikit_learn(monkeypatch, most_rows):
-    monkeypatch.setattr(least_squares, "_MOST_ROWS_TO_FACTOR", most_rows)
+@pytest.mark.parametrize("most_rows", [1000, 10], ids=["kernel", "iterative"])
+@pytest.mark.parametrize("classes", [1, 70])
+def test_ridge_on_n_grams_is_the_exact_solution_for_any_number_of_rows(monkeypatch, most_rows, classes):
+    monkeypatch.setattr(linear_models, "_MOST_ROWS_FOR_KERNEL", most_rows)
     draw = np.random.default_rng(0)
-    features = sparse.csr_matrix((draw.random((120, 1500)) < 0.02).astype(np.float32) / 5)
-    targets, weights = (draw.random((100, 70)) < 0.1).astype(np.float32), draw.uniform(0.5, 2, 100)
+    features = sparse.csr_matrix((draw.random((2200, 1500)) < 0.02).astype(np.float32) / 5)
+    targets, weights = (draw.random((100, classes)) < 0.1).astype(np.float32), draw.uniform(0.5, 2, 100)
     targets[:, 0] = 0
     mean = np.average(targets, 0, weights)
-    reference = Ridge(0.3, fit_intercept=False).fit(features[:100].toarray(), targets - mean, weights)
-    scores = least_squares.ridge(features[:100], targets, weights, 0.3)(features[100:])
-    np.testing.assert_allclose(scores, reference.predict(features[100:]) + mean, atol=1e-3)
+    exact = Ridge(0.3, fit_intercept=False).fit(features[:100].toarray(), targets - mean, weights)
+    scores = linear_models._ridge(features[:100], targets, weights, C=10)(features[100:])
+    expected = exact.predict(features[100:]).reshape(-1, classes) + mean
+    np.testing.assert_allclose(scores / linear_models._SCORES_TO_LOGITS, expected, atol=0.01)
 
 
 def test_the_discriminant_agrees_with_scikit_learn_and_its_scores_are_centred():
     draw = np.random.default_rng(0)
     classes = draw.integers(6, size=200)
     features = draw.normal(size=(6, 8))[classes] + draw.normal(size=(200, 8))
-    scores = least_squares.discriminant(features, np.eye(6)[classes], np.ones(200), 1e-6)(features)
+    scores = linear_models._discriminant(features, np.eye(6)[classes], np.ones(200), C=1e7)(features)
     reference = LinearDiscriminantAnalysis(solver="lsqr").fit(features, classes)
     np.testing.assert_allclose(softmax(scores, 1), reference.predict_proba(features), atol=1e-4)
     np.testing.assert_allclose(scores.mean(1), 0, atol=1e-4)
