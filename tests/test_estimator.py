@@ -1,15 +1,19 @@
 import pickle
 import tempfile
 import warnings
+from unittest.mock import Mock
 
 import hydra
 import numpy as np
 import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
 from sklearn.base import clone, is_classifier, is_regressor
 from sklearn.exceptions import NotFittedError
 from sklearn.metrics import log_loss
 from sklearn.model_selection import GridSearchCV, cross_val_score
+from support.runs import sample_rows
 
 import branchfit
 
@@ -38,6 +42,76 @@ def test_it_learns_saves_and_pickles(tmp_path, estimator):
     )
     with pytest.raises(branchfit.BranchFitError, match="not empty"):
         estimator.save(tmp_path / "model")
+
+
+def test_it_gives_the_weights_that_fit_gives(tmp_path, tiny_lm):
+    labels = [None, *LABELS[1:]]
+    branchfit.BranchFitClassifier(tiny_lm).fit(TEXTS, labels).save(tmp_path / "estimator")
+    branchfit.fit(TEXTS, labels, pretrained=tiny_lm).save(tmp_path / "fit")
+    ours, theirs = ((tmp_path / name / "heads/label.safetensors").read_bytes() for name in ("estimator", "fit"))
+    assert ours == theirs
+
+
+def test_with_nothing_set_it_sets_nothing_for_fit(estimator, monkeypatch):
+    model = estimator.set_params(epochs=1).fit(TEXTS, LABELS).model_
+    fit = Mock(return_value=model)
+    monkeypatch.setattr("branchfit.api.fit", fit)
+    branchfit.BranchFitClassifier().fit(TEXTS, LABELS)
+    defaults = {"pretrained": "auto", "seed": 0, "device": "auto"}
+    assert fit.call_args.kwargs == {"task": "single_label", "settings": {}, **defaults}
+
+
+def test_a_named_head_and_a_named_holdout_are_what_it_uses(tiny_lm):
+    quick = {"trainer.max_steps": 2}
+    named = branchfit.BranchFitClassifier(tiny_lm, "concat", settings=quick).fit(TEXTS, LABELS)
+    assert named.model_._head.description.head.kind == "concat" and "tfidf/validation/accuracy" not in named.scores_
+    texts, labels = zip(*sample_rows()[:240], strict=True)
+    held_out = branchfit.BranchFitClassifier(tiny_lm, holdout=0.25, baselines=[], settings=quick).fit(texts, labels)
+    assert held_out.model_._head.description.head.kind == "hybrid"
+    assert held_out.scores_["validation/rows"] == pytest.approx(60, abs=2)
+
+
+@pytest.mark.parametrize(
+    ("labels", "classes"),
+    [
+        ([10, 2.0, 2, None], [2, 10]),
+        (pl.Series([True, False, False, None]), [False, True]),
+        ([1, "1", "b", pd.NA], ["1", "b"]),
+        (pa.array([[10], [2, 10], [], None]), [2, 10]),
+        (pl.DataFrame({"rude": [1, 0, 0, None], "late": [1, 1, 0, None]}), ["rude", "late"]),
+        ([[1, 0, 0], [0, 1, 0], [1, 1, 0], None], [0, 1, 2]),
+    ],
+)
+def test_its_classes_are_the_callers_and_unlabelled_texts_are_not_scored(estimator, labels, classes):
+    texts = ["good film", "never the", "the film", "good"]
+    estimator.set_params(epochs=1).fit(texts, labels)
+    assert estimator.classes_.tolist() == classes and estimator.predict_proba(texts).shape == (4, len(classes))
+    assert estimator.score(texts, labels, [1, 1, 1, 100]) == estimator.score(texts[:3], labels[:3])
+    assert estimator.score(texts, estimator.predict(texts)) == 1
+
+
+@pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame, pa.table])
+def test_every_entry_takes_any_data_frame(estimator, tiny_lm, frame):
+    rows = [dict(zip(("subject", "body"), text.split(" ", 1), strict=True)) for text in TEXTS]
+    texts = frame({field: [row[field] for row in rows] for field in rows[0]})
+    given = [None, None, *LABELS[2:]]
+    labels = frame({"topic": given})
+    model = estimator.set_params(epochs=1).fit(texts, labels).model_
+    np.testing.assert_array_equal(model.predict_proba(texts), model.predict_proba(rows))
+    assert model.explain(texts[:1]).to_dict() == model.explain(rows[0]).to_dict()
+    updated = [model.update(texts, labels), model.update(rows, given)]
+    np.testing.assert_array_equal(*(new.predict_proba(rows) for new in updated))
+    assert sorted(branchfit.suggest(texts, labels, pretrained=tiny_lm)) == [0, 1]
+    np.testing.assert_array_equal(
+        branchfit.audit(texts, labels, pretrained=tiny_lm), branchfit.audit(rows, given, pretrained=tiny_lm)
+    )
+
+
+def test_none_is_no_correction_whatever_a_blank_meant_in_training(estimator):
+    estimator.set_params(task="multi_label", epochs=1, settings={"task.blank": "no_label"})
+    model = estimator.fit(TEXTS, [["a"], None] * 24).model_
+    assert model.scores["train/rows"] == 48
+    assert model.update(TEXTS[:2], [["a"], None])._head.summary.evidence.corrections == 1
 
 
 def test_it_works_in_model_selection(estimator):

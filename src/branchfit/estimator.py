@@ -16,8 +16,9 @@ from branchfit.data.frames import as_list
 from branchfit.data.labelled import labelled
 from branchfit.data.table import GivenLabels, Table, reading_task
 from branchfit.data.texts import Text, text_list
+from branchfit.errors import BranchFitError
 from branchfit.inference.explanation import Explanation
-from branchfit.tasks.cell import FLAGS, as_value
+from branchfit.tasks.cell import FLAGS, as_value, is_blank
 
 
 class BranchFitClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
@@ -73,16 +74,12 @@ class BranchFitClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         )
         self.scores_ = self.model_.scores
         self._kind = table.kind
-        self._is_matrix = table.kind == "multi_label" and _is_matrix(labels, table)
-        if self._is_matrix:
-            first = labels.rows[table.rows[0].number]
-            columns = labels.names if labels.has_flag_columns else range(len(_items(first[0])))
-            self._names = [str(name) for name in columns]
-            self.classes_ = np.asarray(columns)
-        elif table.task.has_classes:
-            classes = _classes_as_given(labels, table)
-            self._names = [name for _, name in classes]
-            self.classes_ = np.asarray([given for given, _ in classes])
+        columns = _matrix_columns(labels, table)
+        self._is_matrix = bool(columns)
+        if table.task.has_classes:
+            classes = {str(column): column for column in columns} or _classes(labels, table, self.model_.labels)
+            self._names = list(classes)
+            self.classes_ = np.asarray(list(classes.values()))
         return self
 
     def _settings(self) -> dict[str, Any]:
@@ -97,6 +94,8 @@ class BranchFitClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             "schedule.lr": self.lr,
             "schedule.epochs": self.epochs,
             "data.holdout": self.holdout,
+            # Otherwise `fit` cross-validates, whatever the share.
+            "data.folds": "auto" if self.holdout else None,
             "task.class_weights": weights,
             "trainer.precision": None if self.precision == "auto" else self.precision,
             "baselines": self.baselines,
@@ -136,7 +135,8 @@ class BranchFitClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         """Accuracy, of whole label sets for `multi_label`; or R² for `regression`. Unlabelled texts do not count."""
         check_is_fitted(self, "model_")
         texts = text_list(X)
-        rows = self.model_._labelled(texts, y)
+        labels = GivenLabels.of(y)
+        rows = self.model_._labelled(texts, _as_flags_of(self._names, labels) if self._is_matrix else labels)
         predicted = self.model_.predict([texts[number] for number in rows.numbers])
         weights = None if sample_weight is None else np.asarray(sample_weight)[rows.numbers]
         if self._kind == "regression":
@@ -170,26 +170,39 @@ def _items(label: Any) -> list[Any]:
     return as_list(label) if isinstance(as_value(label), list) else [label]
 
 
-def _is_matrix(labels: GivenLabels, table: Table) -> bool:
-    """Whether the parser read a 0 or 1 for each class. Nested lists can hold those, or each text's labels."""
-    if labels.has_flag_columns:
-        return True
-    for row in table.rows:
-        items = {str(as_value(item)) for item in _items(labels.rows[row.number][0])} - {""}
-        if items <= FLAGS.keys() and items != set(row.cells[0] or ()):
-            return True
-    return False
+def _matrix_columns(labels: GivenLabels, table: Table) -> Sequence[str | int]:
+    """Empty unless the labels were read as a 0 or 1 for each class."""
+    if labels.has_flag_columns(table.task):
+        return labels.names
+    for row in table.rows if table.kind == "multi_label" else ():
+        items = [str(as_value(item)) for item in _items(labels.rows[row.number][0])]
+        # Nested lists can hold flags or classes. The parser has turned flags into positions.
+        if items[1:] and all(item and item in FLAGS for item in items) and set(items) != set(row.cells[0] or ()):
+            return range(len(items))
+    return ()
 
 
-def _classes_as_given(labels: GivenLabels, table: Table) -> list[tuple[Any, str]]:
-    """Each class as the caller first gave it, with the model's name for it, in scikit-learn's order."""
+def _as_flags_of(classes: Sequence[str], labels: GivenLabels) -> GivenLabels:
+    """A matrix whose columns have no names has them in the order of `classes_`."""
+    if any(isinstance(name, str) for name in labels.names):
+        return labels
+    unlabelled = [None] * len(classes)
+    rows = labels.rows
+    if not labels.names:
+        rows = [unlabelled if is_blank(as_value(label)) else _items(label) for [label] in rows]
+    if any(len(row) != len(classes) for row in rows):
+        raise BranchFitError(f"it was fitted on a matrix: give a 0 or 1 for each of its {len(classes):,} classes")
+    return GivenLabels(rows, tuple(classes))
+
+
+def _classes(labels: GivenLabels, table: Table, learned: Sequence[str]) -> dict[str, Any]:
+    """From the model's name for each class to the class as the caller gave it, in scikit-learn's order."""
     given: dict[str, Any] = {}
     for row in table.rows:
         for item in _items(labels.rows[row.number][0]):
             given.setdefault(str(as_value(item)), item)
-    names = {name for cell in labelled(table.rows).cells for name in table.task.classes(cell)}
-    # A class that was split from a string has only its name.
-    classes = {name: given.get(name, name) for name in sorted(names)}
-    if any(isinstance(item, str) for item in classes.values()):
-        return [(name, name) for name in classes]
-    return sorted((item, name) for name, item in classes.items())
+    names = {name for cell in labelled(table.rows).cells for name in table.task.classes(cell)}.union(learned)
+    # An array holds one type, so beside a string every class is its name.
+    if any(isinstance(given.get(name, name), str) for name in names):
+        return {name: name for name in sorted(names)}
+    return {name: given[name] for name in sorted(names, key=given.__getitem__)}

@@ -7,10 +7,8 @@ import platform
 import re
 import shutil
 import stat
-import tempfile
 import time
 import uuid
-import weakref
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from functools import lru_cache
@@ -128,14 +126,6 @@ def contents(folder: Path) -> set[str]:
     """The names in a folder, without what a file manager or an unfinished write put there."""
     names = os.listdir(folder)
     return {name for name in names if not _FILE_MANAGERS_NAME.fullmatch(name) and not _PARTIAL_NAME.fullmatch(name)}
-
-
-class TemporaryFolder:
-    """It lasts as long as this object."""
-
-    def __init__(self) -> None:
-        self.path = Path(tempfile.mkdtemp(prefix="branchfit-"))
-        weakref.finalize(self, shutil.rmtree, self.path, ignore_errors=True)
 
 
 def file_digest(path: Path) -> str:

@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 from decimal import Decimal
+from enum import Enum
 
 import numpy as np
 import pandas as pd
@@ -106,6 +107,22 @@ def test_a_number_or_a_truth_value_means_the_class_that_a_csv_file_spelled():
     assert meanings([1, 2.0, 3], SingleLabel(labels=("1.0", "2.0"))) == ["1.0", "2.0", "3"]
     assert meanings([True, False, "true"], SingleLabel(labels=("FALSE", "True"))) == ["True", "FALSE", "true"]
     assert meanings([1, "1.0", 1.1], SingleLabel(labels=("1", "1.0", "1.10"))) == ["1", "1.0", "1.1"]
+
+
+def test_a_matrix_may_have_one_class():
+    assert meanings(np.array([[1], [0], [np.nan]]), "multi_label") == [["0"], [], None]
+    assert meanings(pl.DataFrame({"late": [True, False, None]}), "multi_label") == [["late"], [], None]
+
+
+def test_a_list_that_is_too_short_for_a_models_flags_names_classes():
+    task = MultiLabel(labels=("0", "1", "2"))
+    assert meanings([[1, 0], None, None], task) == [["0", "1"], None, None]
+    assert meanings([[1, 0, 0], None, None], task) == [["0"], None, None]
+
+
+def test_a_member_of_an_enum_of_strings_is_its_value():
+    topic = Enum("Topic", {"LATE": "late"}, type=str)
+    assert meanings([topic.LATE, "late", None]) == ["late", "late", None]
 
 
 def test_settings_say_how_labels_are_written():

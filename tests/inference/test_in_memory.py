@@ -101,6 +101,15 @@ def test_a_head_is_never_saved_beside_an_encoder_that_replaced_its_own(tmp_path)
     assert not (tmp_path / "saved").exists()
 
 
+def test_every_released_tokenizer_is_read_from_memory():
+    encoders = [SavedEncoder(path.parent) for path in LSTM.parents[1].rglob("encoder.json")]
+    by_kind = {saved.manifest.tokenizer: saved for saved in encoders if "words" not in saved.manifest.tokenizer}
+    assert len(by_kind) >= 3
+    for saved in by_kind.values():
+        ids = pickle.loads(pickle.dumps(saved)).tokenizer.encode([(TEXTS[1],)])
+        np.testing.assert_array_equal(ids, saved.tokenizer.encode([(TEXTS[1],)]))
+
+
 def test_models_on_one_encoder_hold_one_copy_of_it():
     first = SavedEncoder(LSTM / "encoder").in_memory()
     assert pickle.loads(pickle.dumps(first))._files is first._files is SavedEncoder(first.folder).in_memory()._files

@@ -12,6 +12,7 @@ from itertools import count
 import httpx
 import numpy as np
 import pytest
+from starlette.exceptions import HTTPException
 from support.deployed import PATIENCE, TEXTS, open_model, random_encoder, random_head, served, wait_until
 from support.encoder_zoo import hub_folder, saved
 from support.feedback import as_owner, contents, learned, predicted, scores, state, teach
@@ -19,10 +20,13 @@ from support.feedback import as_owner, contents, learned, predicted, scores, sta
 from branchfit.inference.updating import updated_head
 from branchfit.nn.adapter import Adapter, AdapterLayout
 from branchfit.serving.engine import readers
+from branchfit.serving.http.feedback import _cells
 from branchfit.serving.learning import heads as learned_heads
 from branchfit.serving.learning import refitter, store
 from branchfit.store.encoder import save_encoder
 from branchfit.store.head import SavedHead, head_path, save_head
+from branchfit.tasks.multi_label import MultiLabel
+from branchfit.tasks.single_label import SingleLabel
 
 pytestmark = pytest.mark.usefixtures("prompt")
 KILLS = 20 if "BRANCHFIT_KILLS" in os.environ else 2
@@ -198,6 +202,14 @@ REFUSED = [
     ({"texts": [" " * 100_001]}, 413, "100,000 characters"),
     ({}, 409, "1 heads have feedback"),
 ]
+
+
+def test_feedback_reads_numbers_as_update_does_and_never_takes_flags_for_classes():
+    assert _cells([1, 2.0], SingleLabel(labels=("1.0", "2.0"))) == ["1.0", "2.0"]
+    numbered = MultiLabel(labels=("0", "1", "2"))
+    assert _cells([[1, 0], []], numbered) == [["0", "1"], []]
+    with pytest.raises(HTTPException, match="a 0 or 1 for each class"):
+        _cells([[1, 0, 1]], numbered)
 
 
 def test_refused_feedback_is_told_its_cause_and_changes_nothing(single, learn):

@@ -14,7 +14,7 @@ from branchfit.errors import BranchFitError
 from branchfit.spec import first_problem
 from branchfit.tasks import TASKS
 from branchfit.tasks.base import Task
-from branchfit.tasks.cell import Literal, Value, as_value
+from branchfit.tasks.cell import FLAGS, Literal, Value, as_value
 from branchfit.tasks.multi_label import MultiLabel, check_positions_name_classes
 from branchfit.tasks.single_label import SingleLabel
 from branchfit.text.tokenizer import Document
@@ -94,9 +94,11 @@ class GivenLabels:
             return cls(as_list(labels), tuple(range(labels.shape[1])))
         return cls([[label] for label in as_list(labels)])
 
-    @property
-    def has_flag_columns(self) -> bool:
+    def has_flag_columns(self, task: Task) -> bool:
         """Whether each column is a class."""
+        if len(self.names) == 1 and isinstance(task, MultiLabel):
+            values = (as_value(row[0]) for row in self.rows)
+            return all(isinstance(value, Literal) and value in FLAGS for value in values)
         return len(self.names) > 1
 
     @property
@@ -107,7 +109,7 @@ class GivenLabels:
     def as_cells(self, task: Task) -> tuple[tuple[str, ...], list[list[Value]]]:
         """The columns' names, and each text's cells as a file would spell them."""
         values = [[as_value(label) for label in row] for row in self.rows]
-        if not self.has_flag_columns:
+        if not self.has_flag_columns(task):
             if isinstance(task, SingleLabel) and not task.labels:
                 _refuse_continuous([row[0] for row in values])
             return (LABEL,), values
@@ -115,7 +117,11 @@ class GivenLabels:
             raise BranchFitError("the labels have several columns: give one label a text, or use task='multi_label'")
         if all(isinstance(name, int) for name in self.names):
             check_positions_name_classes(task)
-        return tuple(map(str, self.names)), values
+        columns = tuple(map(str, self.names))
+        if len(columns) == 1:
+            # A file's lone column lists its classes.
+            return columns, [[flag and ([*columns] if FLAGS[str(flag)] else [])] for [flag] in values]
+        return columns, values
 
 
 def reading_task(kind: str | None, settings: Mapping[str, Any]) -> Task | str | None:

@@ -30,6 +30,7 @@ from branchfit.store.encoder import SavedEncoder, find_encoder
 from branchfit.store.head import SavedHead, StoredHead, head_paths, save_head, stored
 from branchfit.store.tensors import DamagedFileError
 from branchfit.tasks.cell import as_value
+from branchfit.tasks.multi_label import MultiLabel
 
 
 class Classifier:
@@ -173,7 +174,11 @@ class Classifier:
 
     def _labelled(self, texts: Iterable[Text], labels: Iterable[Any]) -> Labelled:
         description = self._head.description
-        table = Table.of(texts, labels, description.task, description.text)
+        task = description.task
+        if isinstance(task, MultiLabel):
+            # What a blank cell meant in its training file is not what None means.
+            task = task.model_copy(update={"blank": "auto"})
+        table = Table.of(texts, labels, task, description.text)
         if not table.rows:
             raise BranchFitError("no text has a label: give at least one")
         return labelled(table.rows)

@@ -6,6 +6,7 @@ import re
 from collections.abc import Mapping
 from contextlib import suppress
 from decimal import Decimal
+from enum import Enum
 
 from branchfit.errors import BranchFitError
 
@@ -42,16 +43,16 @@ def as_value(value: object) -> Value:
     """A typed format's or a caller's value, spelled as a CSV export would spell it."""
     if hasattr(value, "tolist"):
         value = value.tolist()
-    elif hasattr(value, "as_py"):  # A scalar from Arrow
-        value = value.as_py()
-    elif hasattr(value, "to_list"):  # A list from Polars
-        value = value.to_list()
     if isinstance(value, str):
-        return value
+        return str(value.value) if isinstance(value, Enum) else value
     if isinstance(value, list | tuple | set | frozenset):
         return [as_value(item) for item in value]
     if isinstance(value, Mapping):
         return {str(key): as_value(item) for key, item in value.items()}
+    if hasattr(value, "as_py"):  # A scalar from Arrow
+        return as_value(value.as_py())
+    if hasattr(value, "to_list"):  # A list from Polars
+        return as_value(value.to_list())
     # NaN differs from itself, and pandas' NA does not say whether it does.
     if value is None or (value != value) is not False:
         return Literal("")

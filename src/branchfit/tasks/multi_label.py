@@ -65,7 +65,10 @@ class MultiLabel(Classes):
         # A plain [0, 1] also names the labels 0 and 1, so it proves nothing.
         if odd or not any(cell[1:] for cell in filled - {("0", "1")}):
             return [cell and sorted(set(cell)) for cell in cells]
-        if len(widths := sorted(set(map(len, filled)))) == 1:
+        widths = sorted(set(map(len, filled)))
+        # A trained model's flags reach its last class. In a shorter row, [1, 0] names two classes.
+        last_class = max((int(label) for label in self.labels if label.isdecimal()), default=0)
+        if len(widths) == 1 and (widths[0] > last_class or repeating):
             check_positions_name_classes(self)
             return [
                 cell and sorted(str(at) for at, item in enumerate(cell) if FLAGS[item.casefold()]) for cell in cells

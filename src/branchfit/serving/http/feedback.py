@@ -8,6 +8,7 @@ from fastapi import APIRouter, Depends, HTTPException, Request, Response
 from pydantic import BaseModel, ConfigDict, Field
 
 from branchfit.console import log
+from branchfit.data.labelled import as_model_spells
 from branchfit.errors import BranchFitError, listing
 from branchfit.inference.updating import MOST_CORRECTIONS
 from branchfit.serving.http import responses
@@ -175,7 +176,7 @@ def _cells(labels: list[Any], task: Task) -> list[Cell]:
     cells, known = [], {*task.labels}
     for index, label in enumerate(labels):
         try:
-            cell = None if label is None else task.cell({"label": as_value(label)})
+            cell = None if label is None else task.cell({"label": as_model_spells([as_value(label)], task)[0]})
         except BranchFitError as error:
             raise HTTPException(422, f"label {index}: {error}") from None
         except RecursionError:
@@ -184,5 +185,7 @@ def _cells(labels: list[Any], task: Task) -> list[Cell]:
             raise HTTPException(422, f"label {index} is empty or no label: give one, or leave its text out")
         if unknown := [name for name in task.classes(cell) if name not in known]:
             raise HTTPException(422, f"label {index}, {unknown[0][:60]!r}, is unknown: use {listing(task.labels, 20)}")
+        if isinstance(cell, list) and len({*cell}) < len(cell) and {*cell} <= {"0", "1"}:
+            raise HTTPException(422, f"label {index} holds a 0 or 1 for each class: list the classes that apply")
         cells.append(sorted({*cell}) if isinstance(cell, list) else cell)
     return cells
