@@ -46,7 +46,7 @@ def fit(
         raise BranchFitError("no text has a label: give some, or name the classes with classes=[…]")
     cells = {row.number: row.cells[0] for row in table.rows}
     rows = [(document, cells.get(number, "")) for number, document in enumerate(table.documents)]
-    values = {"experiment": "auto", "task": table.kind, "pretrained": pretrained, "seed": seed}
+    values: dict[str, Any] = {"experiment": "auto", "task": table.kind, "pretrained": pretrained, "seed": seed}
     values |= {"data.classes": _named(classes)} | settings
     if values["experiment"] is None:
         del values["experiment"]

@@ -66,7 +66,7 @@ class BranchFitClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def fit(self, X: Any, y: Any) -> Self:
         settings = self._settings()
         texts = text_list(X)
-        labels = GivenLabels.of(y)
+        labels: Any = GivenLabels.of(y)
         table = Table.of(texts, labels, reading_task(self.task, settings))
         pretrained: Any = None if "encoder" in settings and self.pretrained == "auto" else self.pretrained
         self.model_ = api.fit(

@@ -126,7 +126,7 @@ class GivenLabels:
 
 def reading_task(kind: str | None, settings: Mapping[str, Any]) -> Task | str | None:
     """The task for `Table.of`, with any dotted settings that say how its labels are written."""
-    kind = settings.get("task", kind)
+    kind = str(settings["task"]) if "task" in settings else kind
     reading = {key: settings[f"task.{key}"] for key in ("separators", "blank") if f"task.{key}" in settings}
     if not reading or kind not in (None, "multi_label"):
         return kind

@@ -172,7 +172,7 @@ class Classifier:
         self._model.hold_encoder()
         return _restored(self._model, {self.heads[0]: stored(update.new)}, {})
 
-    def _labelled(self, texts: Iterable[Text], labels: Iterable[Any]) -> Labelled:
+    def _labelled(self, texts: Iterable[Text], labels: Any) -> Labelled:
         description = self._head.description
         task = description.task
         if isinstance(task, MultiLabel):
