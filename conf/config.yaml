@@ -10,6 +10,7 @@ defaults:
   - head: branching
   - schedule: head_only
   - encoder: null
+  - callbacks: null
   - logger: csv
   - stage: classifier
   - experiment: null

@@ -36,7 +36,7 @@ def train(job: Job, out: Path, rows: tuple[list[str], list[str]], *overrides: st
     """Seconds for a whole run from a cold cache, with nothing held out, as on fastai's side."""
     from branchfit.settings.compose import compose_settings
     from branchfit.training import launch
-    from branchfit.training.engine import lightning  # noqa: F401
+    from branchfit.training.engine import loop  # noqa: F401
 
     # The first optimiser imports much of torch, which fastai has done by now.
     torch.optim.AdamW([torch.zeros(1)])
@@ -100,13 +100,13 @@ def recipe(job: Job, *overrides: str) -> Timing:
 
 
 def gradual(job: Job) -> Timing:
-    from branchfit.training.engine.module import StageModule
+    from branchfit.core.steps import Steps
 
     marks: list[float] = []
     # A phase ends with a checkpoint, which is not part of an epoch.
-    new_optimizer = StageModule.new_optimizer
-    StageModule.new_optimizer = lambda module: marks.append(now()) or new_optimizer(module)
-    StageModule.carried_state = lambda module: marks.append(now()) or {}
+    new_optimizer = Steps.new_optimizer
+    Steps.new_optimizer = lambda module: marks.append(now()) or new_optimizer(module)
+    Steps.carried_state = lambda module: marks.append(now()) or {}
     epochs = LAST_PHASE_EPOCHS if job.whole else 1
     timing = recipe(job, "schedule=gradual", f"schedule.epochs={epochs}", "trainer.checkpoint_seconds=1e9")
     return Timing(timing.seconds + (LAST_PHASE_EPOCHS - epochs) * (marks[-1] - marks[-2]), timing.tokens)

@@ -36,13 +36,13 @@ from support.runs import (
 )
 
 import branchfit
+from branchfit.core.steps import Steps
 from branchfit.data.readers.rows import chunks
 from branchfit.features.state_cache import StateCache
 from branchfit.settings.compose import compose_settings
 from branchfit.text.sentencepiece import SentencePieceTokenizer
 from branchfit.training import launch
 from branchfit.training.engine.checkpoints import load_checkpoint
-from branchfit.training.engine.module import StageModule
 
 
 def saved_step(run):
@@ -119,14 +119,14 @@ def test_a_step_on_eight_ranks_equals_the_step_on_one_in_each_stage(tmp_path, tm
 
 
 def signal_rank_1(out, arguments, number, step):
-    start = StageModule.start_batch
+    start = Steps.start_batch
 
     def hook(module, batch, optimizer):
         if module.ranks.rank == 1 and batch.step == step:
             signal.raise_signal(number)
         start(module, batch, optimizer)
 
-    StageModule.start_batch = hook
+    Steps.start_batch = hook
     train_as_rank(out, arguments)
 
 

@@ -54,11 +54,11 @@ def test_frozen_groups_do_not_move(tmp_path, monkeypatch, tiny_lm, arguments, mo
     snapshots = []
 
     def snapshot(module):
-        snapshots.append([torch.nn.utils.parameters_to_vector(group).detach() for group in module.layer_groups()])
+        snapshots.append([torch.nn.utils.parameters_to_vector(group).detach() for group in module.steps.layer_groups()])
 
-    def between_snapshots(module, callback, train_phase=loop._train_phase):
+    def between_snapshots(module, callback, outputs, train_phase=loop._train_phase):
         snapshot(module)
-        train_phase(module, callback)
+        train_phase(module, callback, outputs)
         snapshot(module)
 
     monkeypatch.setattr(loop, "_train_phase", between_snapshots)
@@ -75,9 +75,9 @@ def test_the_optimisers_rates_follow_the_formula_and_are_logged(tmp_path, monkey
 
     def note(module, optimizer):
         rate_of = {id(weight): group["lr"] for group in optimizer.param_groups for weight in group["params"]}
-        used.append([rate_of[id(group[0])] for group in module.layer_groups()])
+        used.append([rate_of[id(group[0])] for group in module.steps.layer_groups()])
 
-    monkeypatch.setattr(StageModule, "before_step", note)
+    monkeypatch.setattr(StageModule, "on_before_optimizer_step", note)
     schedule = ["schedule=full", "schedule.lr=0.01", "schedule.lr_decay=2.6", "schedule.shape=slanted_triangular"]
     train(tmp_path, f"pretrained={tiny_lm}", *schedule, "trainer.max_steps=10")
     tops = [0.01 * slanted_triangular((step + 0.5) / 10)[0] for step in range(10)]

@@ -22,7 +22,7 @@ from branchfit.inference.updating import Update
 from branchfit.run.stop import Stop, Stopped
 from branchfit.store.head import head_path, save_head
 from branchfit.store.tensors import FORMAT
-from branchfit.training.engine.callback import TrainingCallback
+from branchfit.training.engine.callback import RunCallback
 
 TEXTS = ["A warm and funny film.", "I never want to see it again!", "", "映画 🎬"]
 SMALL = [
@@ -54,7 +54,7 @@ def outputs(model):
     }
 
 
-def stop_after_one_step(callback, *arguments, start_phase=TrainingCallback.start_phase):
+def stop_after_one_step(callback, *arguments, start_phase=RunCallback.on_train_start):
     start_phase(callback, *arguments)
     callback._stop_signal.ask(Stop.TIME_LIMIT)
 
@@ -74,7 +74,7 @@ def make(scratch):
         app(["export", "hub", "exported.onnx", "--head", "label"])
     expected = {"models": {"hub": outputs("hub")}, "runs": {}}
     for name, arguments in UNFINISHED.items():
-        with suppress(Stopped), patch.object(TrainingCallback, "start_phase", stop_after_one_step):
+        with suppress(Stopped), patch.object(RunCallback, "on_train_start", stop_after_one_step):
             train(name, *arguments, "cache=null")
         Path(name, ".lock").unlink(missing_ok=True)
         finished = train(shutil.copytree(name, scratch / name), *arguments)

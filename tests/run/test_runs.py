@@ -17,10 +17,10 @@ from support.runs import (
     write_csv,
 )
 
+from branchfit.core.steps import Steps
 from branchfit.errors import BranchFitError
 from branchfit.run.stop import Stopped
 from branchfit.training.classifier.module import ClassifierModule
-from branchfit.training.engine.module import StageModule
 
 # The limit has passed by the first step's end, so each command does one step.
 ONE_STEP_AT_A_TIME = "trainer.max_time=0.001"
@@ -79,7 +79,7 @@ def test_a_non_finite_loss_stops_the_run_and_keeps_the_last_good_checkpoint(tmp_
 
 def test_a_finished_run_is_left_alone_on_any_hardware(tmp_path, monkeypatch, tiny_lm):
     before = files(train(tmp_path, f"pretrained={tiny_lm}"))
-    monkeypatch.setattr(StageModule, "start_batch", None)
+    monkeypatch.setattr(Steps, "start_batch", None)
     train(tmp_path, f"pretrained={tiny_lm}", "trainer.devices=2", "trainer.max_time=60")
     assert files(tmp_path) == before
 

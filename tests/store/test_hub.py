@@ -31,7 +31,7 @@ from branchfit.store.encoder import find_encoder
 from branchfit.store.hub import download as hub_download
 from branchfit.store.hub.checkpoint import POOLING_FILE
 from branchfit.training.language.hub_objectives import Causal, Masked
-from branchfit.training.language.module import LanguageModel
+from branchfit.training.language.steps import LanguageSteps
 
 TEXT = "Żółw 亀 found the film dull.\nI didn't."
 BOTH = ["masked", "causal"]
@@ -256,11 +256,11 @@ def test_fine_tuning_lowers_perplexity_and_can_go_on_from_its_result(tmp_path, t
 def test_a_resumed_fine_tuning_equals_an_unbroken_one(tmp_path, tmp_path_factory, monkeypatch):
     arguments = ["stage=finetune", *SHORT_LM, f"pretrained={pretrained(tmp_path_factory, 'masked')}"]
     arguments += ["trainer.max_steps=4", "trainer.checkpoint_seconds=1e-9"]
-    unbroken, loss = train(tmp_path / "unbroken", *arguments), LanguageModel.loss
-    monkeypatch.setattr(LanguageModel, "loss", lambda self, batch: loss(self, batch) if batch.step < 2 else 1 / 0)
+    unbroken, loss = train(tmp_path / "unbroken", *arguments), LanguageSteps.loss
+    monkeypatch.setattr(LanguageSteps, "loss", lambda self, batch: loss(self, batch) if batch.step < 2 else 1 / 0)
     with pytest.raises(ZeroDivisionError):
         train(tmp_path / "broken", *arguments)
-    monkeypatch.setattr(LanguageModel, "loss", lambda self, batch: loss(self, batch) if batch.step >= 2 else 1 / 0)
+    monkeypatch.setattr(LanguageSteps, "loss", lambda self, batch: loss(self, batch) if batch.step >= 2 else 1 / 0)
     assert_equal_weights(final_weights(train(tmp_path / "broken", *arguments)), final_weights(unbroken))
 
 

@@ -8,12 +8,12 @@ import pytest
 import torch
 from torch.utils.checkpoint import checkpoint
 
+from branchfit.core.steps import Steps
 from branchfit.errors import BranchFitError
 from branchfit.run.stop import Stopped
 from branchfit.settings.compose import compose_settings
 from branchfit.store.encoder import find_encoder, save_encoder
 from branchfit.training import launch
-from branchfit.training.engine.module import StageModule
 from support.runs import SHORT_LM, TINY_ENCODER, overrides
 
 PRETRAIN = ["stage=pretrain", *TINY_ENCODER, *SHORT_LM]
@@ -54,14 +54,14 @@ def train_as_rank(out, arguments):
 
 def record_steps(out, arguments):
     """Train, and keep this rank's gradients before clipping, and batch norm's statistics, at every step."""
-    steps, clip = [], StageModule.before_step
+    steps, clip = [], Steps.before_step
 
-    def record(module, optimizer):
+    def record(module):
         steps.append({name: p.grad.to("cpu", copy=True) for name, p in module.named_parameters() if p.grad is not None})
         steps[-1] |= {f"buffer/{name}": buffer.to("cpu", copy=True) for name, buffer in module.named_buffers()}
-        clip(module, optimizer)
+        clip(module)
 
-    with patch.object(StageModule, "before_step", record):
+    with patch.object(Steps, "before_step", record):
         train_as_rank(out, arguments)
     torch.save(steps, out.with_name(f"{out.name}-{os.environ.get('RANK', 0)}.pt"))
 

@@ -75,9 +75,9 @@ def weights_after_each_phase():
     """A list that this process's training fills from now on."""
     phases, train_phase = [], loop._train_phase
 
-    def train_and_keep(module, callback):
-        train_phase(module, callback)
-        phases.append(copy.deepcopy(module.state_dict()))
+    def train_and_keep(module, *arguments):
+        train_phase(module, *arguments)
+        phases.append(copy.deepcopy(module.steps.state_dict()))
 
     loop._train_phase = train_and_keep
     return phases

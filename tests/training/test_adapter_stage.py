@@ -17,9 +17,7 @@ from branchfit.run.stop import Stop, Stopped
 from branchfit.store.encoder import find_encoder
 from branchfit.store.tensors import read_tensors
 from branchfit.training.classifier import adapters
-from branchfit.training.engine import lightning
-from branchfit.training.engine.callback import TrainingCallback
-from branchfit.training.engine.module import StageModule
+from branchfit.training.engine.callback import RunCallback
 
 TEXTS = [text for text, _ in tickets(6, seed=9)] + ["", "late " * 100]
 
@@ -138,15 +136,15 @@ def test_heads_with_and_without_adapters_share_an_encoder(tmp_path, run, common)
 @pytest.mark.parametrize("stops", [("adapter", 3), ("adapter", 8), ("adapter", 32), ("", 4)], ids=str)
 def test_a_resumed_run_equals_an_unbroken_one(tmp_path, run, common, monkeypatch, stops):
     arguments = [*common, f"data.test={run.parent / 'tickets.csv'}", "schedule.adapter.lr=0.03"]
-    end = TrainingCallback.end_batch
+    end = RunCallback.on_train_batch_end
 
-    def stopping(callback, batch, loss):
-        if (callback._module.checkpoint_folder, batch.step + 1) == stops:
+    def stopping(callback, trainer, module, outputs, batch, index):
+        if (module.checkpoint_folder, batch.step + 1) == stops:
             callback._stop_signal.ask(Stop.TIME_LIMIT)
-        end(callback, batch, loss)
+        end(callback, trainer, module, outputs, batch, index)
 
     with monkeypatch.context() as patch, pytest.raises(Stopped):
-        patch.setattr(TrainingCallback, "end_batch", stopping)
+        patch.setattr(RunCallback, "on_train_batch_end", stopping)
         train(tmp_path, *arguments)
     assert_equal_weights(head_tensors(train(tmp_path, *arguments)), head_tensors(run))
     steps = [int(line.split(",")[0]) for line in (tmp_path / "history.csv").read_text().splitlines()[1:]]
@@ -206,12 +204,3 @@ def test_the_estimator_takes_it(tmp_path_factory):
 def test_what_cannot_have_one_is_refused(tmp_path, common, arguments, reason):
     with pytest.raises(BranchFitError, match=reason):
         train(tmp_path, *common, *arguments)
-
-
-def test_lightning_trains_the_same_adapter_and_head_as_the_plain_loop(tmp_path, common, monkeypatch):
-    arguments = [*common, "schedule.clip=0.01"]
-    with monkeypatch.context() as patch:
-        patch.setattr(lightning, "train_under_lightning", None)
-        plain = train(tmp_path / "plain", *arguments)
-    monkeypatch.setattr(StageModule, "needs_lightning", True)
-    assert_equal_weights(head_tensors(train(tmp_path / "lightning", *arguments)), head_tensors(plain))

@@ -22,7 +22,7 @@ import branchfit
 from branchfit.errors import BranchFitError
 from branchfit.text.tokenizer import Span
 from branchfit.training.language import imitation
-from branchfit.training.language.imitation import ImitatingModel
+from branchfit.training.language.imitation import ImitationSteps
 from branchfit.training.language.teacher_targets import main_directions, matching_tokens
 
 
@@ -59,7 +59,7 @@ def test_each_state_is_taught_its_own_tokens_lesson(tmp_path, tmp_path_factory, 
     monkeypatch.setattr(
         imitation, "build_teacher_targets", lambda _, corpus, *rest: corpus.tokens[:, None].astype(np.float16)
     )
-    penalty, missed = ImitatingModel.penalty, []
+    penalty, missed = ImitationSteps.penalty, []
 
     def probe(own, result, step, streams):
         inputs = own.streams.batch(step, streams)[0].flatten(0, 1)[..., None]
@@ -71,7 +71,7 @@ def test_each_state_is_taught_its_own_tokens_lesson(tmp_path, tmp_path_factory, 
                 missed.append(penalty(own, exact, step, streams).item())
         return penalty(own, result, step, streams)
 
-    monkeypatch.setattr(ImitatingModel, "penalty", probe)
+    monkeypatch.setattr(ImitationSteps, "penalty", probe)
     start = pretrained(tmp_path_factory, direction)
     train(tmp_path / "run", *student, f"pretrained={start}", "schedule.window=48", "trainer.max_steps=2")
     assert missed[::2] == [0, 0] and min(missed[1::2]) > 1
@@ -79,7 +79,7 @@ def test_each_state_is_taught_its_own_tokens_lesson(tmp_path, tmp_path_factory, 
 
 @pytest.mark.parametrize("parts", [1, 2])
 def test_errors_are_summed_across_windows_and_never_across_texts(tmp_path, student, monkeypatch, parts):
-    penalty, sums, found, expected = ImitatingModel.penalty, {}, [], []
+    penalty, sums, found, expected = ImitationSteps.penalty, {}, [], []
 
     def token_by_token(own, result, step, streams):
         places = own.streams.places(step, streams)[0, :, :-1]
@@ -97,7 +97,7 @@ def test_errors_are_summed_across_windows_and_never_across_texts(tmp_path, stude
         found.append(((total := penalty(own, result, step, streams)) - result.penalty).item())
         return total
 
-    monkeypatch.setattr(ImitatingModel, "penalty", token_by_token)
+    monkeypatch.setattr(ImitationSteps, "penalty", token_by_token)
     shape = ["schedule.batch_size=4", "schedule.window=24", f"trainer.accumulate_grad_batches={parts}"]
     two_epochs = ["imitation.rows=12", "trainer.max_steps=null", "schedule.epochs=2", "schedule.phases=[{groups: all}]"]
     train(tmp_path / "run", *student, *shape, *two_epochs, "imitation.weight=3", "trainer.precision=fp32")
@@ -105,13 +105,13 @@ def test_errors_are_summed_across_windows_and_never_across_texts(tmp_path, stude
 
 
 def test_the_student_comes_closer_to_its_teacher_and_then_classifies(tmp_path, student, monkeypatch):
-    penalty, missed = ImitatingModel.penalty, []
+    penalty, missed = ImitationSteps.penalty, []
 
     def watched(own, result, step, streams):
         missed.append(((total := penalty(own, result, step, streams)) - result.penalty).item())
         return total
 
-    monkeypatch.setattr(ImitatingModel, "penalty", watched)
+    monkeypatch.setattr(ImitationSteps, "penalty", watched)
     quickly = ["trainer.max_steps=50", "schedule.lr=0.01", "schedule.drop_mult=0", "schedule.phases=[{groups: all}]"]
     run = train(
         tmp_path / "lm", *student, *quickly, "pretrained=bundled", "imitation.teacher=bundled", "imitation.layer=1"
@@ -123,9 +123,9 @@ def test_the_student_comes_closer_to_its_teacher_and_then_classifies(tmp_path, s
 
 def test_a_resumed_run_equals_an_unbroken_one(tmp_path, student, monkeypatch):
     arguments = [*student, "trainer.checkpoint_seconds=0.001"]
-    whole, loss = train(tmp_path / "whole", *arguments), ImitatingModel.loss
+    whole, loss = train(tmp_path / "whole", *arguments), ImitationSteps.loss
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(ImitatingModel, "loss", lambda own, batch: 1 / 0 if batch.step == 5 else loss(own, batch))
+        patch.setattr(ImitationSteps, "loss", lambda own, batch: 1 / 0 if batch.step == 5 else loss(own, batch))
         train(tmp_path / "broken", *arguments)
     assert_equal_weights(final_weights(train(tmp_path / "broken", *arguments)), final_weights(whole))
 

@@ -56,11 +56,14 @@ class Streams:
         _, offsets, lengths = self._within_documents(self._positions(index, streams)[:, :-1] % self.tokens)
         return torch.from_numpy(offsets + 1), torch.from_numpy(lengths).long()
 
+    def scored_windows(self, most_tokens: int) -> int:
+        return min(self.steps_per_epoch, ceil(most_tokens / (self.count * self.window)))
+
     def each_token_once(self, streams: range, most_tokens: int) -> Iterator[tuple[Tensor, Tensor]]:
         """Batches for scoring, in which the targets that would repeat are `IGNORED`."""
-        for index in range(min(self.steps_per_epoch, ceil(most_tokens / (self.count * self.window)))):
+        for index in range(self.scored_windows(most_tokens)):
             inputs, targets = self.batch(index, streams)
-            ends = np.minimum((np.array(streams) + 1) * self._stream_length, self.tokens)
+            ends = np.minimum((np.array(streams, np.int64) + 1) * self._stream_length, self.tokens)
             repeated = self._positions(index, streams)[:, :-1] >= ends[:, None]
             yield inputs, targets.masked_fill(torch.from_numpy(repeated), IGNORED)
 

@@ -33,10 +33,12 @@ class Ranks:
         return range(count * self.rank // self.world_size, count * (self.rank + 1) // self.world_size)
 
     def all_reduce(self, values: Tensor) -> Tensor:
-        if self.world_size > 1:
-            values = values.clone()
-            distributed.all_reduce(values)
-        return values
+        if self.world_size == 1:
+            return values
+        # A group that Lightning made for GPUs has no backend for the CPU.
+        summed = values.to("cuda" if distributed.get_backend() == "nccl" else values.device, copy=True)
+        distributed.all_reduce(summed)
+        return summed.to(values.device)
 
     def barrier(self) -> None:
         self.all_reduce(torch.zeros(1))

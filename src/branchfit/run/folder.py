@@ -25,7 +25,7 @@ from branchfit.store.tensors import DamagedFileError, with_format, without_forma
 
 _RECORD, _STOPPED = "run.json", ".stopped"
 # In the order of removal: without its metrics, a half-cleared folder does not pass for finished.
-_OUTPUTS = ("metrics.json", "model", "checkpoints", "report.html", PREDICTIONS, "history.csv", CONFIG)
+_OUTPUTS = ("metrics.json", "model", "checkpoints", "lightning", "report.html", PREDICTIONS, "history.csv", CONFIG)
 
 
 class RunFolder:
@@ -37,6 +37,7 @@ class RunFolder:
         if settings.subfolder or not settings.out:
             self.path /= self.name
         self.model, self.checkpoints = self.path / "model", self.path / "checkpoints"
+        self.lightning = self.path / "lightning"
         self.scratch = self.checkpoints / "scratch"
         self.metrics, self.report = self.path / "metrics.json", self.path / "report.html"
 

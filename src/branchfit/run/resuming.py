@@ -8,6 +8,7 @@ import yaml
 
 from branchfit.console import log
 from branchfit.run.identity import DECIDING_TRAINER_KEYS, identity
+from branchfit.settings.callbacks import EARLY_STOPPING, TARGET
 from branchfit.settings.run import Settings
 
 CONFIG = "config.yaml"
@@ -36,6 +37,9 @@ def resumed_settings(stored: Settings, command: Settings, defaults: Settings, na
 
     Where that makes another run of it, the folder refuses as it does any other.
     """
+    # Importing a class runs code, so a folder may name only the one that we ship. The command must name the others.
+    trusted = {name: entry for name, entry in stored.callbacks.items() if entry[TARGET] == EARLY_STOPPING}
+    stored = stored.model_copy(update={"callbacks": trusted})
     trainer = command.trainer.model_dump(exclude=DECIDING_TRAINER_KEYS)
     named = {*named, *_OF_THE_COMMAND, *(f"trainer.{key}" for key in trainer)}
     stored_values, given, default = (settings.model_dump(mode="json") for settings in (stored, command, defaults))

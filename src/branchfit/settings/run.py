@@ -12,6 +12,7 @@ from branchfit.nn.encoders import ArchitectureSpec
 from branchfit.nn.encoders.awd_lstm import Direction
 from branchfit.nn.heads import HeadSpec
 from branchfit.nn.layers import LayersSpec
+from branchfit.settings.callbacks import Callbacks
 from branchfit.settings.imitation import ImitationSettings
 from branchfit.settings.logger import LoggerSettings
 from branchfit.settings.self_training import SelfTrainingSettings
@@ -56,6 +57,7 @@ class Settings(Spec):
     imitation: ImitationSettings = ImitationSettings()
     baselines: Annotated[tuple[Literal["tfidf", "mean_pool"], ...], BeforeValidator(listed)] = ("tfidf",)
     trainer: TrainerSettings = TrainerSettings()
+    callbacks: Callbacks = Field(default_factory=dict)
     logger: LoggerSettings
     save: SaveSettings = SaveSettings()
     seed: NonNegativeInt = 0

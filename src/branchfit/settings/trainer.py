@@ -8,11 +8,11 @@ from pydantic import BeforeValidator, NonNegativeInt, PositiveFloat, PositiveInt
 from branchfit.data.batches import TOKEN_BUDGET
 from branchfit.spec import Spec
 
-_PRECISIONS = {"32": "fp32", "32-true": "fp32", "bf16-mixed": "bf16", "16": "fp16", "16-mixed": "fp16"}
+PRECISIONS = {"32": "fp32", "32-true": "fp32", "bf16-mixed": "bf16", "16": "fp16", "16-mixed": "fp16"}
 
 
 def _precision(value: object) -> str:
-    return _PRECISIONS.get(str(value), str(value))
+    return PRECISIONS.get(str(value), str(value))
 
 
 def _devices(value: object) -> object:
@@ -48,3 +48,4 @@ class TrainerSettings(Spec):
     token_budget: PositiveInt = TOKEN_BUDGET
     validations: PositiveInt = 10
     checkpoint_seconds: PositiveFloat = 120
+    profiler: Literal["simple", "advanced", "pytorch"] | None = None

@@ -20,6 +20,7 @@ from branchfit.tasks.base import Metrics
 from branchfit.text.tokenizer import Document
 from branchfit.tracking.tracker import Tracker
 from branchfit.training.engine.loop import fit
+from branchfit.training.modules import module_of
 from branchfit.training.setup import set_up
 
 LABEL = "label"
@@ -33,7 +34,7 @@ def _train_model(values: Mapping[str, Any], device: str, folder: Path) -> Metric
         stack.enter_context(global_generators_kept(context.compute.device))
         stage, run, stop_signal = set_up(context).stage(), RunFolder(settings, {}), StopSignal(context.ranks, None)
         try:
-            history = fit(stage.modules(stop_signal, run.scratch), run.checkpoints, stop_signal, Tracker())
+            history = fit(module_of(stage), run, stop_signal, Tracker())
         except Stopped as stopped:
             raise (
                 KeyboardInterrupt if stopped.reason is Stop.INTERRUPT else SystemExit(stopped.reason.exit_code)

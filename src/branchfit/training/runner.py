@@ -18,7 +18,6 @@ from branchfit.tracking.tracker import Tracked, Tracker
 from branchfit.training.classifier.self_training.teacher import Teacher
 from branchfit.training.classifier.stage import ClassifierStage
 from branchfit.training.engine.checkpoints import keep_newest
-from branchfit.training.engine.loop import fit
 from branchfit.training.setup import set_up
 from branchfit.training.stage import Stage
 
@@ -55,12 +54,18 @@ class Run:
 
     def complete(self, stop_signal: StopSignal) -> None:
         """Raises `Stopped` if the run has to end early."""
+        # Here, since finding and preparing a run needs no Lightning.
+        from branchfit.training.engine.loop import fit
+        from branchfit.training.engine.named_callbacks import new_callbacks
+        from branchfit.training.modules import module_of
+
         settings, ranks, folder = self._context.settings, self._context.ranks, self.folder
         if ranks.all_gather(folder.finished)[0]:
             return
         with ranks.global_zero_first():
             if ranks.is_global_zero:
                 check_trackers(settings)
+                new_callbacks(settings.callbacks)
             stage = self.prepare()
         with ExitStack() as stack:
             tracker, trial = Tracker(), settings.trial
@@ -74,7 +79,7 @@ class Run:
                 )
                 stack.enter_context(self._noting_a_trials_stop())
             ranks.barrier_on_file(folder.path / "config.yaml")
-            history = fit(stage.modules(stop_signal, folder.scratch), folder.checkpoints, stop_signal, tracker)
+            history = fit(module_of(stage), folder, stop_signal, tracker)
             stage.calibrate()
             if ranks.is_global_zero:
                 with atomic(folder.model) as scratch:

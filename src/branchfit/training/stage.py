@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import ClassVar
 
 from branchfit.core.context import Context
+from branchfit.core.steps import Steps
 from branchfit.data.inputs import Inputs
 from branchfit.distributed.stop_signal import StopSignal
 from branchfit.nn.encoders.base import Encoder
 from branchfit.run.outcome import History, Outcome
 from branchfit.store.encoder import SavedEncoder
-from branchfit.training.engine.module import StageModule
 
 
 class Stage(ABC):
@@ -27,7 +27,7 @@ class Stage(ABC):
         self.settings = context.settings
 
     @abstractmethod
-    def modules(self, stop_signal: StopSignal, scratch: Path) -> Iterator[StageModule]:
+    def modules(self, stop_signal: StopSignal, scratch: Path) -> Iterator[Steps]:
         """Each is trained before the next is asked for. All ranks see `scratch`, which lasts until the run finishes."""
 
     def calibrate(self) -> None:  # noqa: B027

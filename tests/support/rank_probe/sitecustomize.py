@@ -16,7 +16,7 @@ def install():
 
     def hold_last_rank(callback, batch):
         """Once a run, it lags until it is signalled. The others go on, and block on its gradients."""
-        settings, ranks = callback._module.context.settings, callback._module.ranks
+        settings, ranks = callback._steps.context.settings, callback._steps.ranks
         held = Path(f"{settings.stage}.held")
         due = settings.stage in os.environ["HOLD_STAGES"].split() and batch.step == HELD_STEP
         if due and ranks.rank == ranks.world_size - 1 and not held.exists():
@@ -24,15 +24,17 @@ def install():
             while not callback._stop_signal._asked:
                 time.sleep(0.1)
 
-    def watch_phase(module, callback):
+    def watch_phase(module, callback, outputs):
+        steps = module.steps
+
         def start_batch(batch, optimizer):
             hold_last_rank(callback, batch)
-            type(module).start_batch(module, batch, optimizer)
+            type(steps).start_batch(steps, batch, optimizer)
 
-        module.start_batch = start_batch
-        train_phase(module, callback)
-        name = f"{module.context.settings.stage}-{os.environ['SLURMD_NODENAME']}-{module.phase.steps.stop:03d}.pt"
-        torch.save(module.state_dict(), name)
+        steps.start_batch = start_batch
+        train_phase(module, callback, outputs)
+        name = f"{steps.context.settings.stage}-{os.environ['SLURMD_NODENAME']}-{steps.phase.steps.stop:03d}.pt"
+        torch.save(steps.state_dict(), name)
 
     loop._train_phase = watch_phase
 

@@ -8,7 +8,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from branchfit.nn.autocast import no_autocast
 from branchfit.nn.lstm import compute_dtype
@@ -17,27 +16,19 @@ IGNORED = -100
 
 
 def decoder_loss(states: Tensor, weight: Tensor, bias: Tensor, targets: Tensor) -> Tensor:
-    """The summed loss of states [tokens, width]. Without gradients, `IGNORED` targets are left out."""
-    if torch.is_grad_enabled():
-        loss: Tensor = _ChunkedLoss.apply(states, weight, bias, targets, compute_dtype(states.device))
-        return loss
-    rows = _chunk_rows(states)
-    return torch.stack(
-        [
-            functional.cross_entropy(functional.linear(part, weight, bias).float(), wanted, reduction="sum")
-            for part, wanted in zip(states.split(rows), targets.split(rows), strict=True)
-        ]
-    ).sum()
+    """The summed loss of states [tokens, width]."""
+    loss: Tensor = _ChunkedLoss.apply(states, weight, bias, targets, compute_dtype(states.device))
+    return loss
 
 
-def _chunk_rows(states: Tensor) -> int:
+def chunk_rows(states: Tensor) -> int:
     return 8192 if states.is_cuda else 560
 
 
 class _ChunkedLoss(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, states: Tensor, weight: Tensor, bias: Tensor, targets: Tensor, dtype: torch.dtype) -> Tensor:
-        rows = _chunk_rows(states)
+        rows = chunk_rows(states)
         loss = bias.new_zeros(())
         state_grads, weight_grad, bias_grad = [], torch.zeros_like(weight), torch.zeros_like(bias)
         with no_autocast(states.device):

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from branchfit.core.context import Context
+from branchfit.core.steps import Batch, Steps
 from branchfit.features.pooling import mean_vectors, side_by_side
 from branchfit.features.states import LiveStates, States
 from branchfit.fitting.adapter import AdapterJob, adapter_schedule
@@ -15,12 +16,10 @@ from branchfit.fitting.schedule import AdapterSpec
 from branchfit.nn.encoders.base import Encoder, LayerSelection
 from branchfit.tasks.base import Metrics
 from branchfit.text.tokenizer import Ids
-from branchfit.training.engine.module import Batch, StageModule
 
 
-class AdapterModule(StageModule):
-    title, checkpoint_folder, validates = "Training the adapter", "adapter", False
-    encoder_is_fixed = True
+class AdapterModule(Steps):
+    title = "Training the adapter"
 
     def __init__(
         self,
@@ -33,6 +32,7 @@ class AdapterModule(StageModule):
     ) -> None:
         """`frozen` holds the jobs' documents, as the encoder reads them without an adapter."""
         super().__init__(context)
+        self.device = context.compute.device
         self.schedule, self._most_tokens, self._selection = adapter_schedule(spec), spec.tokens, selection
         self.adapters = nn.ModuleList(job.adapter for job in jobs)
         # In a tuple, so that they are not checkpointed, and the encoder stays in eval mode.
@@ -68,9 +68,6 @@ class AdapterModule(StageModule):
         means = mean_vectors(live, own or rows[:1], side_by_side)[: len(own)]
         loss, self._bank = job.loss(rows, self.ranks.all_gather_rows(means, len(rows)), self._bank.to(self.device))
         return loss, loss
-
-    def validate(self) -> Metrics:
-        return {}
 
     def describe_loss(self, loss: float) -> Metrics:
         return {"adapter/loss": loss}

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from branchfit.core.context import Context
+from branchfit.core.steps import Batch, Steps
 from branchfit.data.batches import length_places
 from branchfit.data.head_plan import HeadPlan
 from branchfit.features.pooling import pooled_vectors
@@ -23,11 +24,10 @@ from branchfit.nn.adapter import Adapter
 from branchfit.nn.readout import Readout
 from branchfit.nn.summary import Summary
 from branchfit.tasks.base import Classes, Metrics
-from branchfit.training.engine.module import Batch, StageModule
 from branchfit.training.states import shared_logits
 
 
-class ClassifierModule(StageModule):
+class ClassifierModule(Steps):
     def __init__(
         self,
         context: Context,
@@ -38,6 +38,7 @@ class ClassifierModule(StageModule):
     ) -> None:
         """Each head has the readout that is saved, then one for each fold. Those with an adapter read `adapted`."""
         super().__init__(context)
+        self.device = context.compute.device
         self.states, self._adapted, self._plans, self.readouts = states, adapted, plans, readouts
         self.jobs = jobs = [
             self._job(plan, readout, rows)
@@ -48,7 +49,6 @@ class ClassifierModule(StageModule):
         self.head_groups = HeadGroups.on_schedule(jobs, self.schedule, context.settings.seed)
         self.steps_per_epoch = self.head_groups.steps_per_epoch
         self.skips_parameters = len(self.head_groups) > 1
-        self.encoder_is_fixed = context.settings.caches_states
         self._groups = [*self.states.layer_groups(), list(self.heads.parameters())]
 
     def states_of(self, readout: Readout) -> States:

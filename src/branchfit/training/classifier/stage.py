@@ -11,6 +11,7 @@ from torch import Tensor
 
 from branchfit.console import log
 from branchfit.core.context import Context
+from branchfit.core.steps import Steps
 from branchfit.data.corpus import tokenise
 from branchfit.data.head_plan import HeadPlan
 from branchfit.data.inputs import Inputs
@@ -40,7 +41,6 @@ from branchfit.training.classifier.adapters import AdapterModule
 from branchfit.training.classifier.module import ClassifierModule
 from branchfit.training.classifier.planning import HeadPlans
 from branchfit.training.engine.memory import keep_freed_memory
-from branchfit.training.engine.module import StageModule
 from branchfit.training.stage import Stage
 from branchfit.training.starting_point import StartingPoint
 from branchfit.training.states import cached_states, live_states
@@ -100,7 +100,7 @@ class ClassifierStage(Stage):
         recipe, widths = self.settings.recipe, self._encoder.widths
         return [new_readout(recipe, widths, plan.task, plan.targets["train"]) for _ in range(1 + len(plan.folds))]
 
-    def modules(self, stop_signal: StopSignal, scratch: Path) -> Iterator[StageModule]:
+    def modules(self, stop_signal: StopSignal, scratch: Path) -> Iterator[Steps]:
         readouts = {plan.name: self._new_readouts(plan) for plan in self._plans.heads}
         states: States
         adapted: dict[Adapter | None, States] = {}

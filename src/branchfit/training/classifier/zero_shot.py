@@ -8,6 +8,7 @@ import torch
 
 from branchfit.console import log
 from branchfit.core.context import Context
+from branchfit.core.steps import Steps
 from branchfit.data.class_names import name_documents
 from branchfit.data.corpus import tokenise
 from branchfit.data.inputs import Inputs
@@ -26,7 +27,6 @@ from branchfit.fitting.start import new_readout
 from branchfit.run.outcome import History, Outcome, Scored
 from branchfit.store.encoder import SavedEncoder
 from branchfit.store.head import SavedHead, check_head_name, head_path, save_head
-from branchfit.training.engine.module import StageModule
 from branchfit.training.stage import Stage
 from branchfit.training.states import cached_states, live_states, shared_logits
 from branchfit.training.suitability import unsuited
@@ -73,7 +73,7 @@ class ZeroShotStage(Stage):
         self._pool = range(len(names), len(names) + len(pool))
         self._corpus = tokenise(lambda: documents, digest(documents), pretrained.tokenizer, context.cache)
 
-    def modules(self, stop_signal: StopSignal, scratch: Path) -> Iterator[StageModule]:
+    def modules(self, stop_signal: StopSignal, scratch: Path) -> Iterator[Steps]:
         """None, since nothing takes a gradient step."""
         encoder, compute = self.context.compute.open_frozen(self._saved, self.context.cache, heads_suit_int8=True)
         self.context = context = replace(self.context, compute=compute)

@@ -10,7 +10,7 @@ from branchfit.console import log
 from branchfit.run.outcome import History
 from branchfit.store.tensors import DamagedFileError, read_tensors, write_tensors
 
-_SECTIONS = ("weights", "optimizer", "carried")
+_SECTIONS = ("weights", "optimizer", "carried", "callbacks")
 
 
 @dataclass
@@ -22,6 +22,7 @@ class Checkpoint:
     carried: dict[str, Tensor] = field(default_factory=dict)
     precision: dict[str, Any] = field(default_factory=dict)
     history: History = field(default_factory=list)
+    callbacks: dict[str, Tensor] = field(default_factory=dict)
 
 
 def save_checkpoint(folder: Path, checkpoint: Checkpoint) -> None:

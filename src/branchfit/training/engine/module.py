@@ -1,120 +1,182 @@
-"""What the stages' modules share: layer groups, rates, and randomness by step."""
+"""What the stages' Lightning modules share: they take the core's steps, one phase to each `fit`.
 
-from abc import ABC, abstractmethod
+DDP never notices a layer that is unfrozen after it has wrapped the model, and the ranks then diverge with no error.
+So a phase has a `fit` of its own, and with it a new wrapper and a fresh optimiser.
+"""
+
+import tempfile
 from collections.abc import Iterator
-from dataclasses import dataclass
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
 
 import torch
-from torch import Tensor, nn
+from pytorch_lightning import LightningModule
+from pytorch_lightning.strategies import DDPStrategy
+from torch import Tensor
 
-from branchfit.core.context import Context
-from branchfit.fitting.optimiser import adamw, clip_gradients, group_rates, set_rates, step_seed
-from branchfit.fitting.phases import Phase, plan_phases
-from branchfit.nn.randomness import seed_global_generators
+from branchfit.core.steps import Batch, Steps
+from branchfit.distributed.stop_signal import StopSignal
+from branchfit.errors import BranchFitError
+from branchfit.files import atomic
+from branchfit.inference.classifier import refuse_if_filled
 from branchfit.tasks.base import Metrics
+from branchfit.training.engine.data import StageDataModule
 
 
-@dataclass(frozen=True)
-class Batch:
-    step: int
-    micro_batch: int
-    """Which of the step's accumulated batches this is."""
-
-
-class StageModule(nn.Module, ABC):
-    title = "Training"
+class StageModule(LightningModule):
+    steps: Steps
+    """The weights that are training, with the definition of their step. It is there once the trainer has begun."""
     checkpoint_folder = ""
-    """Within the run's checkpoints."""
+    """Within a run's checkpoints."""
     validates = True
-    micro_batches_per_step = 1
-    skips_parameters = False
-    """Whether a step may leave some of the training parameters without a gradient."""
-    encoder_is_fixed = False
-    """Whether only adapters, or heads on cached states, train."""
-    steps_per_epoch: int
-    phase: Phase
 
-    def __init__(self, context: Context) -> None:
+    def __init__(self, data: StageDataModule) -> None:
         super().__init__()
-        self.context, self.schedule, self.ranks = context, context.settings.schedule, context.ranks
-        self.device, self.tokens_seen = context.compute.device, 0
+        self.data = data
+        self.next_step = 0
+        """Counted through all the phases of `steps`, and on from a checkpoint."""
+        self.reported_loss = torch.zeros(())
+        """The last batch's, without penalties."""
+        self.validation_scores: Metrics = {}
+        self._upcoming: Iterator[Steps] | None = None
+        self._phase_began = False
+        self._is_calibrated = False
 
-    @abstractmethod
-    def layer_groups(self) -> list[list[nn.Parameter]]:
-        """From the lowest to the top."""
+    def begin(self, stop_signal: StopSignal, scratch: Path) -> None:
+        """`scratch` is a folder that all ranks see."""
+        self._upcoming = self.data.stage.modules(stop_signal, scratch)
 
-    @abstractmethod
-    def loss(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        """The loss to minimise, and the part of it to report."""
+    def has_phase_left(self) -> bool:
+        """Whether it needs another `fit`. Ask on every rank, since it prepares what trains next."""
+        if self._upcoming is None:
+            return True
+        if hasattr(self, "steps"):
+            if self.next_step < self.steps.phases()[-1].steps.stop:
+                return True
+            self.steps.to(self.steps.context.compute.device).eval()
+        steps = next(self._upcoming, None)
+        if steps is not None:
+            self.steps = steps
+            self.next_step = 0
+        return steps is not None
 
-    @abstractmethod
-    def validate(self) -> Metrics:
-        """Scores over all ranks. It is called on each, in eval mode and without gradients."""
+    def setup(self, stage: str) -> None:
+        if self._upcoming is None:
+            self.begin(StopSignal(self.data.stage.context.ranks, None), self._new_scratch_folder())
+        has_phase = self.has_phase_left()
+        if stage != "fit":
+            return
+        if not has_phase:
+            raise BranchFitError("no phase is left to train: save the module, or make a new one")
+        self._enter_phase(self.next_step)
+        self._phase_began = False
+        self.trainer.accumulate_grad_batches = self.steps.micro_batches_per_step
 
-    @property
-    def needs_lightning(self) -> bool:
-        """Its import takes longer than training a head, and brings a lone CPU process nothing that a head needs."""
-        return not self.encoder_is_fixed or self.ranks.world_size > 1 or self.device.type != "cpu"
+    def _new_scratch_folder(self) -> Path:
+        """Under the trainer's folder, which the nodes of a cluster share. It goes when the module does."""
+        name = None
+        if self.trainer.is_global_zero:
+            root = Path(self.trainer.default_root_dir).absolute()
+            root.mkdir(parents=True, exist_ok=True)
+            self._scratch = tempfile.TemporaryDirectory(prefix=".branchfit-", dir=root)
+            name = self._scratch.name
+        return Path(str(self.trainer.strategy.broadcast(name)))
 
-    def phases(self) -> list[Phase]:
-        max_steps = self.context.settings.trainer.max_steps
-        return plan_phases(self.schedule, self.steps_per_epoch, len(self.layer_groups()), max_steps)
+    def _enter_phase(self, step: int) -> None:
+        phase = next(phase for phase in self.steps.phases() if step in phase.steps)
+        self.steps.to(self.steps.context.compute.device).enter(phase)
+        if self.steps.skips_parameters and isinstance(self.trainer.strategy, DDPStrategy):
+            self.trainer.strategy._ddp_kwargs["find_unused_parameters"] = True
 
-    def describe_loss(self, loss: float) -> Metrics:
-        return {"train/loss": loss}
+    def configure_optimizers(self) -> torch.optim.Optimizer:
+        """AdamW over the layer groups that this phase trains."""
+        return self.steps.new_optimizer()
 
-    def describe_rates(self, step: int) -> Metrics:
-        top = len(self.layer_groups()) - 1
-        return {f"lr/group_{top - depth}": rate for depth, rate in enumerate(self.rates(step))}
+    def transfer_batch_to_device(self, batch: Any, device: torch.device, dataloader_idx: int) -> Any:
+        """Batches are made on the device."""
+        return batch
 
-    def carried_state(self) -> dict[str, Tensor]:
-        """What passes from step to step beside the weights, gathered from all ranks."""
-        return {}
+    def on_train_start(self) -> None:
+        self._phase_began = True
+        self._stop_at_end_of_phase()
 
-    def load_carried_state(self, state: dict[str, Tensor]) -> None:
-        pass
+    def on_train_batch_start(self, batch: Batch, batch_idx: int) -> None:
+        optimizer = self.trainer.optimizers[0]
+        # An optimiser from a subclass has no layer groups, and keeps its own rates.
+        if all("depth" in group for group in optimizer.param_groups):
+            self.steps.start_batch(batch, optimizer)
+        else:
+            self.steps.reseed(batch, self.steps.ranks.rank)
 
-    def enter(self, phase: Phase) -> None:
-        """Call before each phase: DDP never notices a layer that is unfrozen after it wraps the model."""
-        self.phase = phase
-        # The last phase's gradients would count in this one's clipping.
-        self.zero_grad()
-        self.requires_grad_(False).train()
-        for group in self.layer_groups()[-phase.groups :]:
-            for parameter in group:
-                parameter.requires_grad_(True)
+    def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
+        """The loss to minimise. `train/loss` is logged without the penalties."""
+        loss, reported = self.steps.loss(batch)
+        self.reported_loss = reported.detach()
+        self.log("train/loss", self.reported_loss, prog_bar=True, batch_size=1)
+        if batch.micro_batch + 1 == self.steps.micro_batches_per_step:
+            self.next_step = batch.step + 1
+        return loss
 
-    def batches(self, first_step: int) -> Iterator[Batch]:
-        return (
-            Batch(step, micro_batch)
-            for step in range(first_step, self.phase.steps.stop)
-            for micro_batch in range(self.micro_batches_per_step)
-        )
+    def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
+        self.steps.before_step()
 
-    def new_optimizer(self) -> torch.optim.Optimizer:
-        # A fused optimiser unscales fp16's gradients itself, too late for clipping.
-        fused = self.context.compute.precision != "fp16"
-        return adamw(self.layer_groups()[-self.phase.groups :], self.schedule, fused)
+    def on_train_batch_end(self, outputs: Any, batch: Batch, batch_idx: int) -> None:
+        self._stop_at_end_of_phase()
 
-    def rates(self, step: int) -> list[float]:
-        """Each training group's rate, from the top."""
-        return group_rates(self.schedule, self.phase, step)
+    def _stop_at_end_of_phase(self) -> None:
+        if self.next_step == self.steps.phase.steps.stop:
+            self.trainer.should_stop = True
 
-    def start_batch(self, batch: Batch, optimizer: torch.optim.Optimizer) -> None:
-        set_rates(optimizer, self.rates(batch.step), self.schedule, self.phase, batch.step)
-        self.reseed(batch, self.ranks.rank)
+    def on_fit_end(self) -> None:
+        """A phase that a callback or a limit cut short is over too."""
+        if not self._phase_began:
+            raise BranchFitError("this Trainer has reached its limit, and took no step: make a new one for each phase")
+        self.next_step = self.steps.phase.steps.stop
 
-    def reseed(self, batch: Batch, rank: int | None) -> None:
-        seed = step_seed(self.context.settings.seed, batch.step, rank, batch.micro_batch)
-        seed_global_generators(self.device, seed)
+    @contextmanager
+    def scoring(self) -> Iterator[None]:
+        """For a validation step. Lightning's inference mode would forbid the gradients that calibration takes."""
+        with torch.inference_mode(False), torch.no_grad(), self.steps.context.compute.autocast():
+            yield
 
-    def before_step(self, optimizer: torch.optim.Optimizer) -> None:
-        clip_gradients(self, self.schedule)
+    def log_validation(self, scores: Metrics) -> None:
+        """`scores` are those of all ranks together."""
+        self.validation_scores = scores
+        self.log_dict(scores, sync_dist=True)
 
-    def validation_scores(self) -> Metrics:
-        was_training = self.training
-        self.eval()
-        with torch.no_grad(), self.context.compute.autocast():
-            scores = self.validate()
-        self.train(was_training)
-        return scores
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        checkpoint["branchfit"] = {
+            "title": self.steps.title,
+            "phase_start": self.steps.phase.steps.start,
+            "next_step": self.next_step,
+            "carried": self.steps.carried_state(),
+        }
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        if self.trainer.state.fn != "fit":
+            return
+        progress = checkpoint["branchfit"]
+        if progress["title"] != self.steps.title:
+            raise BranchFitError("ckpt_path cannot resume heads that read adapters: python train.py resumes any run")
+        # Entering a phase may read the weights, which Lightning would load only afterwards.
+        self.load_state_dict(checkpoint["state_dict"])
+        self.steps.load_carried_state(progress["carried"])
+        self.next_step = progress["next_step"]
+        self._enter_phase(progress["phase_start"])
+
+    def save(self, path: str | Path, overwrite: bool = False) -> None:
+        """Write a model folder for `branchfit.load` or `pretrained=`, with calibrated heads. Call it on every rank."""
+        if self.has_phase_left():
+            raise BranchFitError("the module has a phase left to train: call fit while module.has_phase_left()")
+        path = Path(path).expanduser()
+        stage = self.data.stage
+        refuse_if_filled(path, "choose a new folder, or replace a model with overwrite=True", overwrite)
+        if not self._is_calibrated:
+            stage.calibrate()
+            self._is_calibrated = True
+        stage.context.ranks.barrier()
+        if stage.context.ranks.is_global_zero:
+            with atomic(path.resolve()) as scratch:
+                stage.save(scratch)
+        stage.context.ranks.barrier()

@@ -13,7 +13,7 @@ from branchfit.nn.encoders.hub import HubEncoder, empty_language_model
 from branchfit.nn.losses.decoder import IGNORED
 from branchfit.nn.losses.topic import Continuation
 from branchfit.nn.lstm import State
-from branchfit.training.language.objectives import Objective, WindowLoss
+from branchfit.training.language.objectives import Guesses, Objective, WindowLoss
 
 _MASKED_SHARE = 0.15
 
@@ -27,6 +27,7 @@ class HubObjective(Objective):
     def __init__(self, encoder: HubEncoder, decoder: Mapping[str, Tensor]) -> None:
         super().__init__()
         self.encoder, self.longest_window = encoder, encoder.windowing.room
+        self.vocab_size = encoder.vocab_size
         model = empty_language_model(encoder.spec).eval()
         setattr(model, model.base_model_prefix, encoder.model)
         model.tie_weights()
@@ -56,6 +57,10 @@ class HubObjective(Objective):
         logits, wanted = self._guess(inputs[0], targets[0])
         summed = functional.cross_entropy(logits.float(), wanted, reduction="sum")
         return WindowLoss(summed, (wanted != IGNORED).sum(), summed.new_zeros(()), state)
+
+    def guess(self, inputs: Tensor, targets: Tensor, state: State) -> tuple[Guesses, State]:
+        logits, wanted = self._guess(inputs[0], targets[0])
+        return [(logits.float(), wanted)], state
 
     @abstractmethod
     def _guess(self, tokens: Tensor, following: Tensor) -> tuple[Tensor, Tensor]:

@@ -13,9 +13,9 @@ from branchfit.fitting.pseudo_labels import draw_pool
 from branchfit.nn.autocast import no_autocast
 from branchfit.nn.encoders.base import LayerSelection
 from branchfit.store.named import find_named
-from branchfit.training.language.module import LanguageModel
 from branchfit.training.language.objectives import Objective, WindowLoss
 from branchfit.training.language.stage import LanguageStage
+from branchfit.training.language.steps import LanguageSteps
 from branchfit.training.language.teacher_targets import TeacherTargets, build_teacher_targets
 from branchfit.training.states import teacher_states
 
@@ -24,17 +24,15 @@ _GAIN = 4
 _FEWEST_TEXTS = 10
 
 
-class ImitatingModel(LanguageModel):
+class ImitationSteps(LanguageSteps):
     """A head pools a text's states, so what is penalised at each token is the mean error of its text so far.
 
     That teaches a state to hold what its token adds. Were each state's own error penalised, it would hold a guess at
     the whole text, and the mean of such guesses gives the end of a text too little say.
     """
 
-    def __init__(
-        self, context: Context, objective: Objective, train: Corpus, validation: Corpus | None, targets: TeacherTargets
-    ) -> None:
-        super().__init__(context, objective, train, validation)
+    def __init__(self, context: Context, objective: Objective, train: Corpus, targets: TeacherTargets) -> None:
+        super().__init__(context, objective, train)
         self._targets = targets
         self.reader = nn.Linear(objective.encoder.widths[-1] // len(objective.directions), targets.shape[1])
         nn.init.zeros_(self.reader.weight)
@@ -105,7 +103,7 @@ class ImitationStage(LanguageStage):
         self._whole = tokenise(lambda: self._pool, digest(self._pool), self._start.tokenizer, self.context.cache)
         return self._whole
 
-    def _trainee(self, objective: Objective, stop_signal: StopSignal) -> LanguageModel:
+    def _trainee(self, objective: Objective, stop_signal: StopSignal) -> LanguageSteps:
         log.info(f"The teacher reads {len(self._pool):,} texts")
         states = teacher_states(self._teacher, self._selection, self._pool, self.context, stop_signal)
         student, teacher = self._start.tokenizer, self._teacher
@@ -114,4 +112,4 @@ class ImitationStage(LanguageStage):
         entry = self.context.cache / "lessons" / key[:32]
         with self.context.ranks.global_zero_first():
             targets = build_teacher_targets(self._pool, self._whole, student, teacher.tokenizer, states, entry)
-        return ImitatingModel(self.context, objective, self._train, self._validation, targets)
+        return ImitationSteps(self.context, objective, self._train, targets)

@@ -5,16 +5,18 @@ loss = cross-entropy + α·mean(dropped h²) + β·mean((hₜ − hₜ₋₁)²)
 
 import sys
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from branchfit.fitting.schedule import ScheduleSpec
 from branchfit.nn.dropout import locked_dropout
 from branchfit.nn.encoders.awd_lstm import AwdLstm
 from branchfit.nn.encoders.base import Encoder
-from branchfit.nn.losses.decoder import IGNORED, decoder_loss
+from branchfit.nn.losses.decoder import IGNORED, chunk_rows, decoder_loss
 from branchfit.nn.losses.sampled import draw_chances, sampled_loss
 from branchfit.nn.losses.topic import Continuation, TopicLoss
 from branchfit.nn.lstm import State, run_window
@@ -30,9 +32,14 @@ class WindowLoss(NamedTuple):
     """An LSTM's last layer after dropout, [directions × streams, window, width]."""
 
 
+Guesses = Iterable[tuple[Tensor, Tensor]]
+"""In parts that fit in memory: logits [tokens, vocabulary] in fp32, and the right tokens."""
+
+
 class Objective(nn.Module, ABC):
     encoder: Encoder
     directions: tuple[str, ...]
+    vocab_size: int
     longest_window = sys.maxsize
 
     @abstractmethod
@@ -51,6 +58,10 @@ class Objective(nn.Module, ABC):
     ) -> WindowLoss:
         """Inputs and their next tokens are [directions, streams, window]."""
 
+    @abstractmethod
+    def guess(self, inputs: Tensor, targets: Tensor, state: State) -> tuple[Guesses, State]:
+        """For scoring. It leaves out the targets that are `IGNORED`."""
+
 
 class NextToken(Objective):
     """Forward, backward or joint. The decoder is the embedding, with a bias, for every direction."""
@@ -68,6 +79,7 @@ class NextToken(Objective):
         super().__init__()
         self.encoder, self.directions, self._schedule = encoder, encoder.directions, schedule
         self.bias = nn.Parameter(bias.float().clone())
+        self.vocab_size = len(bias)
         tokens = schedule.sampled_pieces
         self._chances = draw_chances(log_frequencies, tokens) if tokens and tokens < len(bias) else None
         self.gist = None if topics is None else TopicLoss(encoder.embedding.shape[1], topics)
@@ -83,19 +95,33 @@ class NextToken(Objective):
     def decoder_weights(self) -> dict[str, Tensor]:
         return {"bias": self.bias}
 
+    def _read(self, inputs: Tensor, state: State) -> tuple[Tensor, State]:
+        """The last layer, [directions × streams, window, width], and the state to carry on."""
+        dropouts = self.encoder.active_dropouts
+        per_stack = len(state) // len(self.directions)
+        tops = []
+        carried = []
+        for index, (stack, embedded) in enumerate(zip(self.encoder.lstms, self.encoder.embed(inputs), strict=True)):
+            stack_state = state[index * per_stack : (index + 1) * per_stack]
+            outputs, stack_state = run_window(embedded, stack_state, stack.draw(len(embedded), dropouts))
+            tops.append(outputs[-1])
+            carried += [values.detach() for values in stack_state]
+        return torch.cat(tops).float(), carried
+
+    def guess(self, inputs: Tensor, targets: Tensor, state: State) -> tuple[Guesses, State]:
+        top, carried = self._read(inputs, state)
+        targets = targets.flatten(0, 1)
+        scored = targets != IGNORED
+        rows = chunk_rows(top)
+        parts = top[scored].split(rows)
+        logits = (functional.linear(part, self.encoder.embedding, self.bias).float() for part in parts)
+        return zip(logits, targets[scored].split(rows), strict=True), carried
+
     def forward(
         self, inputs: Tensor, targets: Tensor, state: State, continuation: Continuation | None = None
     ) -> WindowLoss:
-        dropouts = self.encoder.active_dropouts
-        per_stack = len(state) // len(self.directions)
-        tops, carried = [], []
-        for index, (stack, embedded) in enumerate(zip(self.encoder.lstms, self.encoder.embed(inputs), strict=True)):
-            own_state = state[index * per_stack : (index + 1) * per_stack]
-            outputs, own_state = run_window(embedded, own_state, stack.draw(len(embedded), dropouts))
-            tops.append(outputs[-1])
-            carried += [values.detach() for values in own_state]
-        top = torch.cat(tops).float()  # [directions × streams, window, width]
-        dropped = locked_dropout(top, dropouts.output, self.training)
+        top, carried = self._read(inputs, state)
+        dropped = locked_dropout(top, self.encoder.active_dropouts.output, self.training)
         decoding = dropped.flatten(0, 1), self.encoder.embedding, self.bias, targets.flatten()
         if self.training and self._chances is not None:
             self._chances = self._chances.to(top.device)

@@ -8,6 +8,7 @@ import torch
 
 from branchfit.console import log
 from branchfit.core.context import Context
+from branchfit.core.steps import Steps
 from branchfit.data.corpus import Corpus, tokenise
 from branchfit.data.inputs import Inputs
 from branchfit.distributed.stop_signal import StopSignal
@@ -18,11 +19,12 @@ from branchfit.nn.encoders.hub import HubEncoder
 from branchfit.nn.randomness import seed_global_generators
 from branchfit.run.outcome import History, Outcome
 from branchfit.store.encoder import SavedEncoder
+from branchfit.tasks.base import Metrics
 from branchfit.training.engine.memory import keep_freed_memory
-from branchfit.training.engine.module import StageModule
 from branchfit.training.language.hub_objectives import Causal, Masked
-from branchfit.training.language.module import LanguageModel
 from branchfit.training.language.objectives import NextToken, Objective
+from branchfit.training.language.scores import LanguageScores, ValidationWindows
+from branchfit.training.language.steps import LanguageSteps
 from branchfit.training.language.topics import token_topics
 from branchfit.training.stage import Stage
 from branchfit.training.starting_point import StartingPoint
@@ -56,11 +58,12 @@ class LanguageStage(Stage):
         self._start = StartingPoint(
             context, pretrained, partial(inputs.documents, *text), inputs.text_fingerprint(*text)
         )
-        self._train, self._validation = self._training_text(*text), None
+        self._train = self._training_text(*text)
+        self.validation: Corpus | None
         if "validation" in inputs.sources:
-            self._validation = self._corpus("validation")
+            self.validation = self._corpus("validation")
         else:
-            self._train, self._validation = self._train.hold_out(self.settings.data.holdout)
+            self._train, self.validation = self._train.hold_out(self.settings.data.holdout)
         log.info(f"{len(self._train):,} training documents, {self._train.lengths.sum():,} tokens")
         if not pretrained and (tokens := self._train.lengths.sum()) < _FEWEST_TOKENS_TO_PRETRAIN:
             self._start.warnings.append(
@@ -76,30 +79,27 @@ class LanguageStage(Stage):
         documents, content = partial(self.inputs.documents, *roles), self.inputs.text_fingerprint(*roles)
         return tokenise(documents, content, self._start.tokenizer, self.context.cache)
 
-    def modules(self, stop_signal: StopSignal, scratch: Path) -> Iterator[StageModule]:
+    def modules(self, stop_signal: StopSignal, scratch: Path) -> Iterator[Steps]:
         if self.context.compute.device.type == "cpu":
             keep_freed_memory()
         seed_global_generators(self.context.compute.device, self.settings.seed)
         objective = self._objective(self._start.encoder(), self._start.decoder(), self.settings.schedule)
-        self._module = self._trainee(objective, stop_signal)
-        yield self._module
+        self._steps = self._trainee(objective, stop_signal)
+        yield self._steps
 
     def _objective(self, encoder: Encoder, decoder: Decoder | None, schedule: ScheduleSpec) -> Objective:
         return OBJECTIVES[encoder.spec.kind](encoder, decoder, self._train, schedule)
 
-    def _trainee(self, objective: Objective, stop_signal: StopSignal) -> LanguageModel:
-        return LanguageModel(self.context, objective, self._train, self._validation)
+    def _trainee(self, objective: Objective, stop_signal: StopSignal) -> LanguageSteps:
+        return LanguageSteps(self.context, objective, self._train)
 
     def save(self, folder: Path) -> None:
-        objective = self._module.objective
+        objective = self._steps.objective
         self._start.save_trained(folder / "encoder", objective.encoder, objective.decoder_weights())
 
     def score(self, folder: Path, history: History) -> Outcome:
         saved = SavedEncoder(folder / "encoder")
-        plain = self.settings.schedule.model_copy(update={"gist_weight": 0})
-        objective = self._objective(saved.load(), saved.load_decoder(), plain)
-        reloaded = LanguageModel(self.context, objective, self._train, self._validation)
-        metrics = reloaded.to(self.context.compute.device).validation_scores()
+        metrics = self._validation_scores(saved)
         warnings = list(self._start.warnings)
         if metrics:
             metrics["validation/perplexity_before"] = history[0]["validation/perplexity"]
@@ -107,5 +107,18 @@ class LanguageStage(Stage):
             # Imitation gives up some perplexity on purpose.
             if rose and not self.settings.imitation.teacher:
                 warnings.append("perplexity did not fall: give more text, or lower schedule.lr or schedule.epochs")
-        metrics |= {"train/documents": len(self._train), "train/tokens": self._module.streams.tokens}
+        metrics |= {"train/documents": len(self._train), "train/tokens": self._steps.streams.tokens}
         return Outcome(saved.manifest.name, metrics, warnings)
+
+    @torch.no_grad()
+    def _validation_scores(self, saved: SavedEncoder) -> Metrics:
+        if self.validation is None:
+            return {}
+        compute = self.context.compute
+        plain = self.settings.schedule.model_copy(update={"gist_weight": 0})
+        objective = self._objective(saved.load(), saved.load_decoder(), plain).to(compute.device).eval()
+        scores = LanguageScores(objective.vocab_size).to(compute.device)
+        with compute.autocast():
+            for window in ValidationWindows(self.validation, self._steps):
+                scores.update(objective, window)
+        return scores.finish()

@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from branchfit.console import log
+from branchfit.core.steps import Steps
 from branchfit.distributed.stop_signal import StopSignal
 from branchfit.errors import BranchFitError
 from branchfit.evaluation.metrics import plain_scores
@@ -23,7 +24,6 @@ from branchfit.text.tokenizer import Document
 from branchfit.training.classifier.self_training.module import SelfTrainingModule
 from branchfit.training.classifier.self_training.teacher import Teacher
 from branchfit.training.classifier.stage import ClassifierStage
-from branchfit.training.engine.module import StageModule
 
 
 def no_worse(losses: Tensor, reference: Tensor, tolerance: float) -> bool:
@@ -49,7 +49,7 @@ class SelfTrainingStage(ClassifierStage):
         self._teaching = self._teacher and self._teacher.head_for(self._plan, len(self.settings.data.text))
         return self._pool
 
-    def modules(self, stop_signal: StopSignal, scratch: Path) -> Iterator[StageModule]:
+    def modules(self, stop_signal: StopSignal, scratch: Path) -> Iterator[Steps]:
         self._taught: Tensor | None = None
         if self._teacher and self._teaching:
             log.info("The teacher labels the texts")

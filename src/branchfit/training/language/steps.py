@@ -1,33 +1,45 @@
-"""The module of `stage=pretrain` and `stage=finetune`."""
+"""A language model's step: a window of each stream, with the state that the last one left."""
 
 import math
+from collections.abc import Iterator
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
 
 from branchfit.core.context import Context
+from branchfit.core.steps import Batch, Steps
 from branchfit.data.corpus import Corpus
 from branchfit.data.streams import Streams
 from branchfit.nn.losses.topic import Continuation
 from branchfit.tasks.base import Metrics
-from branchfit.training.engine.module import Batch, StageModule
 from branchfit.training.language.objectives import Objective, WindowLoss
 
-# Fixed, so that perplexities compare across batch sizes, seeds and numbers of ranks.
-_VALIDATION_STREAMS, _VALIDATION_TOKENS = 32, 200_000
+# Past this, a perplexity overflows.
+_LARGEST_LOSS = 700
 
 
-class LanguageModel(StageModule):
-    def __init__(self, context: Context, objective: Objective, train: Corpus, validation: Corpus | None) -> None:
+@dataclass(frozen=True)
+class Window(Batch):
+    inputs: Tensor
+    """Token ids, [directions, this rank's streams, window]."""
+    targets: Tensor
+    continuation: Continuation | None
+
+
+class LanguageSteps(Steps):
+    def __init__(self, context: Context, objective: Objective, train: Corpus) -> None:
         super().__init__(context)
-        self.objective, self._validation = objective, validation
-        schedule, own = self.schedule, self.ranks.shard(self.schedule.batch_size)
+        self.objective = objective
+        self.device = context.compute.device
+        schedule = self.schedule
         objective.encoder.set_dropouts(schedule.dropout.scaled(schedule.drop_mult))
         window = min(schedule.window, objective.longest_window)
         self.streams = Streams(train, schedule.batch_size, window, objective.directions, context.settings.seed)
         self.steps_per_epoch = self.streams.steps_per_epoch
         self.micro_batches_per_step = parts = context.settings.trainer.accumulate_grad_batches
-        self._parts = [own[len(own) * part // parts : len(own) * (part + 1) // parts] for part in range(parts)]
+        shard = self.ranks.shard(schedule.batch_size)
+        self._parts = [shard[len(shard) * part // parts : len(shard) * (part + 1) // parts] for part in range(parts)]
         self._states = [objective.initial_state(len(part)) for part in self._parts]
 
     def layer_groups(self) -> list[list[nn.Parameter]]:
@@ -36,20 +48,27 @@ class LanguageModel(StageModule):
     def rates(self, step: int) -> list[float]:
         return [rate * self.objective.encoder.rate_scale for rate in super().rates(step)]
 
+    def batches(self, first_step: int) -> Iterator[Window]:
+        for batch in super().batches(first_step):
+            streams = self._parts[batch.micro_batch]
+            ids = self.streams.batch(batch.step, streams)
+            inputs, targets = (part.to(self.device, non_blocking=True) for part in ids)
+            continuation = None
+            if self.schedule.gist_weight:
+                parts = self.streams.continuation(batch.step, streams)
+                continuation = Continuation(*(part.to(self.device) for part in parts))
+            yield Window(batch.step, batch.micro_batch, inputs, targets, continuation)
+
     def loss(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        assert isinstance(batch, Window)
         streams = self._parts[batch.micro_batch]
         state = self._states[batch.micro_batch]
         if batch.step % self.steps_per_epoch == 0:
             state = self.objective.initial_state(len(streams))
-        inputs, targets = (ids.to(self.device, non_blocking=True) for ids in self.streams.batch(batch.step, streams))
-        continuation = None
-        if self.schedule.gist_weight:
-            continuation = Continuation(
-                *(part.to(self.device) for part in self.streams.continuation(batch.step, streams))
-            )
-        result = self.objective(inputs, targets, [part.to(self.device) for part in state], continuation)
+        state = [part.to(self.device) for part in state]
+        result = self.objective(batch.inputs, batch.targets, state, batch.continuation)
         self._states[batch.micro_batch] = result.state
-        self.tokens_seen += inputs.numel()
+        self.tokens_seen += batch.inputs.numel()
         # Ranks and parts are averaged as equals, so one with more streams must weigh more.
         weight = len(streams) * self.ranks.world_size * self.micro_batches_per_step / self.streams.count
         cross_entropy = result.summed / result.targets.clamp(min=1)
@@ -60,25 +79,7 @@ class LanguageModel(StageModule):
         return result.penalty
 
     def describe_loss(self, loss: float) -> Metrics:
-        return {"train/loss": loss, "train/perplexity": _perplexity(loss)}
-
-    def validate(self) -> Metrics:
-        if self._validation is None:
-            return {}
-        window = self.streams.window
-        count = max(1, min(_VALIDATION_STREAMS, int(self._validation.lengths.sum()) // (4 * window)))
-        streams = Streams(self._validation, count, window, self.objective.directions, seed=0)
-        totals = torch.zeros(2, dtype=torch.float64)
-        if own := self.ranks.shard(count):
-            state = self.objective.initial_state(len(own))
-            for inputs, targets in streams.each_token_once(own, _VALIDATION_TOKENS):
-                result = self.objective(inputs.to(self.device), targets.to(self.device), state)
-                state = result.state
-                totals += torch.stack([result.summed, result.targets]).cpu()
-        summed, scored = self.ranks.all_reduce(totals).tolist()
-        if not scored:
-            return {}
-        return {"validation/loss": summed / scored, "validation/perplexity": _perplexity(summed / scored)}
+        return {"train/loss": loss, "train/perplexity": math.exp(min(loss, _LARGEST_LOSS))}
 
     def carried_state(self) -> dict[str, Tensor]:
         return {
@@ -90,7 +91,3 @@ class LanguageModel(StageModule):
         self._states = [
             [state[str(index)][part.start : part.stop] for index in range(len(state))] for part in self._parts
         ]
-
-
-def _perplexity(loss: float) -> float:
-    return math.exp(min(loss, 700))
