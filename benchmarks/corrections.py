@@ -13,6 +13,7 @@ import time
 from collections import Counter
 
 import numpy as np
+import torch
 from after_training import fitted, labels, parser_of, shuffled, texts
 from serving import call, serving
 
@@ -48,7 +49,11 @@ def in_rounds(pool):
 def guesser(model, rows):
     """The encoder reads the rows once, since an updated head keeps its adapter."""
     tokens = model._model.tokenizer.encode([(text,) for text in texts(rows)])
-    states = MemoryStates.read(model._model.states(tokens, [model._head]))
+    layers = {}
+    with torch.no_grad():
+        for positions, batch in model._model.states(tokens, [model._head]).batches(range(len(tokens))):
+            layers.update(zip(positions, batch.unpadded(), strict=True))
+    states = MemoryStates(tokens, layers, model._model.encoder.widths)
     return lambda head: head.description.task.decide(read_logits(states, range(len(rows)), [head.readout])[0])
 
 

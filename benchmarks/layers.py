@@ -15,6 +15,7 @@ import torch
 from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
 
+from branchfit.core.starting_point import find_pretrained
 from branchfit.data.batches import RowSampler, length_mask, padded
 from branchfit.data.readers.rows import Rows
 from branchfit.data.readers.sources import Files
@@ -23,7 +24,6 @@ from branchfit.nn.encoders.base import LayerSelection
 from branchfit.nn.readout import Readout
 from branchfit.runtime.batches import micro_batches
 from branchfit.settings.compose import compose_settings
-from branchfit.training.starting_point import find_pretrained
 
 FOLDS, STEPS = 3, 110
 

@@ -12,9 +12,9 @@ from pathlib import Path
 import pyarrow
 from pyarrow import parquet
 
+from branchfit.core.head_plans import HeadPlans
 from branchfit.data.inputs import Inputs
 from branchfit.settings.compose import compose_settings
-from branchfit.training.classifier.planning import HeadPlans
 
 
 def main() -> None:

@@ -2,22 +2,24 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from branchfit.cache import cache_folder
+from branchfit.cache import using
 from branchfit.data.class_names import checked_classes
 from branchfit.data.labelled import labelled
 from branchfit.data.table import Table, reading_task
 from branchfit.errors import BranchFitError
 from branchfit.features.compute import Compute
-from branchfit.inference.classifier import Classifier, load_in_memory
+from branchfit.inference.classifier import Classifier
 from branchfit.labelling.offline import audit_rows, suggest_rows
 from branchfit.labelling.pool import Pool, text_key
 from branchfit.tasks.cell import as_value
+
+# What `data.train` is called when a table takes its place.
+_IN_MEMORY = "the given texts"
 
 
 def fit(
@@ -38,25 +40,25 @@ def fit(
     names, or a mapping of names to descriptions, and are enough without any label. `task` is needed only for
     `regression`. `settings` holds any other setting by its dotted key.
     """
-    from branchfit.training.in_process import train_on_rows
+    from branchfit.core import fit as core
+    from branchfit.core.context import Context
+    from branchfit.core.plan import make_plan
+    from branchfit.core.setup import set_up
+    from branchfit.distributed.ranks import Ranks
+    from branchfit.settings.auto import fit_settings
 
-    settings = dict(settings or {})
-    table = Table.of(texts, labels, reading_task(task, settings))
+    given = dict(settings or {})
+    table = Table.of(texts, labels, reading_task(task, given))
     if classes is None and not table.rows:
         raise BranchFitError("no text has a label: give some, or name the classes with classes=[…]")
-    cells = {row.number: row.cells[0] for row in table.rows}
-    rows = [(document, cells.get(number, "")) for number, document in enumerate(table.documents)]
-    values: dict[str, Any] = {"experiment": "auto", "task": table.kind, "pretrained": pretrained, "seed": seed}
-    values |= {"data.classes": _named(classes)} | settings
-    if values["experiment"] is None:
-        del values["experiment"]
-    elif pretrained == "auto" and "pretrained" not in settings:
-        del values["pretrained"]
-    cache = cache_folder(settings["cache"]) if settings.get("cache") else None
-    compute = Compute.choose(device, settings.get("trainer.precision", "auto"))
-    with TemporaryDirectory() as folder:
-        scores = train_on_rows(table.fields, rows, values, device, Path(folder))
-        return load_in_memory(Path(folder), compute, scores, cache)
+    values: dict[str, Any] = {"task": table.kind, "seed": seed, "data.classes": _named(classes)}
+    # An experiment may choose the encoder itself.
+    if pretrained != "auto" or given.get("experiment", "auto") is None:
+        values["pretrained"] = pretrained
+    chosen = fit_settings(values | given | {"data.train": _IN_MEMORY, "data.text": table.fields, "out": None})
+    context = Context(chosen, Ranks(), Compute.choose(device, chosen.trainer.precision))
+    with using(context.cache, chosen.cache_limit_gb):
+        return core.fit(make_plan(set_up(context, table))).classifier()
 
 
 def suggest(

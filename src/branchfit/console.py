@@ -1,21 +1,22 @@
 """Messages and progress, on standard error."""
 
 import logging
-import os
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from datetime import timedelta
 
 from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+from rich.progress import BarColumn, MofNCompleteColumn, TextColumn, TimeRemainingColumn
+from rich.progress import Progress as Bar
 
 log = logging.getLogger("branchfit")
 _stderr = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
-# The labelling page reads these lines to draw a bar, so it asks for more of them.
-_SECONDS_BETWEEN_LINES = float(os.environ.get("_BRANCHFIT_PROGRESS_SECONDS", 30))
+_SECONDS_BETWEEN_LINES = 30
 
 Advance = Callable[[int, str], None]
+Progress = Callable[[str, int], AbstractContextManager[Advance]]
+"""Shows work with this title and total, as `progress` does."""
 
 
 def printable(text: str) -> str:
@@ -50,9 +51,14 @@ def progress(title: str, total: int, done: int = 0) -> Iterator[Advance]:
         TimeRemainingColumn(),
         TextColumn("left  {task.fields[note]}", markup=False),
     )
-    with Progress(*columns, console=_stderr, transient=True, redirect_stdout=False) as bar:
+    with Bar(*columns, console=_stderr, transient=True, redirect_stdout=False) as bar:
         task = bar.add_task(printable(title), total=total, completed=done, note="")
         yield lambda amount, note: bar.update(task, advance=amount, note=note)
+
+
+def time_left(started: float, done: int, remaining: int) -> timedelta:
+    """At the pace since `started`, by the monotonic clock."""
+    return timedelta(seconds=round((time.monotonic() - started) * remaining / done))
 
 
 def _progress_lines(title: str, total: int, first: int) -> Advance:
@@ -65,7 +71,7 @@ def _progress_lines(title: str, total: int, first: int) -> Advance:
         now = time.monotonic()
         if now >= due and done > first:
             due = now + _SECONDS_BETWEEN_LINES
-            left = timedelta(seconds=round((now - started) * (total - done) / (done - first)))
+            left = time_left(started, done - first, total - done)
             log.info(f"{title}: {done:,}/{total:,}, {left} left  {note}".rstrip())
 
     return advance

@@ -15,6 +15,7 @@ from support.runs import exit_codes, overrides, start_ranks, train
 
 from branchfit import locks
 from branchfit.core.context import Context
+from branchfit.core.setup import set_up
 from branchfit.distributed.placement import hidden_gpus
 from branchfit.distributed.ranks import Ranks
 from branchfit.errors import BranchFitError
@@ -23,7 +24,6 @@ from branchfit.fitting.optimiser import clip_gradients
 from branchfit.run.stop import Stop
 from branchfit.settings.compose import compose_settings
 from branchfit.training.launch import requeue_or_advise
-from branchfit.training.setup import set_up
 
 
 def test_recomputing_draws_the_same_dropout_masks(tmp_path, tiny_lm):

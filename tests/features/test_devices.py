@@ -9,7 +9,6 @@ from support.encoder_zoo import pretrained
 from support.tickets import ticket_file, tickets
 
 import branchfit
-from branchfit.cli import train
 from branchfit.distributed.placement import rank_compute
 from branchfit.distributed.ranks import Ranks
 from branchfit.errors import BranchFitError
@@ -66,7 +65,7 @@ def test_a_usable_gpu_is_found_behind_an_unusable_one(gpus):
 def test_fit_trains_on_the_device_that_is_named(gpus, branchfit_cli, monkeypatch, tmp_path, asked, device):
     gpus(A10, A10)
     started = []
-    monkeypatch.setattr(train, "train_and_summarise", started.append)
+    monkeypatch.setattr("branchfit.training.fit_run.fit_in_folder", started.append)
     assert branchfit_cli("fit", ticket_file(tmp_path), "--device", asked)[0] == 0
     assert str(rank_compute(started[0].trainer, Ranks()).device) == device
 

@@ -1,13 +1,17 @@
 """A branching or hybrid head's training step on short texts, which has no padding."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
 
+from branchfit.console import progress
+from branchfit.core.store import MemoryStore
 from branchfit.features.cached import CachedStates
 from branchfit.features.compute import Compute
 from branchfit.features.pooling import pooled_vectors
-from branchfit.features.states import LiveStates, MemoryStates
+from branchfit.features.states import LiveStates
 from branchfit.nn.encoders.awd_lstm import AwdLstm, AwdLstmSpec
 from branchfit.nn.heads.hybrid import Hybrid, HybridSpec
 from branchfit.nn.layers import LayersSpec
@@ -68,5 +72,7 @@ def test_every_source_packs_the_same_states(live, tmp_path):
     assert not cached.missing(range(5))
     alone = [live([document]).layers for document in STEP]
     wanted = {key: torch.cat([own[key][0] for own in alone]) for key in alone[0]}
-    for source in (live, cached, MemoryStates.read(live)):
+    context = SimpleNamespace(compute=COMPUTE, cache=tmp_path)
+    in_memory = MemoryStore(progress).keep(live, "an encoder", LAYERS.selection(2), context, range(5))
+    for source in (live, cached, in_memory):
         torch.testing.assert_close(source.packed(STEP), wanted)

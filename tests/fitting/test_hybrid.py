@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 import torch
+from support.heads_on_states import fit_on_states
 
 from branchfit.features.pooling import read_logits
 from branchfit.features.states import MemoryStates
 from branchfit.fitting.examples import Examples
-from branchfit.fitting.head import fit_head
 from branchfit.fitting.parts.ngrams import TfIdf, count_ngrams
 from branchfit.fitting.parts.zero_shot import fit_zero_shot
 from branchfit.fitting.start import Recipe, new_readout
@@ -33,12 +33,13 @@ def source(in_states=0.0, in_words=False, names=(0, 1, 2)):
         ids[2:5] = torch.tensor([[1, 2, 3], [3, 2, 1], [2, 4, 2]][label if in_words else 0])
         tokens.append(ids.numpy().astype(np.int32))
     layers += [directions[[label]] for label in names]
-    return MemoryStates([*tokens, *[np.zeros(1, np.int32)] * 3], [{LayerKey(0): own} for own in layers], [WIDTH])
+    by_document = {document: {LayerKey(0): states} for document, states in enumerate(layers)}
+    return MemoryStates([*tokens, *[np.zeros(1, np.int32)] * 3], by_document, [WIDTH])
 
 
 def fitted(states, rows=60, task=TASK, targets=CLASSES, recipe=RECIPE, names=()):
     train, held_out = (Examples(own, targets[list(own)]) for own in (range(rows), range(100, 160)))
-    head = fit_head(states, train, task, recipe, held_out, names=names)
+    head = fit_on_states(states, train, task, recipe, held_out, names=names)
     return head, head.task.metrics(read_logits(states, range(200, ROWS), [head.readout])[0], targets[200:])
 
 
@@ -92,7 +93,7 @@ def test_names_alone_classify_and_unlabelled_texts_refine_them():
 def test_a_few_rows_that_are_all_right_do_not_make_it_certain():
     states = source(4)
     train, held_out = (Examples(own, CLASSES[list(own)]) for own in (range(12), range(12, 24)))
-    head = fit_head(states, train, TASK, RECIPE, held_out)
+    head = fit_on_states(states, train, TASK, RECIPE, held_out)
     logits = read_logits(states, range(200, ROWS), [head.readout])[0]
     assert torch.equal(logits.argmax(1), CLASSES[200:]) and TASK.probabilities(logits).amax(1).mean() < 0.97
 

@@ -4,6 +4,7 @@ import csv
 import errno
 import json
 import threading
+from pathlib import Path
 
 import pytest
 import torch
@@ -308,7 +309,8 @@ def test_the_final_training_uses_the_loops_device_and_warns_of_a_class_with_no_l
     with opened(path, CLASSES | {"other": ""}) as loop:
         (finisher := Finisher(loop, loop.file, ["trainer.max_steps=2"])).start(train=True)
         wait_until(lambda: not finisher.state.running)
-        assert f"trainer.accelerator={loop.texts.embedder.model.compute.device.type}" in finisher._training.args
+        config = (Path(finisher.state.files["model"]) / "config.yaml").read_text()
+        assert f"accelerator: {loop.texts.embedder.model.compute.device.type}" in config
     assert not finisher.state.error
     assert sorted(branchfit.load(finisher.state.files["model"]).labels) == sorted([*CLASSES, "other", "refund"])
     assert any("'other'" in warning for warning in finisher.state.warnings)

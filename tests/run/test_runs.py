@@ -17,10 +17,10 @@ from support.runs import (
     write_csv,
 )
 
+from branchfit.core.head_steps import HeadSteps
 from branchfit.core.steps import Steps
 from branchfit.errors import BranchFitError
 from branchfit.run.stop import Stopped
-from branchfit.training.classifier.module import ClassifierModule
 
 # The limit has passed by the first step's end, so each command does one step.
 ONE_STEP_AT_A_TIME = "trainer.max_time=0.001"
@@ -66,9 +66,9 @@ def test_a_truncated_checkpoint_falls_back_to_the_one_before(tmp_path, tiny_lm, 
 
 
 def test_a_non_finite_loss_stops_the_run_and_keeps_the_last_good_checkpoint(tmp_path, monkeypatch, tiny_lm):
-    loss = ClassifierModule.loss
+    loss = HeadSteps.loss
     monkeypatch.setattr(
-        ClassifierModule, "loss", lambda self, b: [part * (torch.nan if b.step == 5 else 1) for part in loss(self, b)]
+        HeadSteps, "loss", lambda self, b: [part * (torch.nan if b.step == 5 else 1) for part in loss(self, b)]
     )
     with pytest.raises(BranchFitError, match=r"not finite by step 6 .*schedule\.lr"):
         train(tmp_path, f"pretrained={tiny_lm}", "trainer.checkpoint_seconds=1e-9")

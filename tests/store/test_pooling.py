@@ -15,13 +15,13 @@ from support.runs import ROOT, train
 
 import branchfit
 import branchfit_runtime
+from branchfit.core.suitability import unsuited
 from branchfit.errors import BranchFitError
 from branchfit.features import compute
 from branchfit.features.relevance import relevance
 from branchfit.inference.relevance import predict_with_totals
 from branchfit.labelling.embedding import Embedder
 from branchfit.store.encoder import find_encoder
-from branchfit.training.suitability import unsuited
 
 SHORT = ["A Dull FILM.", "Good", "The actors were not at all bad."]
 HYBRID = {"kind": "hybrid", "att": [4], "agg": [6, 5]}

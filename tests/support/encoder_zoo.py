@@ -4,8 +4,8 @@ import torch
 import transformers
 from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, processors, trainers
 
+from branchfit.core.starting_point import find_pretrained
 from branchfit.settings.compose import compose_settings
-from branchfit.training.starting_point import find_pretrained
 from support.runs import SHORT_LM, TINY_ENCODER, overrides, sample_rows, train
 
 WINDOW, DEPTH, WIDTH = 40, 4, 16

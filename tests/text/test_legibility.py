@@ -11,11 +11,11 @@ from support.runs import sample_rows, train, warnings_of, write_csv
 from support.tickets import ticket_file, tickets
 
 import branchfit
+from branchfit.core.suitability import unsuited
 from branchfit.runtime.legibility import why_unread
 from branchfit.store.encoder import find_encoder
 from branchfit.store.named import ENGLISH, MULTILINGUAL, encoder_for
 from branchfit.text.sentencepiece import SentencePieceTokenizer
-from branchfit.training.suitability import unsuited
 
 CHINESE, RUSSIAN, ARABIC = "送餐太慢了，饭都凉了", "Заказ пришёл поздно и уже остыл", "وصل الطلب متأخرا"
 GERMAN = "Die Lieferung kam viel zu spät, und das Essen war schon kalt."

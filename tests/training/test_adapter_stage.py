@@ -13,10 +13,10 @@ from support.tickets import ticket_file, tickets
 
 import branchfit
 from branchfit.errors import BranchFitError
+from branchfit.fitting.adapter import AdapterJob
 from branchfit.run.stop import Stop, Stopped
 from branchfit.store.encoder import find_encoder
 from branchfit.store.tensors import read_tensors
-from branchfit.training.classifier import adapters
 from branchfit.training.engine.callback import RunCallback
 
 TEXTS = [text for text, _ in tickets(6, seed=9)] + ["", "late " * 100]
@@ -103,12 +103,8 @@ def test_no_adapter_has_seen_the_rows_that_it_is_scored_on(tmp_path, common):
 
 
 def test_each_folds_adapter_learns_only_from_the_other_folds(tmp_path, common, monkeypatch):
-    seen, start = [], adapters.AdapterModule.__init__
-    monkeypatch.setattr(
-        adapters.AdapterModule,
-        "__init__",
-        lambda own, *rest: seen.extend(set(job.documents) for job in rest[2]) or start(own, *rest),
-    )
+    seen, start = [], AdapterJob.__init__
+    monkeypatch.setattr(AdapterJob, "__init__", lambda job, *rest: start(job, *rest) or seen.append(set(job.documents)))
     train(tmp_path / "run", *common, "trainer.max_steps=1", "head.class_names=false")
     whole, *folds = seen
     assert len(whole) == 36 and sorted(row for fold in folds for row in whole - fold) == sorted(whole)

@@ -4,9 +4,9 @@ import pytest
 import torch
 from support.runs import SHORT_LM, TINY_ENCODER, TRAIN, metrics, sample_rows, train, write_csv
 
+from branchfit.core.vocabulary import move_rows
 from branchfit.store.encoder import find_encoder
 from branchfit.text.sentencepiece import SentencePieceTokenizer
-from branchfit.training.vocabulary import move_rows
 
 PRETRAIN = ["stage=pretrain", *TINY_ENCODER, *SHORT_LM]
 

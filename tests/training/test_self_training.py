@@ -17,13 +17,13 @@ from support.runs import (
 )
 
 import branchfit
+from branchfit.core import self_training
+from branchfit.core.self_training import SelfTrainingSteps
+from branchfit.core.self_training_check import no_worse
 from branchfit.data.readers.rows import repeat_key
 from branchfit.errors import BranchFitError
 from branchfit.fitting.pseudo_labels import choose, draw_pool, shares_taken
 from branchfit.tracking.wandb.privacy import MetricNames
-from branchfit.training.classifier.self_training import module as self_training
-from branchfit.training.classifier.self_training.module import SelfTrainingModule
-from branchfit.training.classifier.self_training.stage import no_worse
 
 ROWS = sample_rows()
 OPPOSITE = {"pos": "neg", "neg": "pos"}
@@ -107,13 +107,13 @@ def test_no_test_or_labelled_text_is_learned_from(tmp_path, few):
 
 
 def test_a_fold_never_hears_of_the_rows_that_it_is_scored_on(tmp_path, few, monkeypatch):
-    seen, enter = [], SelfTrainingModule.enter
+    seen, enter = [], SelfTrainingSteps.enter
 
     def entering(module, phase):
         enter(module, phase)
         seen.append(module._guesses)
 
-    monkeypatch.setattr(SelfTrainingModule, "enter", entering)
+    monkeypatch.setattr(SelfTrainingSteps, "enter", entering)
     train(tmp_path / "run", *few, "trainer.max_steps=4")
     assert len(seen) == 4
     assert all(len({tuple(own.flatten().tolist()) for own in guesses}) == 6 for guesses in seen[1:])
@@ -155,9 +155,9 @@ def test_a_teacher_that_misleads_is_found_out(tmp_path, few):
 @pytest.mark.parametrize("step", [4, 6, 8])
 def test_a_run_resumes_within_a_round_or_between_two(tmp_path, few, monkeypatch, step):
     arguments = [*few, "trainer.max_steps=4", "trainer.checkpoint_seconds=0.001", "self_training.rounds=2"]
-    whole, loss = train(tmp_path / "whole", *arguments), SelfTrainingModule.loss
+    whole, loss = train(tmp_path / "whole", *arguments), SelfTrainingSteps.loss
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(SelfTrainingModule, "loss", lambda own, batch: 1 / 0 if batch.step == step else loss(own, batch))
+        patch.setattr(SelfTrainingSteps, "loss", lambda own, batch: 1 / 0 if batch.step == step else loss(own, batch))
         train(tmp_path / "broken", *arguments)
     resumed = train(tmp_path / "broken", *arguments)
     assert_equal_weights(final_weights(resumed), final_weights(whole))

@@ -42,22 +42,15 @@ def _train(config: DictConfig) -> None:
             defaults = validated(hydra.compose(run.job.config_name))
             named = [override.partition("=")[0].lstrip("+") for override in run.overrides.task]
             settings = resumed_settings(stored, settings, defaults, named)
-        return train_and_summarise(settings)
+        return _train_and_summarise(settings)
     if implied := implied_overrides(run.overrides.task):
         config = hydra.compose(run.job.config_name, [*run.overrides.task, *implied])
-    train_and_summarise(validated(config).model_copy(update={"subfolder": True}))
+    _train_and_summarise(validated(config).model_copy(update={"subfolder": True}))
 
 
-def train_and_summarise(settings: Settings) -> None:
+def _train_and_summarise(settings: Settings) -> None:
     with quick_imports():
-        from branchfit.reports.summary import print_summary
-        from branchfit.run.stop import Stop, Stopped
+        from branchfit.cli.summarising import run_and_summarise
         from branchfit.training.launch import train
 
-    try:
-        if folder := train(settings):
-            print_summary(settings, folder)
-    except Stopped as stopped:
-        # Stopping on time is what was asked for, but under Slurm an exit of 0 would release the next stage.
-        if stopped.reason is not Stop.TIME_LIMIT or "SLURM_JOB_ID" in os.environ:
-            sys.exit(stopped.reason.exit_code)
+    run_and_summarise(train, settings)

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import islice
 
-from branchfit.data.labelled import LabelledRow, Table, labelled
+from branchfit.data.labelled import LabelledRow, LabelledRows, labelled
 from branchfit.data.odd_classes import odd_classes
 from branchfit.data.readers.rows import repeat_key
 from branchfit.data.repeat_check import describe_repeats
@@ -15,7 +15,7 @@ _MOST_SHOWN = 12
 
 
 def describe(
-    tables: dict[str, Table], task: Task, names: Sequence[str], grouping: Grouping = repeat_groups
+    tables: dict[str, LabelledRows], task: Task, names: Sequence[str], grouping: Grouping = repeat_groups
 ) -> Iterator[str]:
     """Lines that count rows, repeats and classes. `names` are those of the label columns."""
     yield ", ".join(f"{len(table):,} {split} rows" for split, table in tables.items())
@@ -30,7 +30,7 @@ def describe(
             yield f"Classes of {name}: {', '.join(shown)}"
 
 
-def warnings(tables: dict[str, Table], task: Task, text: Sequence[str] = ()) -> Iterator[str]:
+def warnings(tables: dict[str, LabelledRows], task: Task, text: Sequence[str] = ()) -> Iterator[str]:
     """Warnings about labels and columns that may be wrong. `text` names the text columns."""
     yield from _conflicts([*tables["train"], *tables.get("validation", ())])
     yield from islice(odd_classes([row for table in tables.values() for row in table], task), _MOST_SHOWN)
@@ -42,7 +42,7 @@ def warnings(tables: dict[str, Table], task: Task, text: Sequence[str] = ()) -> 
         yield f"{bare:,} training rows say that no label applies: if they are not labelled yet, leave their cells blank"
 
 
-def _conflicts(table: Table) -> Iterator[str]:
+def _conflicts(table: LabelledRows) -> Iterator[str]:
     firsts: dict[tuple[str | None, int], LabelledRow] = {}
     places: dict[str, str] = {}
     for row in table:

@@ -36,6 +36,11 @@ class HeadPlan:
     """The classes that have no row, with their names' documents. They join `task` once the head is trained."""
 
     @property
+    def final_task(self) -> TaskSpec:
+        """With the classes that have no row."""
+        return self.task.model_copy(update={"labels": (*self.task.labels, *self.from_names)})
+
+    @property
     def name_documents(self) -> list[int]:
         return [*self.names, *self.from_names.values()]
 

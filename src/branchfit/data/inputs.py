@@ -7,11 +7,12 @@ from typing import Annotated, Literal, Self
 from pydantic import BeforeValidator, Field, PositiveInt, model_validator
 
 from branchfit.data.class_names import described_classes
-from branchfit.data.labelled import Table, read_table
+from branchfit.data.labelled import LabelledRows, read_table
 from branchfit.data.readers.named import NamedSet, Split
 from branchfit.data.readers.records import ReadOptions, Source
 from branchfit.data.readers.rows import Rows, repeat_key
 from branchfit.data.readers.sources import Files
+from branchfit.data.table import Table
 from branchfit.files import digest, shipped
 from branchfit.spec import Spec, listed
 from branchfit.tasks.base import Task
@@ -67,14 +68,24 @@ class DataSettings(Spec):
 class Inputs:
     """The sources in the given roles. A source in any other role is never opened."""
 
-    def __init__(self, settings: DataSettings, roles: Iterable[str]) -> None:
+    def __init__(self, settings: DataSettings, roles: Iterable[str], table: Table | None = None) -> None:
+        """A `table` in memory takes the place of `train`."""
         self.settings = settings
+        self._given = table
+        if table:
+            settings = settings.model_copy(update={"train": None, "source": None})
         files = cache(partial(Files, options=settings.read_options, steady=True))
         self.sources = {role: source for role in roles if (source := _open(settings, role, files))}
-        self._tables: dict[str, tuple[Table, list[str]]] = {}
+        self._tables: dict[str, tuple[LabelledRows, list[str]]] = {}
 
-    def table(self, role: str, task: Task) -> tuple[Table, list[str]]:
+    def has(self, role: str) -> bool:
+        return role in self.sources or (role == "train" and self._given is not None)
+
+    def table(self, role: str, task: Task) -> tuple[LabelledRows, list[str]]:
         """As `read_table` gives it. It is read once."""
+        if role == "train" and self._given:
+            unlabelled = len(self._given.documents) - len(self._given.rows)
+            return self._given.rows, [f"texts with no label are skipped: {unlabelled:,}"] if unlabelled else []
         if role not in self._tables:
             data = self.settings
             self._tables[role] = read_table(self.sources[role], task, data.text, data.label, data.group)
@@ -96,9 +107,14 @@ class Inputs:
     def documents(self, *roles: str) -> Iterator[Document]:
         """The texts of these roles that are neither blank nor excluded."""
         for role in roles:
-            for row in Rows(self.sources[role], self.settings.text) if role in self.sources else ():
-                if any(map(str.strip, row.document)) and not self.excludes(row.document):
-                    yield row.document
+            for document in self._every_document(role):
+                if any(map(str.strip, document)) and not self.excludes(document):
+                    yield document
+
+    def _every_document(self, role: str) -> Iterable[Document]:
+        if role in self.sources:
+            return (row.document for row in Rows(self.sources[role], self.settings.text))
+        return self._given.documents if role == "train" and self._given else ()
 
     def excludes(self, document: Document) -> bool:
         return bool(self.excluded) and repeat_key(document) in self.excluded

@@ -39,12 +39,12 @@ class LabelledRow:
     """From 0, among the source's rows."""
 
 
-Table = list[LabelledRow]
+LabelledRows = list[LabelledRow]
 
 
 def read_table(
     source: Source, task: Task, text: Sequence[str], label: Sequence[str], group: str | None, group_needed: bool = True
-) -> tuple[Table, list[str]]:
+) -> tuple[LabelledRows, list[str]]:
     """The rows that have a label, and a group if one is asked for. Also warnings about those that do not."""
     lacking = "label or no group" if group else "label"
     skipped: dict[str, list[str]] = defaultdict(list)

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from decimal import Decimal
 
-from branchfit.data.labelled import Table
+from branchfit.data.labelled import LabelledRows
 from branchfit.data.readers.folders import SPLIT_NAMES
 from branchfit.data.readers.records import column_key
 from branchfit.tasks.base import Task
@@ -17,7 +17,7 @@ _JOINERS = ("#", ",", ";", "|", "+", "/", "&", "\n", " ")
 _FEWEST_ROWS_TO_JUDGE = 10
 
 
-def odd_classes(table: Table, task: Task) -> Iterator[str]:
+def odd_classes(table: LabelledRows, task: Task) -> Iterator[str]:
     """Warnings, for each label column in turn."""
     for column in range(len(table[0].cells)):
         places: dict[str, str] = {}

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
-from branchfit.data.labelled import Table
+from branchfit.data.labelled import LabelledRows
 from branchfit.data.readers.rows import repeat_key
 from branchfit.data.repeats import Grouping, repeat_groups
 
 
-def describe_repeats(train: Table, grouping: Grouping = repeat_groups) -> Iterator[str]:
+def describe_repeats(train: LabelledRows, grouping: Grouping = repeat_groups) -> Iterator[str]:
     groups = _groups(train, grouping)
     texts = {(row.group, repeat_key(row.document)): group for row, group in zip(train, groups, strict=True)}
     if repeats := len(train) - len(texts):
@@ -16,7 +16,7 @@ def describe_repeats(train: Table, grouping: Grouping = repeat_groups) -> Iterat
         yield f"Training rows that nearly repeat another's, as a reply or an edit does: {near_repeats:,}"
 
 
-def repeats_of_train(tables: dict[str, Table], grouping: Grouping = repeat_groups) -> Iterator[str]:
+def repeats_of_train(tables: dict[str, LabelledRows], grouping: Grouping = repeat_groups) -> Iterator[str]:
     """Warnings of rows to score that the model has as good as learned."""
     train = tables["train"]
     for split in filter(tables.get, ("validation", "test")):
@@ -37,7 +37,7 @@ def repeats_of_train(tables: dict[str, Table], grouping: Grouping = repeat_group
             )
 
 
-def _groups(table: Table, grouping: Grouping) -> list[tuple[str | None, int]]:
+def _groups(table: LabelledRows, grouping: Grouping) -> list[tuple[str | None, int]]:
     """Rows of different heads are no repeats of each other."""
     groups = grouping([row.document for row in table])
     return [(row.group, group) for row, group in zip(table, groups, strict=True)]

@@ -5,14 +5,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from branchfit.data.inputs import DataSettings
-from branchfit.data.labelled import Table
+from branchfit.data.labelled import LabelledRows
 from branchfit.data.repeats import Grouping, members, repeat_groups
 from branchfit.errors import BranchFitError
 from branchfit.tasks.base import Task
 from branchfit.text.tokenizer import Document
 
 
-def sampled(tables: dict[str, Table], data: DataSettings, task: Task, seed: int) -> dict[str, Table]:
+def sampled(tables: dict[str, LabelledRows], data: DataSettings, task: Task, seed: int) -> dict[str, LabelledRows]:
     """What `data.sample` and `data.test_sample` leave of the files' rows."""
     tables = dict(tables)
     if wanted := data.sample:
@@ -29,13 +29,13 @@ def sampled(tables: dict[str, Table], data: DataSettings, task: Task, seed: int)
     return tables
 
 
-def sample(table: Table, count: int, task: Task, seed: int) -> Table:
+def sample(table: LabelledRows, count: int, task: Task, seed: int) -> LabelledRows:
     return [table[index] for index in sorted(_stratified_order(_strata(table, task)[0], seed)[:count])]
 
 
 def hold_out(
-    table: Table, share: float, task: Task, seed: int, grouping: Grouping = repeat_groups
-) -> tuple[Table, Table]:
+    table: LabelledRows, share: float, task: Task, seed: int, grouping: Grouping = repeat_groups
+) -> tuple[LabelledRows, LabelledRows]:
     """Every class of every head keeps a row to train on."""
     repeats = members(grouping([row.document for row in table]))
     strata = _strata(table, task)
@@ -61,7 +61,7 @@ def folds(
     return [sorted(row for position in order[fold::count] for row in repeats[position]) for fold in range(count)]
 
 
-def _strata(table: Table, task: Task) -> list[list[str]]:
+def _strata(table: LabelledRows, task: Task) -> list[list[str]]:
     """For each label column, each row's group and class."""
     columns = []
     for cells in zip(*(row.cells for row in table), strict=True):

@@ -4,6 +4,7 @@ Cross-validation on the training rows chooses the features and the penalty, and 
 and the threshold.
 """
 
+import threading
 import warnings
 from abc import ABC, abstractmethod
 from collections import Counter
@@ -31,6 +32,8 @@ _TUNING_ROWS = 3000
 _MOST_CHARACTERS_FOR_BOTH = 1_000_000
 _WORDS = {"ngram_range": (1, 2), "token_pattern": r"\w+|[^\w\s]"}
 _CHARACTERS = {"ngram_range": (1, 5), "analyzer": "char_wb"}
+# liblinear's random generator, the filter of warnings and BLAS's threads each belong to the whole process.
+_ONE_AT_A_TIME = threading.Lock()
 CURVE = {"quarter": 4, "half": 2, "all": 1}
 """Into how many parts each point of a learning curve cuts the rows."""
 
@@ -77,7 +80,7 @@ class Baseline(ABC):
         if not choices:
             return Fitted(plan.task.untuned(), {}, {})
         # These small problems run slower on several threads.
-        with warnings.catch_warnings(action="ignore"), threadpool_limits(1):
+        with _ONE_AT_A_TIME, warnings.catch_warnings(action="ignore"), threadpool_limits(1):
             candidates = (_tried(plan, parts, features, C) for features in choices for C in self.Cs)
             best = max(candidates, key=lambda candidate: candidate.merit)
             fit, (scale, shift) = MODELS[plan.task.kind], best.calibration

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -124,27 +124,23 @@ class MemoryStates(States):
     def __init__(
         self,
         tokens: Tokens,
-        layers: Sequence[Mapping[LayerKey, Tensor]],
+        layers: Mapping[int, Mapping[LayerKey, Tensor]],
         widths: Sequence[int],
         token_budget: int = TOKEN_BUDGET,
+        device: torch.device | None = None,
     ) -> None:
-        """`layers` holds each document's states [tokens, width]."""
-        super().__init__(tokens, widths, next(iter(layers[0].values())).device, token_budget, STORED_PADDING)
+        """`layers` holds states [tokens, width] by document. They are given on `device`, or else where they lie."""
+        first = next(iter(layers.values()))
+        super().__init__(tokens, widths, device or next(iter(first.values())).device, token_budget, STORED_PADDING)
         self._layers = layers
-
-    @classmethod
-    @torch.no_grad()
-    def read(cls, source: States) -> Self:
-        """All the source's documents, in its order."""
-        found: dict[int, dict[LayerKey, Tensor]] = {}
-        for positions, batch in source.batches(documents := range(len(source.tokens))):
-            found.update(zip(positions, batch.unpadded(), strict=True))
-        return cls(source.tokens, [found[index] for index in documents], source.widths, source.token_budget)
+        self._keys = list(first)
 
     def forward(self, documents: Sequence[int]) -> StateBatch:
-        chosen = [self._layers[index] for index in documents]
-        layers = {key: pad_sequence([own[key] for own in chosen], batch_first=True) for key in chosen[0]}
+        layers = {key: pad_sequence(self._states(documents, key), True).to(self.device) for key in self._keys}
         return StateBatch(layers, *self._padded(documents))
 
     def packed(self, documents: Sequence[int]) -> Mapping[LayerKey, Tensor]:
-        return {key: torch.cat([self._layers[index][key] for index in documents]) for key in self._layers[documents[0]]}
+        return {key: torch.cat(self._states(documents, key)).to(self.device) for key in self._keys}
+
+    def _states(self, documents: Sequence[int], key: LayerKey) -> list[Tensor]:
+        return [self._layers[document][key] for document in documents]

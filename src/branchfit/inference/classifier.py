@@ -26,8 +26,8 @@ from branchfit.nn.encoders.hub import HubSpec
 from branchfit.nn.readout import Outputs
 from branchfit.runtime.legibility import are_unread, unread_warning
 from branchfit.runtime.relevance import named_labels
-from branchfit.store.encoder import SavedEncoder, find_encoder
-from branchfit.store.head import SavedHead, StoredHead, head_paths, save_head, stored
+from branchfit.store.encoder import SavedEncoder
+from branchfit.store.head import SavedHead, StoredHead, save_heads, stored
 from branchfit.store.tensors import DamagedFileError
 from branchfit.tasks.cell import as_value
 from branchfit.tasks.multi_label import MultiLabel
@@ -99,8 +99,7 @@ class Classifier:
         refuse_if_filled(path, "choose a new folder, or replace a model with overwrite=True", overwrite)
         with atomic(path.resolve()) as scratch:
             self._model.saved.copy_to(scratch / "encoder")
-            for name, file in head_paths(scratch, self._heads).items():
-                save_head(file, self._heads[name])
+            save_heads(scratch, self._heads)
         return self
 
     def predict(self, texts: Iterable[Text]) -> list[Any]:
@@ -216,11 +215,3 @@ def load(
     """
     model = Model(path, Compute.choose(device, precision))
     return Classifier(model, model.load_heads([head] if isinstance(head, str) else list(head or ())))
-
-
-def load_in_memory(
-    folder: Path, compute: Compute, scores: Mapping[str, float], cache: Path | None = None
-) -> Classifier:
-    """The model that a stage wrote, whose folder may then go."""
-    model = Model(find_encoder(folder).in_memory(), compute, cache)
-    return Classifier(model, model.load_heads(), scores)

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from branchfit.console import log
-from branchfit.data.labelled import Labelled, Table, check_spelling, labelled, read_table
+from branchfit.data.labelled import Labelled, LabelledRows, check_spelling, labelled, read_table
 from branchfit.data.readers.records import Source
 from branchfit.data.readers.rows import Row, Rows, chunks
 from branchfit.data.repeats import repeat_groups
@@ -100,7 +100,7 @@ def evaluate_rows(
 ) -> Metrics:
     """Keyed as in a run's `metrics.json`. Among several heads, a group's head is scored on that group's rows."""
     fields, rows = text_columns(heads, text), {}
-    tables: dict[object, Table] = {}
+    tables: dict[object, LabelledRows] = {}
     for name, head in heads.items():
         task, columns = _reading(head, blank), _label_columns(head, label)
         column, value = head.description.group or (None, None)

@@ -1,20 +1,21 @@
-"""The end of a project: its export, and a model trained on that by `branchfit fit`.
+"""The end of a project: its export, and a model trained on that by `fit`.
 
 What the page says of them is read from the files, so that it holds after a restart.
 """
 
 import json
-import os
-import re
 import shlex
-import subprocess
-import sys
 import threading
-from collections.abc import Sequence
-from contextlib import suppress
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field
+from functools import partial
 from typing import Any
 
+import torch
+
+from branchfit.console import Advance, time_left
 from branchfit.data.readers.sources import Files
 from branchfit.errors import BranchFitError
 from branchfit.labelling.exporting import Contents, Export
@@ -23,8 +24,6 @@ from branchfit.labelling.pool import TextFile
 from branchfit.labelling.project import writing_to
 from branchfit.labelling.score import FEWEST_SCORED, Estimate
 from branchfit.run.predictions import FILE_NAME as PREDICTIONS
-
-_PROGRESS = re.compile(r"(.+): ([\d,]+)/([\d,]+), (\S+) left")
 
 
 @dataclass
@@ -42,15 +41,17 @@ class Finished:
 
 
 class Finisher:
-    def __init__(self, loop: Loop, file: TextFile, overrides: Sequence[str] = ()) -> None:
-        """`overrides` are settings for the training."""
+    def __init__(self, loop: Loop, file: TextFile, overrides: Sequence[str] = (), threads: int | None = None) -> None:
+        """`overrides` are settings for the training, and `threads` is how many it may use."""
+        self._threads = threads
         self._loop = loop
         self._file = file
         self._overrides = overrides
         self._export = Export(loop, file)
         self._run = loop.project.folder / "run"
         self._lock = threading.Lock()
-        self._training: subprocess.Popen[str] | None = None
+        self._worker: threading.Thread | None = None
+        self._stopping = threading.Event()
         self._file_has_changed = False
         self._exported: Contents | None = None
         self._trained: Contents | None = None
@@ -75,13 +76,14 @@ class Finisher:
             if train and len({str(label.cell) for label in snapshot.labels.values()}) < 2:
                 raise BranchFitError("a model needs rows of two classes or more: label some")
             self.state = Finished()
-            threading.Thread(target=self._finish, args=(snapshot, train, self.state), daemon=True).start()
+            self._worker = threading.Thread(target=self._finish, args=(snapshot, train, self.state), daemon=True)
+            self._worker.start()
 
     def stop(self) -> None:
-        """The training saves a checkpoint, and resumes from it if the labels stay the same."""
-        if self._training:
-            self._training.terminate()
-            self._training.wait()
+        """Ends the training at its next step. A model from before stays as it was."""
+        self._stopping.set()
+        if self._worker:
+            self._worker.join()
 
     def _finish(self, snapshot: Snapshot, train: bool, state: Finished) -> None:
         try:
@@ -120,49 +122,47 @@ class Finisher:
                 state.score = self._score(self._exported)
 
     def _train(self, state: Finished) -> None:
+        from branchfit.settings.auto import device_settings, fit_settings
+        from branchfit.training.fit_run import fit_in_folder
+
         state.step = "Preparing to train"
-        options = {
-            "out": self._run,
-            "classes": self._export.classes,
-            "label": self._export.column,
+        embedder = self._loop.texts.embedder
+        values = {
+            "data.train": self._export.rows.absolute(),
+            "data.classes": str(self._export.classes),
+            "data.text": self._file.text,
+            "data.label": self._export.column,
             "task": self._file.task,
-            "pretrained": self._loop.texts.embedder.name,
+            "pretrained": embedder.name,
+            "out": self._run,
+            "overwrite": True,
+            **device_settings(str(embedder.model.compute.device)),
         }
-        device = self._loop.texts.embedder.model.compute.device
-        words = [
-            *(f"--{name}={value}" for name, value in options.items()),
-            *(f"--text={column}" for column in self._file.text),
-            f"trainer.accelerator={device.type}",
-            *([] if device.index is None else [f"trainer.devices=[{device.index}]"]),
-        ]
-        self._training = subprocess.Popen(
-            [
-                sys.executable,
-                "-P",
-                "-m",
-                "branchfit",
-                "fit",
-                str(self._export.rows.absolute()),
-                *words,
-                "overwrite=true",
-                *self._overrides,
-            ],
-            env=os.environ | {"_BRANCHFIT_PROGRESS_SECONDS": "1", "PYTHONIOENCODING": "utf-8"},
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.PIPE,
-            encoding="utf-8",
-        )
-        last = ""
-        with self._training as training:
-            for last in map(str.strip, training.stderr or ()):
-                if found := _PROGRESS.match(last):
-                    done, total = (int(found[at].replace(",", "")) for at in (2, 3))
-                    state.step, state.share = f"{found[1]}: {found[4]} left", done / total
-                elif last.startswith("warning: ") and (warning := last.removeprefix("warning: ")) not in state.warnings:
-                    state.warnings.append(warning)
-        if training.returncode:
-            raise BranchFitError(f"the labels are exported, but training failed: {last.removeprefix('error: ')}")
+        page_threads = torch.get_num_threads()
+        torch.set_num_threads(self._threads or page_threads)
+        try:
+            fit_in_folder(fit_settings(values, self._overrides), partial(self._progress, state))
+        except Exception as error:
+            raise BranchFitError(f"the labels are exported, but training failed: {error}") from error
+        finally:
+            torch.set_num_threads(page_threads)
+
+    @contextmanager
+    def _progress(self, state: Finished, title: str, total: int) -> Iterator[Advance]:
+        started = time.monotonic()
+        done = 0
+
+        def advance(amount: int, note: str) -> None:
+            nonlocal done
+            if self._stopping.is_set():
+                raise BranchFitError("it was stopped")
+            done += amount
+            state.step = f"{title}: {time_left(started, done, total - done)} left"
+            state.share = done / total
+
+        yield advance
+        state.step = "Calibrating and scoring"
+        state.share = None
 
     def _score(self, trained: Contents) -> dict[str, Any] | None:
         """Of the trained model, from its out-of-fold predictions for the rows that were drawn at random."""

@@ -8,7 +8,7 @@ from itertools import islice
 from typing import Self
 
 from branchfit.console import log
-from branchfit.data.labelled import Table, read_table
+from branchfit.data.labelled import LabelledRows, read_table
 from branchfit.data.odd_classes import odd_classes
 from branchfit.data.readers.records import ReadOptions, Record
 from branchfit.data.readers.rows import Rows, find_cell, repeat_key
@@ -74,7 +74,7 @@ class TextFile:
             self.task == "multi_label" if cell == [] else cell is not None and not is_blank(cell) for cell in cells
         )
 
-    def labelled_rows(self) -> Table:
+    def labelled_rows(self) -> LabelledRows:
         task = MultiLabel(blank="unlabelled") if self.task == "multi_label" else new_task(self.task)
         table, warnings = read_table(_PartlyLabelled(self), task, self.text, self.label, None)
         for warning in (*warnings, *islice(odd_classes(table, task), _MOST_ODD_CLASSES)):
@@ -153,7 +153,7 @@ class Pool:
         return pool
 
 
-def _first_labels(table: Table) -> dict[str, Cell]:
+def _first_labels(table: LabelledRows) -> dict[str, Cell]:
     given: dict[str, Cell] = {}
     conflicts = [
         row.place

@@ -3,15 +3,18 @@
 They draw the same numbers as torch's own layers do on a CPU.
 """
 
+import threading
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import cast
 
 import torch
 from torch import Tensor, nn
 
 _GENERATOR: ContextVar[torch.Generator | None] = ContextVar("generator", default=None)
+_GLOBAL_GENERATORS = threading.RLock()
+BUILDING_LAYERS = threading.RLock()
+"""While `transformers` builds a model, it turns `torch.nn.init` off for every thread. Hold this to make layers."""
 
 
 @contextmanager
@@ -45,10 +48,12 @@ def seed_global_generators(device: torch.device, seed: int) -> None:
         torch.get_device_module(device).set_rng_state(state, device)
 
 
-def global_generators_kept(device: torch.device) -> AbstractContextManager[None]:
-    """Afterwards, the CPU's and this device's go on as if nothing had been seeded or drawn."""
+@contextmanager
+def global_generators_kept(device: torch.device) -> Iterator[None]:
+    """For one thread at a time. Afterwards, the CPU's and this device's go on as if nothing had been drawn."""
     devices = [] if device.type == "cpu" else [device]
-    return cast(AbstractContextManager[None], torch.random.fork_rng(devices, device_type=device.type))
+    with _GLOBAL_GENERATORS, torch.random.fork_rng(devices, device_type=device.type):
+        yield
 
 
 class Linear(nn.Linear):

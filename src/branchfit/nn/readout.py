@@ -13,7 +13,7 @@ from branchfit.nn.autocast import no_autocast
 from branchfit.nn.heads import HEADS, HeadSpec
 from branchfit.nn.heads.base import Attribution, Pooled
 from branchfit.nn.layers import JOINS, LayersSpec
-from branchfit.nn.randomness import drawing_from
+from branchfit.nn.randomness import BUILDING_LAYERS, drawing_from
 from branchfit.nn.terms import LinearTerms
 
 
@@ -64,7 +64,7 @@ class Readout(nn.Module):
         self.layers_spec, self.outputs, self._encoder_widths = layers, outputs, encoder_widths
         self.selection = layers.selection(len(encoder_widths))
         """With the adapter, which changes the states and is no submodule: it is trained, moved and saved apart."""
-        with drawing_from(torch.Generator().manual_seed(seed)):
+        with BUILDING_LAYERS, drawing_from(torch.Generator().manual_seed(seed)):
             self.join = JOINS[layers.kind]([encoder_widths[layer] for layer in self.selection.layers])
             self.head_spec = head.sized(outputs, self.join.width)
             self.head = HEADS[head.kind](self.head_spec, self.join.width, outputs, drop_mult)

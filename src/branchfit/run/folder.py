@@ -73,6 +73,10 @@ class RunFolder:
             return False
         return self.record().get("metrics") in (None, file_digest(self.metrics))
 
+    @property
+    def can_resume(self) -> bool:
+        return self._is_ours and any(self.checkpoints.rglob("step-*"))
+
     def refuse_if_taken(self, reading: list[Path]) -> None:
         """`reading` holds the folders that the run starts from."""
         if self.path.exists() and not self.path.is_dir():

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -134,6 +134,11 @@ class StoredHead(NamedTuple):
 
     tensors: dict[str, Tensor]
     description: dict[str, Any]
+
+
+def save_heads(model: Path, heads: Mapping[str, SavedHead]) -> None:
+    for name, path in head_paths(model, heads).items():
+        save_head(path, heads[name])
 
 
 def save_head(path: Path, head: SavedHead) -> None:

@@ -4,53 +4,32 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
 from branchfit.core.context import Context
+from branchfit.core.setup import set_up
 from branchfit.data.near_repeats import near_repeats
 from branchfit.distributed.stop_signal import StopSignal
 from branchfit.files import atomic, remove
 from branchfit.inference.model import Model
 from branchfit.reports.report import write_report
-from branchfit.run.folder import RunFolder
 from branchfit.run.stop import Stop, Stopped
-from branchfit.store.encoder import find_encoder
-from branchfit.store.named import find_named
 from branchfit.tracking.selection import check_trackers, tracking
 from branchfit.tracking.tracker import Tracked, Tracker
-from branchfit.training.classifier.self_training.teacher import Teacher
-from branchfit.training.classifier.stage import ClassifierStage
 from branchfit.training.engine.checkpoints import keep_newest
-from branchfit.training.setup import set_up
+from branchfit.training.locating import find_folder
 from branchfit.training.stage import Stage
+from branchfit.training.stages import stage_of
 
 
 class Run:
     def __init__(self, context: Context) -> None:
         """Find the inputs and the folder, and refuse a folder that belongs to another run."""
-        self._setup = setup = set_up(context)
-        self._context, self._inputs, self._pretrained = setup.context, setup.inputs, setup.pretrained
-        settings = setup.context.settings
-        fingerprints = {f"data.{role}": value for role, value in self._inputs.fingerprints.items()}
-        reading = []
-        if self._pretrained:
-            fingerprints["pretrained"] = self._pretrained.fingerprint
-            reading.append(self._pretrained.folder)
-        if settings.tokenizer.path:
-            lender = find_encoder(settings.tokenizer.path)
-            fingerprints["tokenizer.path"] = lender.tokenizer.fingerprint
-            reading.append(lender.folder)
-        if settings.self_training_rounds and settings.self_training.teacher:
-            teacher = Teacher(settings.self_training.teacher)
-            fingerprints["self_training.teacher"] = teacher.fingerprint
-            reading.append(teacher.encoder.folder)
-        if settings.imitation.teacher:
-            imitated = find_named(settings.imitation.teacher, context.cache)
-            fingerprints["imitation.teacher"] = imitated.fingerprint
-            reading.append(imitated.folder)
-        self.folder = RunFolder(settings, fingerprints)
-        self.folder.refuse_if_taken(reading)
+        self._setup = set_up(context)
+        self._context = self._setup.context
+        self._pretrained = self._setup.pretrained
+        self.folder = find_folder(self._setup)
 
     def prepare(self) -> Stage:
         """Download, check and tokenise. Bad input fails here, before the folder is touched."""
-        return self._setup.stage()
+        return stage_of(self._setup)
 
     def complete(self, stop_signal: StopSignal) -> None:
         """Raises `Stopped` if the run has to end early."""
@@ -96,9 +75,9 @@ class Run:
             ranks.barrier()
 
     def _has_repeats(self) -> bool:
-        if not issubclass(self._setup.kind, ClassifierStage):
+        if not self._setup.has_labels:
             return False
-        documents = [row.document for row in self._inputs.table("train", self._context.settings.task)[0]]
+        documents = [row.document for row in self._setup.inputs.table("train", self._context.settings.task)[0]]
         return len(set(near_repeats(documents))) < len(documents)
 
     def _open_model(self, stage: Stage) -> Model:

@@ -3,28 +3,25 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from pathlib import Path
-from typing import ClassVar
 
-from branchfit.core.context import Context
+from branchfit.core.setup import Setup
 from branchfit.core.steps import Steps
-from branchfit.data.inputs import Inputs
 from branchfit.distributed.stop_signal import StopSignal
 from branchfit.nn.encoders.base import Encoder
 from branchfit.run.outcome import History, Outcome
-from branchfit.store.encoder import SavedEncoder
 
 
 class Stage(ABC):
     """Building one reads, checks and tokenises the data, and touches nothing but the cache."""
 
-    roles: ClassVar[tuple[str, ...]]
-    """The data that it reads."""
     frozen_encoder: Encoder | None = None
     """The model's encoder, once the stage has opened it as `predict` will."""
 
-    def __init__(self, context: Context, inputs: Inputs, pretrained: SavedEncoder | None) -> None:
-        self.context, self.inputs, self.pretrained = context, inputs, pretrained
-        self.settings = context.settings
+    def __init__(self, setup: Setup) -> None:
+        self.context = setup.context
+        self.settings = setup.context.settings
+        self.inputs = setup.inputs
+        self.pretrained = setup.pretrained
 
     @abstractmethod
     def modules(self, stop_signal: StopSignal, scratch: Path) -> Iterator[Steps]:

@@ -35,13 +35,14 @@ def fit(
 ) -> None:
     """Train the best classifier that FILE's labels allow, with nothing to set."""
     with quick_imports():
-        from branchfit.cli.train import train_and_summarise
-        from branchfit.settings.values import settings_from
+        from branchfit.cli.summarising import run_and_summarise
+        from branchfit.run.resuming import resumed_settings, unfinished_settings
+        from branchfit.settings.auto import device_settings, fit_settings
+        from branchfit.training.fit_run import fit_in_folder
 
     if blank and task != "multi_label" and "task=multi_label" not in (overrides or ()):
         raise BranchFitError("--blank is for rows that can have several labels: add --task multi_label")
     values = {
-        "experiment": "auto",
         "task": task,
         "task.blank": blank,
         "pretrained": pretrained,
@@ -56,17 +57,12 @@ def fit(
         "data.columns": options.names(columns),
         "data.sheet": sheet,
         "data.format": file_format,
-        **_trainer_settings(device),
+        **device_settings(device),
     }
     given = {key: value for key, value in values.items() if value is not None}
-    train_and_summarise(settings_from(given, overrides or ()))
-
-
-def _trainer_settings(device: str) -> dict[str, object]:
-    if device == "auto":
-        return {}
-    with quick_imports():
-        from branchfit.features.compute import Compute
-
-    chosen = Compute.choose(device).device
-    return {"trainer.accelerator": chosen.type, "trainer.devices": None if chosen.index is None else [chosen.index]}
+    settings = fit_settings(given, overrides or ())
+    stored = unfinished_settings(settings)
+    if stored:
+        named = [*given, *(override.partition("=")[0].lstrip("+") for override in overrides or ())]
+        settings = resumed_settings(stored, settings, fit_settings({}), named)
+    run_and_summarise(fit_in_folder, settings)

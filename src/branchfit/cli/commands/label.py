@@ -55,9 +55,9 @@ def label_texts(
     # Now, and not after ten minutes of labelling.
     source.source()
     if overrides:
-        from branchfit.settings.values import settings_from
+        from branchfit.settings.auto import fit_settings
 
-        settings_from({"experiment": "auto", "task": task, "data.train": file}, overrides)
+        fit_settings({"task": task, "data.train": file}, overrides)
     name = re.sub(r"[*?\[\]]", "", Path(file).expanduser().absolute().name.partition(".")[0]) or "texts"
     folder = project.expanduser() if project else Path(f"{name}-labels")
     job = Job(source, folder, _classes(classes), pretrained or "auto", device, overrides or ())

@@ -33,12 +33,13 @@ class Job(NamedTuple):
 def label(job: Job, host: str, port: int, token: str | None) -> None:
     with Listener(host, port, token, "read and label these texts") as listener, Project.start(job.project) as project:
         pool = project.take_up(job.file, job.classes)
+        threads = torch.get_num_threads()
         if "OMP_NUM_THREADS" not in os.environ:
             # One core stays free to answer the page.
-            torch.set_num_threads(max(1, torch.get_num_threads() - 1))
+            torch.set_num_threads(max(1, threads - 1))
         texts = EncodedPool(pool, Embedder(job.pretrained, pool.documents, job.device), job.file.task)
         loop = Loop(project, texts)
-        finisher = Finisher(loop, job.file, job.overrides)
+        finisher = Finisher(loop, job.file, job.overrides, threads)
         app = create_app(loop, Views(loop, job.file), finisher, token, listener.loopback)
         try:
             with using(texts.embedder.cache, float("inf")), loop.running():

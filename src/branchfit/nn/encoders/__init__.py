@@ -10,6 +10,7 @@ from branchfit.nn.encoders.base import Encoder
 from branchfit.nn.encoders.bilstm import BiLstm, BiLstmSpec
 from branchfit.nn.encoders.hub import HubEncoder, HubSpec
 from branchfit.nn.encoders.pair import Pair, PairSpec
+from branchfit.nn.randomness import BUILDING_LAYERS
 
 ArchitectureSpec = Annotated[AwdLstmSpec | BiLstmSpec, Field(discriminator="kind")]
 """The encoders that can start from random weights."""
@@ -24,4 +25,5 @@ ENCODERS: dict[str, Callable[[Any, int], Encoder]] = {
 
 
 def build_encoder(spec: EncoderSpec, vocab_size: int) -> Encoder:
-    return ENCODERS[spec.kind](spec, vocab_size)
+    with BUILDING_LAYERS:
+        return ENCODERS[spec.kind](spec, vocab_size)

@@ -24,6 +24,7 @@ from branchfit.nn.encoders.packing import Packing, first_position
 from branchfit.nn.encoders.pooling import Pooling, PoolingSpec
 from branchfit.nn.encoders.windows import TensorWindowing
 from branchfit.nn.kernels.transformer import FrozenKernels, gains_by_kernels
+from branchfit.nn.randomness import BUILDING_LAYERS
 
 # The blocks form as many groups as the AWD-LSTM has layers, so that one set of schedules serves both.
 _GROUPS = 3
@@ -270,5 +271,5 @@ def empty_language_model(spec: HubSpec) -> Any:
     from transformers.initialization import no_init_weights
 
     config = safe_config(spec.config)
-    with no_init_weights():
+    with BUILDING_LAYERS, no_init_weights():
         return language_model_class(spec.objective).from_config(config, dtype=torch.float32, trust_remote_code=False)

@@ -117,7 +117,7 @@ def _results(name: str, texts: list[Text], widths: Sequence[int]) -> Sequence[Re
     """The texts' jobs all ask the same of the same head."""
     job, head = texts[0].job, texts[0].job.heads[name]
     layers = [{key: text.states[key] for key in head.readout.selection.keys} for text in texts]
-    states = MemoryStates([text.ids for text in texts], layers, widths)
+    states = MemoryStates([text.ids for text in texts], dict(enumerate(layers)), widths)
     spans = [text.job.spans[text.index] for text in texts if text.job.spans is not None]
     if spans:
         return explain_states(states, [head], [text.job.documents[text.index] for text in texts], spans)[0]

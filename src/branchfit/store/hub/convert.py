@@ -18,6 +18,7 @@ from branchfit.files import contents, digest, file_digest
 from branchfit.nn.encoders.base import LayerSelection
 from branchfit.nn.encoders.hub import HubEncoder, HubSpec, find_blocks, language_model_class, safe_config, without_code
 from branchfit.nn.encoders.pooling import NormalizeSpec, PoolingSpec
+from branchfit.nn.randomness import BUILDING_LAYERS
 from branchfit.runtime.hub_tokenizer import Frame
 from branchfit.spec import first_problem
 from branchfit.store.encoder import SavedEncoder, save_encoder
@@ -103,7 +104,7 @@ def _convert(checkpoint: Checkpoint, prefix: str | None, target: Path) -> None:
             _add_lower_case(library.backend_tokenizer)
         pooling = stated_pooling(checkpoint)
     checkpoint.fetch_weights()
-    with _reading(checkpoint):
+    with BUILDING_LAYERS, _reading(checkpoint):
         model, report = language_model_class(objective).from_pretrained(
             checkpoint.folder, config=config, dtype=torch.float32, trust_remote_code=False, output_loading_info=True
         )

@@ -1,6 +1,7 @@
 """The classifier, as a Lightning module and its data module."""
 
-from branchfit.training.classifier.adapters import AdapterModule
+from branchfit.core.head_steps import HeadSteps
+from branchfit.training.classifier.validation import validation_scores
 from branchfit.training.engine.data import Batches, StageDataModule
 from branchfit.training.engine.module import StageModule
 
@@ -20,15 +21,16 @@ class ClassifierModule(StageModule):
 
     @property
     def validates(self) -> bool:  # type: ignore[override]
-        return not isinstance(self.steps, AdapterModule)
+        return isinstance(self.steps, HeadSteps)
 
     @property
     def checkpoint_folder(self) -> str:  # type: ignore[override]
         return "" if self.validates else "adapter"
 
     def validation_step(self, batch: str, batch_idx: int) -> None:
+        assert isinstance(self.steps, HeadSteps)
         with self.scoring():
-            self.validation_scores = self.steps.validate()
+            self.validation_scores = validation_scores(self.steps.trained_heads, self.steps.ranks)
 
     def on_validation_epoch_end(self) -> None:
         self.log_validation(self.validation_scores)

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Self
 from pytorch_lightning import LightningDataModule, Trainer
 
 from branchfit.core.context import Context
+from branchfit.core.setup import set_up
 from branchfit.distributed.placement import check_batch
 from branchfit.distributed.ranks import Ranks
 from branchfit.errors import BranchFitError
@@ -15,8 +16,8 @@ from branchfit.features.compute import Compute
 from branchfit.settings.compose import compose_settings
 from branchfit.settings.run import Settings
 from branchfit.settings.trainer import PRECISIONS
-from branchfit.training.setup import set_up
 from branchfit.training.stage import Stage
+from branchfit.training.stages import stage_of
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,7 @@ class StageDataModule(LightningDataModule):
         assert self.trainer is not None
         context = _context_under(self.trainer, self.settings)
         with context.ranks.global_zero_first():
-            self.stage = set_up(context).stage()
+            self.stage = stage_of(set_up(context))
 
     def train_dataloader(self) -> Batches:
         """An epoch of the phase that is training, from wherever the module stands."""

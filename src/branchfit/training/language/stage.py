@@ -7,10 +7,11 @@ from pathlib import Path
 import torch
 
 from branchfit.console import log
-from branchfit.core.context import Context
+from branchfit.core.setup import Setup
+from branchfit.core.starting_point import StartingPoint
 from branchfit.core.steps import Steps
+from branchfit.core.vocabulary import log_frequencies
 from branchfit.data.corpus import Corpus, tokenise
-from branchfit.data.inputs import Inputs
 from branchfit.distributed.stop_signal import StopSignal
 from branchfit.fitting.schedule import ScheduleSpec
 from branchfit.nn.encoders.awd_lstm import AwdLstm
@@ -27,8 +28,6 @@ from branchfit.training.language.scores import LanguageScores, ValidationWindows
 from branchfit.training.language.steps import LanguageSteps
 from branchfit.training.language.topics import token_topics
 from branchfit.training.stage import Stage
-from branchfit.training.starting_point import StartingPoint
-from branchfit.training.vocabulary import log_frequencies
 
 _FEWEST_TOKENS_TO_PRETRAIN = 1_000_000
 
@@ -50,10 +49,11 @@ OBJECTIVES: dict[str, Callable[..., Objective]] = {"awd_lstm": _next_token, "hub
 
 
 class LanguageStage(Stage):
-    roles = ("train", "unlabelled", "validation", "exclude")
-
-    def __init__(self, context: Context, inputs: Inputs, pretrained: SavedEncoder | None) -> None:
-        super().__init__(context, inputs, pretrained)
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup)
+        context = setup.context
+        inputs = setup.inputs
+        pretrained = setup.pretrained
         text = ("train", "unlabelled")
         self._start = StartingPoint(
             context, pretrained, partial(inputs.documents, *text), inputs.text_fingerprint(*text)

@@ -8,6 +8,8 @@ from torch import Tensor
 from branchfit.cache import cache_folder
 from branchfit.console import log
 from branchfit.core.context import Context
+from branchfit.core.suitability import unsuited
+from branchfit.core.vocabulary import move_rows, new_tokenizer
 from branchfit.errors import BranchFitError
 from branchfit.nn.encoders import build_encoder
 from branchfit.nn.encoders.base import Encoder
@@ -18,8 +20,6 @@ from branchfit.store.named import find_named
 from branchfit.store.pair import pair_encoder
 from branchfit.text.coverage import pieces_per_letter
 from branchfit.text.tokenizer import Document
-from branchfit.training.suitability import unsuited
-from branchfit.training.vocabulary import move_rows, new_tokenizer
 
 
 def find_pretrained(settings: Settings) -> SavedEncoder | None:

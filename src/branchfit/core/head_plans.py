@@ -2,44 +2,43 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from pathlib import Path
 
+from branchfit.core.class_warnings import MOST_WARNINGS, unscored_classes, unseen_labels
 from branchfit.data import check, splits
 from branchfit.data.class_names import is_meaningful, name_documents
 from branchfit.data.head_plan import HeadPlan
 from branchfit.data.inputs import Inputs
-from branchfit.data.labelled import Labelled, LabelledRow, Table, check_spelling, labelled
+from branchfit.data.labelled import Labelled, LabelledRow, LabelledRows, check_spelling, labelled
 from branchfit.data.readers.rows import repeat_key
 from branchfit.data.repeat_check import repeats_of_train
 from branchfit.data.repeats import repeat_groups
 from branchfit.errors import BranchFitError, listing
 from branchfit.settings.run import Settings
-from branchfit.store.head import check_head_name, head_files, head_labels
+from branchfit.store.head import check_head_name
 from branchfit.tasks import TaskSpec
 from branchfit.text.tokenizer import Document
 
 _FEWEST_GROUP_ROWS = 5
-_CROSS_VALIDATED_SIZES, _FOLDS = range(10, 200), 5
-_MANY_ROWS, _COSTLY_FOLDS = 200, 3
-_MOST_WARNINGS = 20
-
-
-def _final_task(head: HeadPlan) -> TaskSpec:
-    return head.task.model_copy(update={"labels": (*head.task.labels, *head.from_names)})
+_FEWEST_CROSS_VALIDATED_ROWS = 10
+_FOLDS = 5
+# With many rows or an adapter, a fold takes long to train.
+_MANY_ROWS = 200
+_COSTLY_FOLDS = 3
 
 
 class HeadPlans:
     def __init__(self, settings: Settings, inputs: Inputs) -> None:
-        self._settings, self._columns = settings, settings.task.head_columns(settings.data.label)
+        self._settings = settings
+        self._columns = settings.task.head_columns(settings.data.label)
         self.named = settings.data.group is not None or len(self._columns) > 1
         """Whether metrics carry their head's name."""
         self.warnings: list[str] = []
         self.skipped: dict[str, str] = {}
-        self._lost_classes = 0
         self._groups_by_documents: dict[tuple[Document, ...], list[int]] = {}
         whole = self._read(inputs)
         self._has_validation_file = "validation" in whole
-        self._known = [whole.get("test", []), *(tables := self._split(whole)).values()]
+        tables = self._split(whole)
+        self._known = [whole.get("test", []), *tables.values()]
         self.training_documents = [row.document for row in tables["train"]]
         self.documents = list(dict.fromkeys(row.document for table in tables.values() for row in table))
         self._places: dict[Document, int] = {document: place for place, document in enumerate(self.documents)}
@@ -49,32 +48,18 @@ class HeadPlans:
         self.warnings += [
             *check.warnings(tables, settings.task, settings.data.text),
             *repeats_of_train(of_own_files, self._repeat_groups),
-            *self._unseen_labels()[:_MOST_WARNINGS],
+            *unseen_labels(self.heads, self.named),
+            *unscored_classes(self.heads, self.named),
         ]
-        self.warnings += self._unscored_classes()[:_MOST_WARNINGS]
 
     @property
     def counts(self) -> dict[str, int]:
         """For the metrics."""
         counts = {"heads/trained": len(self.heads), "heads/skipped": len(self.skipped)} if self.named else {}
-        if from_names := sum(len(head.from_names) for head in self.heads):
+        from_names = sum(len(head.from_names) for head in self.heads)
+        if from_names:
             counts["classes/from_names"] = from_names
-        return counts | ({"classes/lost": self._lost_classes} if self._lost_classes else {})
-
-    def note_lost_classes(self, joined: Path | None) -> None:
-        """Of the heads that these would replace: in the run's own folder, or in the model that they are to join."""
-        warnings, out = [], self._settings.out
-        for model in filter(None, [joined, Path(out).expanduser() / "model" if out else None]):
-            files = head_files(model)
-            for head in self.heads:
-                old = head_labels(files[head.name]) if head.name in files and head.task.has_classes else []
-                if lost := [label for label in old if label not in _final_task(head).labels]:
-                    self._lost_classes += len(lost) * (model == joined)
-                    warnings.append(
-                        f"the head {head.name!r} in {model} has the class {listing(lost)}, and this one would replace "
-                        "it without: to teach it these rows and keep the rest, use `branchfit update`"
-                    )
-        self.warnings += warnings[:_MOST_WARNINGS]
+        return counts
 
     def repeat_keys(self) -> set[int]:
         """Of the rows that the run trains or is scored on, and of the test rows that `data.test_sample` left out."""
@@ -87,74 +72,84 @@ class HeadPlans:
             self._groups_by_documents[key] = repeat_groups(documents)
         return self._groups_by_documents[key]
 
-    def _read(self, inputs: Inputs) -> dict[str, Table]:
+    def _read(self, inputs: Inputs) -> dict[str, LabelledRows]:
         tables = {}
-        for role in filter(inputs.sources.__contains__, ("train", "validation", "test")):
+        for role in filter(inputs.has, ("train", "validation", "test")):
             tables[role], skipped = inputs.table(role, self._settings.task)
             self.warnings += skipped
             unused = not (self._settings.self_training_rounds or self._settings.self_training_obstacle)
-            if skipped and role == "train" and unused:
+            if skipped and role == "train" and unused and role in inputs.sources:
                 self.warnings[-1] += ". To learn from their texts, give the file as data.unlabelled (--unlabelled) too"
         tables["train"] = [row for row in tables["train"] if not inputs.excludes(row.document)]
         if not tables["train"]:
             raise BranchFitError("data.exclude leaves no row to train on: check that it names the right file")
         return tables
 
-    def _split(self, tables: dict[str, Table]) -> dict[str, Table]:
-        settings, data = self._settings, self._settings.data
-        tables = splits.sampled(tables, data, settings.task, settings.seed)
-        self._folds = data.folds if isinstance(data.folds, int) else 0
-        if "validation" not in tables:
-            rows = len(tables["train"])
-            if data.holdout and settings.caches_states:
-                if data.folds == "always":
-                    self._folds = _FOLDS if rows < _MANY_ROWS and not settings.schedule.adapter else _COSTLY_FOLDS
-                elif data.folds == "auto" and not self.named and rows in _CROSS_VALIDATED_SIZES:
-                    self._folds = _COSTLY_FOLDS if settings.schedule.adapter else _FOLDS
-            if not self._folds:
-                held = splits.hold_out(tables["train"], data.holdout, settings.task, settings.seed, self._repeat_groups)
-                tables["train"], tables["validation"] = held
+    def _split(self, tables: dict[str, LabelledRows]) -> dict[str, LabelledRows]:
+        settings = self._settings
+        tables = splits.sampled(tables, settings.data, settings.task, settings.seed)
+        self._folds = 0 if "validation" in tables else self._fold_count(len(tables["train"]))
+        if "validation" not in tables and not self._folds:
+            tables["train"], tables["validation"] = splits.hold_out(
+                tables["train"], settings.data.holdout, settings.task, settings.seed, self._repeat_groups
+            )
         return {split: tables[split] for split in ("train", "validation", "test") if tables.get(split)}
 
-    def _plan_columns(self, tables: dict[str, Table]) -> list[HeadPlan]:
+    def _fold_count(self, rows: int) -> int:
+        """0 stands for one hold-out."""
+        settings = self._settings
+        asked = settings.data.folds
+        if isinstance(asked, int):
+            return asked
+        suits_folds = not self.named and _FEWEST_CROSS_VALIDATED_ROWS <= rows < _MANY_ROWS
+        wants_folds = asked == "always" or (asked == "auto" and suits_folds)
+        if not (wants_folds and settings.data.holdout and settings.caches_states):
+            return 0
+        return _COSTLY_FOLDS if rows >= _MANY_ROWS or settings.schedule.adapter else _FOLDS
+
+    def _plan_columns(self, tables: dict[str, LabelledRows]) -> list[HeadPlan]:
         heads = []
         for column, name in enumerate(self._columns):
             try:
-                heads.append(head := self._plan(name, tables, column))
+                head = self._plan(name, tables, column)
+                heads.append(head)
                 for rows in head.rows.values():
-                    check_spelling(_final_task(head), rows.cells)
+                    check_spelling(head.final_task, rows.cells)
             except BranchFitError as error:
                 raise BranchFitError(f"in the column {name!r}, {error}" if self.named else error) from None
         return heads
 
-    def _plan_groups(self, tables: dict[str, Table]) -> list[HeadPlan]:
+    def _plan_groups(self, tables: dict[str, LabelledRows]) -> list[HeadPlan]:
         groups: dict[str, dict[str, list[LabelledRow]]] = defaultdict(lambda: defaultdict(list))
         for split, table in tables.items():
             for row in table:
                 groups[str(row.group)][split].append(row)
         heads = []
-        for name, own in sorted(groups.items()):
-            if len(own["train"]) < _FEWEST_GROUP_ROWS:
-                self.skipped[name] = f"it has {len(own['train'])} training rows: give {_FEWEST_GROUP_ROWS} or more"
+        for name, by_split in sorted(groups.items()):
+            rows = len(by_split["train"])
+            if rows < _FEWEST_GROUP_ROWS:
+                self.skipped[name] = f"it has {rows} training rows: give {_FEWEST_GROUP_ROWS} or more"
                 continue
             try:
-                heads.append(self._plan(name, own, column=0))
+                heads.append(self._plan(name, by_split, column=0))
             except BranchFitError as error:
                 self.skipped[name] = str(error)
         reasons = [f"the group {name!r} is skipped, as {reason}" for name, reason in self.skipped.items()]
         if not heads:
             raise BranchFitError(f"no group of data.group can be trained: {reasons[0]}")
-        self.warnings += reasons[:_MOST_WARNINGS]
-        if rest := list(self.skipped)[_MOST_WARNINGS:]:
+        self.warnings += reasons[:MOST_WARNINGS]
+        if rest := list(self.skipped)[MOST_WARNINGS:]:
             self.warnings.append(f"{len(rest):,} more groups are skipped: {', '.join(map(repr, rest))}")
         return heads
 
-    def _plan(self, name: str, tables: dict[str, Table], column: int) -> HeadPlan:
+    def _plan(self, name: str, tables: dict[str, LabelledRows], column: int) -> HeadPlan:
         check_head_name(name)
-        rows = {split: own for split, table in tables.items() if (own := labelled(table, column))}
+        rows = {split: labelled(table, column) for split, table in tables.items()}
+        rows = {split: examples for split, examples in rows.items() if examples}
         if "train" not in rows:
             raise BranchFitError("no training row has a label: fill some in, or leave the column out of data.label")
-        train, group = rows["train"], self._settings.data.group
+        train = rows["train"]
+        group = self._settings.data.group
         if not any(field.strip() for document in train.documents for field in document):
             raise BranchFitError("every training row with a label has an empty text: check data.text")
         task = self._settings.task.fitted(train.cells)
@@ -174,8 +169,8 @@ class HeadPlans:
             (group, name) if group else None,
             task,
             rows,
-            {split: [self._places[document] for document in own.documents] for split, own in rows.items()},
-            {split: task.targets(own.cells) for split, own in rows.items()},
+            {split: [self._places[document] for document in examples.documents] for split, examples in rows.items()},
+            {split: task.targets(examples.cells) for split, examples in rows.items()},
             {split: self._repeat_groups(rows[split].documents) for split in rows if split != "train"},
             folds or [],
             names,
@@ -212,9 +207,9 @@ class HeadPlans:
         return {row for row, first in enumerate(groups[trained:]) if first < trained}
 
     def _check_classes(self, task: TaskSpec) -> None:
-        if not (named := self._settings.data.classes):
-            return
-        if unknown := [label for label in task.labels if label not in named]:
+        named = self._settings.data.classes
+        unknown = [label for label in task.labels if named and label not in named]
+        if unknown:
             raise BranchFitError(f"the label {unknown[0]!r} is not in data.classes: add it, or spell it as it is there")
 
     def _classes_from_names(self, task: TaskSpec, reads_names: bool) -> dict[str, int]:
@@ -248,23 +243,3 @@ class HeadPlans:
         if self._places.setdefault(document, len(self.documents)) == len(self.documents):
             self.documents.append(document)
         return self._places[document]
-
-    def _unscored_classes(self) -> list[str]:
-        warnings = []
-        for head in self.heads:
-            for split, rows in head.rows.items():
-                found = {label for cell in rows.cells for label in head.task.classes(cell)}
-                if found and (lacking := [label for label in head.task.labels if label not in found]):
-                    whose = f"for {head.name!r}, " if self.named else ""
-                    warnings.append(
-                        f"{whose}no {split} row has the class {listing(lacking)}, so those scores say nothing of it"
-                    )
-        return warnings
-
-    def _unseen_labels(self) -> list[str]:
-        return [
-            f"{f'for {head.name!r}, ' if self.named else ''}{split} {unseen}"
-            for head in self.heads
-            for split, rows in head.rows.items()
-            if (unseen := _final_task(head).unseen_labels(rows.cells))
-        ]

@@ -4,7 +4,7 @@ In each round the head labels the texts, and a new head learns from the labelled
 Under cross-validation each fold's head does so by itself, or the rows left out would reach it through the guesses.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import replace
 from itertools import groupby
@@ -15,32 +15,27 @@ from torch import Tensor
 
 from branchfit.console import log
 from branchfit.core.context import Context
-from branchfit.data.head_plan import HeadPlan
+from branchfit.core.finishing import fit_parts
+from branchfit.core.head_steps import HeadSteps
+from branchfit.core.heads import Head
+from branchfit.core.reader import shared_logits
 from branchfit.features.states import States
+from branchfit.fitting.examples import Examples
 from branchfit.fitting.head_groups import HeadGroups, HeadJob
 from branchfit.fitting.phases import Phase
 from branchfit.fitting.pseudo_labels import choose, quotas, shares_taken
-from branchfit.nn.adapter import Adapter
-from branchfit.nn.readout import Readout
-from branchfit.training.classifier.module import ClassifierModule
-from branchfit.training.states import shared_logits
 
 
-class SelfTrainingModule(ClassifierModule):
+class SelfTrainingSteps(HeadSteps):
     def __init__(
-        self,
-        context: Context,
-        states: States,
-        plan: HeadPlan,
-        readouts: list[Readout],
-        adapted: Mapping[Adapter | None, States],
-        pool: Sequence[int],
-        taught: Tensor | None,
+        self, context: Context, states: States, head: Head, pool: Sequence[int], taught: Tensor | None
     ) -> None:
         """`pool` holds the unlabelled documents, and `taught` a teacher's logits for them."""
-        super().__init__(context, states, [plan], {plan.name: readouts}, adapted)
-        self._pool_documents, self._taught = pool, taught
-        self._untrained = deepcopy(dict(readouts[0].named_parameters()))
+        super().__init__(context, states, [head])
+        self.head = head
+        self._pool_documents = pool
+        self._taught = taught
+        self._untrained = deepcopy(dict(head.readouts[0].named_parameters()))
         self._rounds = self._plan_rounds()
         self._begun = 0
         """The first step of the round that `_guesses` are for."""
@@ -50,14 +45,15 @@ class SelfTrainingModule(ClassifierModule):
 
     def _plan_rounds(self) -> dict[Phase, float]:
         """Each round, and its share of the pool."""
-        settings, labelled = self.context.settings, self.jobs[0].targets
-        rounds, start = {}, super().phases()[-1].steps.stop
+        settings = self.context.settings
+        labelled = self.jobs[0].targets
+        least_steps = self.schedule.least_steps(self.jobs[0].readout.outputs, settings.head)
+        rounds = {}
+        start = super().phases()[-1].steps.stop
         for share in shares_taken(settings.self_training_rounds, self._taught is not None):
             rows = len(labelled) + int(quotas(len(self._pool_documents), share, labelled).sum())
             steps = ceil(settings.self_training.epochs * rows / self.schedule.batch_size)
-            steps = settings.trainer.max_steps or max(
-                steps, self.schedule.least_steps(self.jobs[0].readout.outputs, settings.head)
-            )
+            steps = settings.trainer.max_steps or max(steps, least_steps)
             rounds[Phase(range(start, start + steps), 1, self.schedule.lr)] = share
             start += steps
         return rounds
@@ -69,9 +65,8 @@ class SelfTrainingModule(ClassifierModule):
         if phase in self._rounds:
             if self._begun < phase.steps.start:
                 self._begin(phase)
-            self.head_groups = HeadGroups(
-                self.current_jobs(), self.schedule.batch_size, self.context.settings.seed, as_one=True
-            )
+            seed = self.context.settings.seed
+            self.head_groups = HeadGroups(self.current_jobs(), self.schedule.batch_size, seed, as_one=True)
             self.skips_parameters = False
         super().enter(phase)
 
@@ -79,34 +74,37 @@ class SelfTrainingModule(ClassifierModule):
         """With the guesses of the round that has begun, if one has."""
         for phase, share in self._rounds.items():
             if phase.steps.start == self._begun:
-                return [
-                    self._with_guesses(job, logits, share) for job, logits in zip(self.jobs, self._guesses, strict=True)
-                ]
+                guessed = zip(self.jobs, self._guesses, strict=True)
+                return [self._with_guesses(job, logits, share) for job, logits in guessed]
         return self.jobs
+
+    def fit_parts(self, weigh: bool = True) -> None:
+        """On the labelled rows and the present round's guesses."""
+        fit_parts(self.head, [Examples(job.documents, job.targets) for job in self.current_jobs()], weigh)
+
+    @property
+    def has_begun(self) -> bool:
+        """Whether there has been a round, which early stopping can prevent."""
+        return self._begun > 0
 
     @torch.no_grad()
     def _begin(self, phase: Phase) -> None:
         number = list(self._rounds).index(phase) + 1
         log.info(f"Learning from unlabelled text, round {number} of {len(self._rounds)}")
-        self.to(self.device).eval()
-        readouts = [job.readout for job in self.jobs]
+        self.to(self.context.compute.device).eval()
         if number == 1:
-            self.complete_heads(self.jobs)
+            self.fit_parts()
             self._on_labels_alone = deepcopy(self.heads.state_dict())
         if number == 1 and self._taught is not None:
-            self._guesses = self._taught.repeat(len(readouts), 1, 1)
+            self._guesses = self._taught.repeat(len(self.jobs), 1, 1)
         else:
-            self.complete_heads(self.current_jobs(), weigh=False)
-            by_states = groupby(readouts, self.states_of)
-            self._guesses = torch.stack(
-                [
-                    logits
-                    for states, own in by_states
-                    for logits in shared_logits(states, self._pool_documents, list(own), self.ranks)
-                ]
-            )
+            self.fit_parts(weigh=False)
+            guesses = []
+            for states, folds in groupby(self.head.folds, lambda fold: fold.states):
+                guesses += shared_logits(states, self._pool_documents, [fold.readout for fold in folds], self.ranks)
+            self._guesses = torch.stack(guesses)
         # A head that went on from its own weights would mostly confirm its guesses.
-        for readout in readouts:
+        for readout in self.head.readouts:
             readout.load_state_dict(self._untrained, strict=False)
             readout.clear_terms()
         self._begun = phase.steps.start
@@ -127,5 +125,6 @@ class SelfTrainingModule(ClassifierModule):
         return {"begun": torch.tensor(self._begun), "guesses": self._guesses, **first}
 
     def load_carried_state(self, state: dict[str, Tensor]) -> None:
-        self._begun, self._guesses = int(state["begun"]), state["guesses"]
+        self._begun = int(state["begun"])
+        self._guesses = state["guesses"]
         self._on_labels_alone = {key.removeprefix("first/"): state[key] for key in state if key.startswith("first/")}

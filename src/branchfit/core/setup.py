@@ -1,46 +1,43 @@
-"""From settings to what they name: the stage, its inputs and its pretrained model."""
+"""From settings to what they name: the inputs and the pretrained model."""
 
 from dataclasses import dataclass
 
 from branchfit.console import log
+from branchfit.core.automatic import suited_encoder
 from branchfit.core.context import Context
+from branchfit.core.starting_point import find_pretrained
 from branchfit.data.inputs import DataSettings, Inputs
 from branchfit.data.readers.records import column_key
 from branchfit.data.readers.rows import find_cell
+from branchfit.data.table import Table
 from branchfit.errors import BranchFitError, listing
 from branchfit.settings.run import Settings
 from branchfit.store.encoder import AUTO, SavedEncoder
 from branchfit.store.hub.download import DownloadError
-from branchfit.training.automatic import suited_encoder
-from branchfit.training.classifier.self_training.stage import SelfTrainingStage
-from branchfit.training.classifier.stage import ClassifierStage
-from branchfit.training.classifier.zero_shot import ZeroShotStage
-from branchfit.training.language.imitation import ImitationStage
-from branchfit.training.language.stage import LanguageStage
-from branchfit.training.stage import Stage
-from branchfit.training.starting_point import find_pretrained
 
 
 @dataclass(frozen=True)
 class Setup:
     context: Context
     """With the encoder that `pretrained=auto` chose, and the precision that suits it."""
-    kind: type[Stage]
     inputs: Inputs
     pretrained: SavedEncoder | None
+    has_labels: bool
+    """False for a language model, and for a classifier that has only its classes' names."""
 
-    def stage(self) -> Stage:
-        return self.kind(self.context, self.inputs, self.pretrained)
 
-
-def set_up(context: Context) -> Setup:
-    settings, kind = context.settings, _stage_of(context.settings)
-    # What a sweep's trials never score, nobody can choose among them by.
-    inputs = Inputs(settings.data, [role for role in kind.roles if not (settings.trial and role == "test")])
-    # Before any download, so that a mistake in the file is named at once.
-    if issubclass(kind, ClassifierStage):
+def set_up(context: Context, table: Table | None = None) -> Setup:
+    """A `table` in memory takes the place of `data.train`."""
+    settings = context.settings
+    if table and (settings.trains_language_model or settings.data.group or settings.data.label[1:]):
+        raise BranchFitError("texts in memory give one head: use `branchfit train` for several, or for another stage")
+    has_labels = bool(table.rows) if table else _has_labels(settings)
+    inputs = Inputs(settings.data, _roles(settings, has_labels), table)
+    if has_labels:
+        # Before any download, so that a mistake in the file is named at once.
         inputs.table("train", settings.task)
-    if is_automatic := settings.pretrained == AUTO:
+    is_automatic = settings.pretrained == AUTO
+    if is_automatic:
         settings = settings.model_copy(update={"pretrained": suited_encoder(settings, inputs)})
     try:
         pretrained = find_pretrained(settings)
@@ -49,19 +46,30 @@ def set_up(context: Context) -> Setup:
             raise BranchFitError(f"{error}. pretrained=bundled needs no download, and knows only English") from None
         raise
     compute = context.compute.suited_to(pretrained.manifest.encoder) if pretrained else context.compute
-    return Setup(Context(settings, context.ranks, compute), kind, inputs, pretrained)
+    return Setup(Context(settings, context.ranks, compute), inputs, pretrained, has_labels)
 
 
-def _stage_of(settings: Settings) -> type[Stage]:
+def _roles(settings: Settings, has_labels: bool) -> list[str]:
+    """The data that is read."""
     if settings.trains_language_model:
-        return ImitationStage if settings.imitation.teacher else LanguageStage
-    if settings.data.classes and not _has_labels(settings):
-        return ZeroShotStage
-    return SelfTrainingStage if settings.self_training_rounds else ClassifierStage
+        return ["train", "validation", "unlabelled", "exclude"]
+    roles = ["train", "exclude"]
+    if has_labels:
+        roles.append("validation")
+    if settings.self_training_rounds or not has_labels:
+        roles.append("unlabelled")
+    # What a sweep's trials never score, nobody can choose among them by.
+    if not settings.trial:
+        roles.append("test")
+    return roles
 
 
 def _has_labels(settings: Settings) -> bool:
     data = settings.data
+    if settings.trains_language_model:
+        return False
+    if not data.classes:
+        return True
     if not (source := Inputs(data, ["train"]).sources.get("train")):
         return False
     columns: dict[str, None] = {}

@@ -2,18 +2,20 @@
 
 import hashlib
 from collections.abc import Sequence
+from dataclasses import replace
 
 from torch import Tensor
 
+from branchfit.console import log
 from branchfit.core.context import Context
+from branchfit.core.reader import Reader, shared_logits
+from branchfit.core.store import StateStore
 from branchfit.data.head_plan import HeadPlan
-from branchfit.distributed.stop_signal import StopSignal
 from branchfit.errors import BranchFitError
 from branchfit.files import digest
 from branchfit.store.encoder import find_encoder
-from branchfit.store.head import SavedHead, head_files, load_head
+from branchfit.store.head import head_files, load_head
 from branchfit.text.tokenizer import Document
-from branchfit.training.states import shared_logits, teacher_states
 
 
 class Teacher:
@@ -25,7 +27,7 @@ class Teacher:
         heads = {name: hashlib.sha256(path.read_bytes()).hexdigest() for name, path in self._files.items()}
         self.fingerprint = digest(self.encoder.fingerprint, heads)
 
-    def head_for(self, plan: HeadPlan, fields: int) -> SavedHead:
+    def choose_head(self, plan: HeadPlan, fields: int) -> None:
         """Its only head, or the one of the plan's name. It must answer the plan's question."""
         if plan.name not in self._files and len(self._files) > 1:
             raise BranchFitError(f"none of the teacher's heads is called {plan.name!r}: set data.label to one of them")
@@ -39,13 +41,18 @@ class Teacher:
             raise BranchFitError(f"{lacking} lacks the class {odd[0]!r}: train both on the same classes")
         if len(theirs.text) != fields:
             raise BranchFitError(f"the teacher reads {list(theirs.text)}: give data.text as many columns")
-        return head
+        self._head = head
 
-    def logits(
-        self, head: SavedHead, documents: Sequence[Document], context: Context, stop_signal: StopSignal
-    ) -> Tensor:
-        if adapter := head.readout.selection.adapter:
-            adapter.to(context.compute.device)
-        selection = head.readout.selection
-        states = teacher_states(self.encoder, selection, documents, context, stop_signal, head.description.int8)
-        return shared_logits(states, range(len(documents)), [head.readout.to(context.compute.device)], context.ranks)[0]
+    def logits(self, documents: Sequence[Document], context: Context, store: StateStore) -> Tensor:
+        """Of the chosen head."""
+        log.info("The teacher labels the texts")
+        device = context.compute.device
+        readout = self._head.readout.to(device)
+        if readout.selection.adapter:
+            readout.selection.adapter.to(device)
+        # A student may insist on int8, which not every teacher can run in.
+        context = replace(context, compute=context.compute.in_floats)
+        tokens = self.encoder.tokenizer.encode(documents)
+        reader = Reader.frozen(self.encoder, tokens, context, self._head.description.int8)
+        states = reader.stored(readout.selection, store)
+        return shared_logits(states, range(len(documents)), [readout], context.ranks)[0]

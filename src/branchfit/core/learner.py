@@ -1,0 +1,162 @@
+"""A fit under way. Whoever drives it takes its `steps`, and then asks it to `finish`."""
+
+from collections.abc import Iterator, Sequence
+from itertools import chain
+from pathlib import Path
+
+from branchfit.console import log
+from branchfit.core.adapter_steps import AdapterSteps
+from branchfit.core.finishing import add_classes_from_names, calibrate_heads, fit_parts, summary_of
+from branchfit.core.head_steps import HeadSteps
+from branchfit.core.heads import Head
+from branchfit.core.plan import Plan
+from branchfit.core.reader import Reader
+from branchfit.core.scoring import score_heads
+from branchfit.core.self_training import SelfTrainingSteps
+from branchfit.core.self_training_check import Verdict, keep_better_head
+from branchfit.core.steps import Steps
+from branchfit.core.store import StateStore
+from branchfit.errors import BranchFitError
+from branchfit.features.states import States, Tokens
+from branchfit.fitting.adapter import finish_adapter
+from branchfit.fitting.calibration import round_as_saved
+from branchfit.fitting.parts.zero_shot import fit_zero_shot
+from branchfit.fitting.schedule import AdapterSpec
+from branchfit.nn.randomness import global_generators_kept, seed_global_generators
+from branchfit.run.outcome import Outcome
+from branchfit.store.encoder import SavedEncoder
+from branchfit.store.head import SavedHead
+
+
+class Learner:
+    heads: list[Head]
+    states: States
+    """The encoder's own, without an adapter."""
+
+    def __init__(self, plan: Plan, tokens: Tokens) -> None:
+        """`tokens` are those of the plan's documents."""
+        self.plan = plan
+        self.settings = plan.context.settings
+        self.reader = _open_encoder(plan, tokens)
+        schedule = self.settings.schedule
+        encoder = self.reader.encoder
+        encoder.set_dropouts(schedule.dropout.scaled(schedule.drop_mult))
+        self._selection = self.settings.layers.selection(len(encoder.widths))
+        if schedule.adapter and not encoder.adapter_targets(self._selection):
+            raise BranchFitError(
+                "this architecture's attention has no matrix that an adapter knows: use schedule=head_only"
+            )
+        self._head_steps: HeadSteps | None = None
+        self._verdict = Verdict({}, [])
+
+    def steps(self, store: StateStore) -> Iterator[Steps]:
+        """The adapters' steps, if there are any, and then the heads'. Take each before asking for the next."""
+        plan = self.plan
+        context = self.reader.context
+        taught = plan.teacher.logits(plan.documents[plan.pool.start :], context, store) if plan.teacher else None
+        if self.settings.caches_states:
+            log.info(f"The frozen encoder runs on {context.compute.device} in {context.compute.precision}")
+            self.states = self.reader.stored(self._selection, store, self._read_without_adapter())
+        else:
+            self.states = self.reader.live(self._selection)
+        self.heads = [Head.new(head_plan, self.settings.recipe, self.states) for head_plan in plan.heads]
+        if not plan.has_labels:
+            return
+        spec = self.settings.schedule.adapter
+        if spec:
+            yield AdapterSteps(spec, self.heads, self.reader, self.states)
+            self._read_through_adapters(spec, store)
+        if plan.pool:
+            self._head_steps = SelfTrainingSteps(context, self.states, self.heads[0], plan.pool, taught)
+        else:
+            self._head_steps = HeadSteps(context, self.states, self.heads)
+        yield self._head_steps
+
+    def _read_without_adapter(self) -> Sequence[int] | None:
+        """The documents whose own states are needed. None stands for all."""
+        if not self.settings.schedule.adapter:
+            return None
+        if "mean_pool" in self.settings.baselines:
+            return range(self.plan.pool.start)
+        return [document for head in self.plan.heads for document in (*head.documents["train"], *head.name_documents)]
+
+    def _read_through_adapters(self, spec: AdapterSpec, store: StateStore) -> None:
+        for head in self.heads:
+            plan = head.plan
+            for fold in head.folds:
+                selection = fold.readout.selection
+                assert selection.adapter is not None
+                finish_adapter(selection.adapter.to(self.states.device), spec, len(fold.rows), fold.readout.outputs)
+                splits = plan.documents.values() if fold is head.folds[0] else [plan.documents["train"]]
+                wanted = list(chain(*splits, plan.name_documents, self.plan.pool))
+                fold.states = self.reader.stored(selection, store, wanted)
+
+    def finish(self) -> None:
+        """Fit and weigh the heads' linear parts, and calibrate the heads. Every rank is asked."""
+        steps = self._head_steps
+        if steps is None:
+            [head] = self.heads
+            fit_zero_shot(head.readouts[0].requires_grad_(False), self.states, head.plan.names, self.plan.pool)
+            round_as_saved(head.readouts[0])
+            return
+        steps.to(self.states.device).eval().requires_grad_(False).zero_grad()
+        if isinstance(steps, SelfTrainingSteps) and steps.has_begun:
+            self._verdict = keep_better_head(steps)
+        else:
+            for head in self.heads:
+                fit_parts(head)
+            calibrate_heads(self.heads, steps.ranks)
+        for warning in self._verdict.warnings:
+            log.warning(warning)
+        for head in self.heads:
+            add_classes_from_names(head)
+
+    @property
+    def frozen_encoder(self) -> SavedEncoder | None:
+        """None if the fit changes the encoder."""
+        return self.plan.pretrained if self.settings.freezes_encoder else None
+
+    def save_trained_encoder(self, folder: Path) -> SavedEncoder:
+        return self.plan.start.save_trained(folder, self.reader.encoder)
+
+    def saved_heads(self, encoder: SavedEncoder) -> dict[str, SavedHead]:
+        """By name, once they are finished. It needs no other rank."""
+        is_int8 = self.reader.context.compute.precision == "int8"
+        names_emoji = self.plan.pretrained.names_emoji if self.plan.pretrained else True
+        saved = {}
+        for head in self.heads:
+            plan = head.plan
+            summary = summary_of(head, self.states) if self.plan.has_labels else None
+            saved[plan.name] = SavedHead.of(
+                head.readouts[0],
+                plan.task,
+                encoder.fingerprint,
+                self.settings.data,
+                plan.columns,
+                plan.group,
+                summary,
+                is_int8,
+                names_emoji,
+            )
+        return saved
+
+    def score(self, encoder: SavedEncoder) -> Outcome:
+        """As `predict` will read them on `encoder`. Every rank is asked."""
+        if not self.settings.caches_states:
+            self.reader = Reader.frozen(encoder, self.reader.tokens, self.reader.context, heads_suit_int8=False)
+            self.states = self.reader.live(self._selection)
+            for fold in chain.from_iterable(head.folds for head in self.heads):
+                fold.states = self.states
+        outcome = score_heads(self.plan, self.heads, self.states, encoder.manifest.name)
+        outcome.metrics |= self._verdict.metrics
+        outcome.warnings += self._verdict.warnings
+        return outcome
+
+
+def _open_encoder(plan: Plan, tokens: Tokens) -> Reader:
+    context = plan.context
+    if plan.pretrained and context.settings.caches_states:
+        return Reader.frozen(plan.pretrained, tokens, context, heads_suit_int8=True)
+    with global_generators_kept(context.compute.device):
+        seed_global_generators(context.compute.device, context.settings.seed)
+        return Reader(plan.start.encoder(), tokens, context)

@@ -1,0 +1,136 @@
+"""What a fit will do: its encoder, its heads with their rows and folds, and whether it trains adapters."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from branchfit.console import log
+from branchfit.core.automatic import why_no_adapter
+from branchfit.core.class_warnings import lost_class_warnings, lost_classes
+from branchfit.core.context import Context
+from branchfit.core.head_plans import HeadPlans
+from branchfit.core.setup import Setup
+from branchfit.core.starting_point import StartingPoint
+from branchfit.core.teacher import Teacher
+from branchfit.core.zero_shot import plan_from_names
+from branchfit.data.head_plan import HeadPlan
+from branchfit.errors import BranchFitError
+from branchfit.files import digest
+from branchfit.fitting.pseudo_labels import draw_pool
+from branchfit.store.encoder import SavedEncoder
+from branchfit.tasks.base import Metrics
+from branchfit.text.tokenizer import Document
+
+
+@dataclass(frozen=True)
+class Plan:
+    context: Context
+    """Its schedule has an adapter only if one is trained."""
+    pretrained: SavedEncoder | None
+    start: StartingPoint
+    heads: list[HeadPlan]
+    documents: list[Document]
+    """Every text to encode, once. Heads know their rows by position in here."""
+    pool: range
+    """The unlabelled documents, which come last."""
+    method: str
+    """What is trained, in words, if there was a choice."""
+    warnings: list[str]
+    counts: Metrics
+    has_labels: bool = True
+    names_heads: bool = False
+    """Whether metrics carry their head's name."""
+    teacher: Teacher | None = None
+
+
+def make_plan(setup: Setup) -> Plan:
+    """Bad input fails here, before anything is trained or written."""
+    if not setup.has_labels:
+        return _zero_shot_plan(setup)
+    context, method = _settle_adapter(setup)
+    settings = context.settings
+    head_plans = HeadPlans(settings, setup.inputs)
+    training = head_plans.training_documents
+    start = StartingPoint(context, setup.pretrained, lambda: training, digest(training))
+    warnings = head_plans.warnings
+    if settings.data.unlabelled and settings.self_training.rounds == "auto" and settings.self_training_obstacle:
+        warnings.append(f"data.unlabelled is not learned from, as {settings.self_training_obstacle}")
+    counts: Metrics = dict(head_plans.counts)
+    if setup.pretrained and not settings.save.encoder:
+        joined = setup.pretrained.folder.parent
+        warnings += lost_class_warnings(head_plans.heads, joined)
+        lost = sum(map(len, lost_classes(head_plans.heads, joined).values()))
+        counts |= {"classes/lost": lost} if lost else {}
+    if settings.out:
+        warnings += lost_class_warnings(head_plans.heads, Path(settings.out).expanduser() / "model")
+    for line in head_plans.description:
+        log.info(line)
+    for warning in warnings:
+        log.warning(warning)
+
+    pool = _unlabelled_pool(setup, head_plans) if settings.self_training_rounds else []
+    teacher = None
+    if pool and settings.self_training.teacher:
+        teacher = Teacher(settings.self_training.teacher)
+        teacher.choose_head(head_plans.heads[0], len(settings.data.text))
+    documents = head_plans.documents + pool
+    return Plan(
+        context,
+        setup.pretrained,
+        start,
+        head_plans.heads,
+        documents,
+        pool=range(len(head_plans.documents), len(documents)),
+        method=method,
+        warnings=start.warnings + warnings,
+        counts=counts | ({"unlabelled/rows": len(pool)} if pool else {}),
+        names_heads=head_plans.named,
+        teacher=teacher,
+    )
+
+
+def _zero_shot_plan(setup: Setup) -> Plan:
+    head, documents, pool, warnings = plan_from_names(setup)
+    context = _with_schedule(setup.context, adapter=None, cache_states=True)
+    start = StartingPoint(context, setup.pretrained, lambda: pool, digest(pool))
+    for warning in warnings:
+        log.warning(warning)
+    return Plan(
+        context,
+        setup.pretrained,
+        start,
+        [head],
+        documents + pool,
+        pool=range(len(documents), len(documents) + len(pool)),
+        method="a head from the classes' names" + (f" and {len(pool):,} unlabelled texts" if pool else ""),
+        warnings=start.warnings + warnings,
+        counts={"train/rows": 0, "unlabelled/rows": len(pool)},
+        has_labels=False,
+    )
+
+
+def _settle_adapter(setup: Setup) -> tuple[Context, str]:
+    """What `schedule=auto` comes to, and that in words."""
+    context = setup.context
+    spec = context.settings.schedule.adapter
+    if not spec:
+        return context, ""
+    obstacle = spec.optional and why_no_adapter(context.settings, setup.inputs, setup.pretrained)
+    if obstacle:
+        return _with_schedule(context, adapter=None), f"a head with no adapter, as {obstacle}"
+    return context, "a head with a low-rank adapter"
+
+
+def _with_schedule(context: Context, **changes: object) -> Context:
+    schedule = context.settings.schedule.model_copy(update=changes)
+    return replace(context, settings=context.settings.model_copy(update={"schedule": schedule}))
+
+
+def _unlabelled_pool(setup: Setup, head_plans: HeadPlans) -> list[Document]:
+    if not setup.inputs.has("unlabelled"):
+        raise BranchFitError("self_training needs text to learn from: give data.unlabelled=FILE")
+    most = setup.context.settings.self_training.rows
+    pool = draw_pool(setup.inputs.documents("unlabelled"), head_plans.repeat_keys(), most)
+    if not pool:
+        raise BranchFitError("every text of data.unlabelled is blank, excluded or labelled already: give others")
+    log.info(f"unlabelled: {len(pool):,} texts")
+    return pool

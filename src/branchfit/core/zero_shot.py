@@ -1,0 +1,69 @@
+"""The plan of a head that has no labelled rows: the classes' names are its only examples."""
+
+from typing import NamedTuple
+
+from branchfit.core.setup import Setup
+from branchfit.data.class_names import name_documents
+from branchfit.data.head_plan import HeadPlan
+from branchfit.data.labelled import Labelled, check_spelling, labelled
+from branchfit.data.readers.rows import repeat_key
+from branchfit.data.repeats import repeat_groups
+from branchfit.data.splits import sample
+from branchfit.errors import BranchFitError
+from branchfit.fitting.parts.zero_shot import FEWEST_TEXTS_A_CLASS
+from branchfit.fitting.pseudo_labels import draw_pool
+from branchfit.store.head import check_head_name
+from branchfit.text.tokenizer import Document
+
+# The classes' centres gain nothing from more.
+_MOST_TEXTS = 2000
+
+
+class ZeroShotPlan(NamedTuple):
+    head: HeadPlan
+    documents: list[Document]
+    """The names, then the test rows."""
+    pool: list[Document]
+    warnings: list[str]
+
+
+def plan_from_names(setup: Setup) -> ZeroShotPlan:
+    settings = setup.context.settings
+    data = settings.data
+    if not (settings.head.reads_class_names and settings.freezes_encoder):
+        raise BranchFitError("with no labelled rows, a classifier comes from the classes' names: use experiment=auto")
+    if not settings.task.self_trains or data.group or data.label[1:]:
+        raise BranchFitError("the classes' names alone give one head of task=single_label: label some rows")
+    check_head_name(data.label[0])
+    task = settings.task.fitted(list(data.classes or ()))
+    names = name_documents(task.labels, data.classes)
+    if not names:
+        raise BranchFitError(
+            "these classes' names mean nothing to an encoder: give data.classes a file of descriptions"
+        )
+
+    rows = {"train": Labelled(names, list(task.labels))}
+    positions = {"train": list(range(len(names)))}
+    repeats = {}
+    warnings = ["no row is labelled, so this model is not scored, and its probabilities are not calibrated"]
+    test_table = setup.inputs.table("test", task)[0] if setup.inputs.has("test") else []
+    if test_table:
+        test = labelled(sample(test_table, data.test_sample or len(test_table), task, seed=0))
+        check_spelling(task, test.cells)
+        rows["test"] = test
+        positions["test"] = list(range(len(names), len(names) + len(test)))
+        repeats["test"] = repeat_groups(test.documents)
+        warnings = ["no row is labelled, so this model's probabilities are not calibrated"]
+        warnings += filter(None, [task.unseen_labels(test.cells)])
+
+    test_keys = {repeat_key(row.document) for row in test_table}
+    most = min(settings.self_training.rows, _MOST_TEXTS)
+    pool = draw_pool(setup.inputs.documents("train", "unlabelled"), test_keys, most)
+    targets = {split: task.targets(examples.cells) for split, examples in rows.items()}
+    head = HeadPlan(data.label[0], data.label, None, task, rows, positions, targets, repeats, [], positions["train"])
+    documents = [document for examples in rows.values() for document in examples.documents]
+    fewest = FEWEST_TEXTS_A_CLASS * len(names)
+    if 0 < len(pool) < fewest:
+        warnings.append(f"{len(pool):,} unlabelled texts are too few to learn from: give {fewest:,} or more")
+        pool = []
+    return ZeroShotPlan(head, documents, pool, warnings)

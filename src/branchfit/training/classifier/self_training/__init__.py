@@ -1,1 +1,0 @@
-"""`stage=classifier` with unlabelled text."""
