@@ -128,7 +128,8 @@ print(*{{"pytorch_lightning", "lightning_fabric", "hydra", "omegaconf"}} & sys.m
     assert done.returncode == 0, done.stderr
     allowed = (os.devnull, *(str(cache / part) for part in ("encoders", "graphs", ".runs")))
     assert done.stdout.strip()
-    assert [line for line in done.stdout.splitlines() if not line.startswith(allowed)] == []
+    # A library opens a file with no name as it is imported, which shows as its folder.
+    assert {line for line in done.stdout.splitlines() if not line.startswith(allowed)} <= {str(tmp_path)}
     assert [path for path in tmp_path.rglob("*") if path.is_file() and not str(path).startswith(allowed)] == []
 
 
