@@ -15,7 +15,7 @@ import torch
 from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
 
-from branchfit.core.starting_point import find_pretrained
+from branchfit.core.planning.starting_point import find_pretrained
 from branchfit.data.batches import RowSampler, length_mask, padded
 from branchfit.data.readers.rows import Rows
 from branchfit.data.readers.sources import Files

@@ -12,7 +12,7 @@ from pathlib import Path
 import pyarrow
 from pyarrow import parquet
 
-from branchfit.core.head_plans import HeadPlans
+from branchfit.core.planning.head_plans import HeadPlans
 from branchfit.data.inputs import Inputs
 from branchfit.settings.compose import compose_settings
 

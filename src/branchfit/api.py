@@ -42,8 +42,8 @@ def fit(
     """
     from branchfit.core import fit as core
     from branchfit.core.context import Context
-    from branchfit.core.plan import make_plan
-    from branchfit.core.setup import set_up
+    from branchfit.core.planning.plan import make_plan
+    from branchfit.core.planning.setup import set_up
     from branchfit.distributed.ranks import Ranks
     from branchfit.settings.auto import fit_settings
 

@@ -15,7 +15,7 @@ from support.runs import exit_codes, overrides, start_ranks, train
 
 from branchfit import locks
 from branchfit.core.context import Context
-from branchfit.core.setup import set_up
+from branchfit.core.planning.setup import set_up
 from branchfit.distributed.placement import hidden_gpus
 from branchfit.distributed.ranks import Ranks
 from branchfit.errors import BranchFitError

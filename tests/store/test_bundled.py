@@ -8,7 +8,7 @@ import pytest
 from support.runs import ROOT, command, metrics, sample_rows, warnings_of, write_csv
 
 from branchfit.core.context import Context
-from branchfit.core.starting_point import StartingPoint, find_pretrained
+from branchfit.core.planning.starting_point import StartingPoint, find_pretrained
 from branchfit.distributed.ranks import Ranks
 from branchfit.features.compute import Compute
 from branchfit.settings.compose import compose_settings

@@ -15,7 +15,7 @@ from support.runs import ROOT, train
 
 import branchfit
 import branchfit_runtime
-from branchfit.core.suitability import unsuited
+from branchfit.core.planning.suitability import unsuited
 from branchfit.errors import BranchFitError
 from branchfit.features import compute
 from branchfit.features.relevance import relevance

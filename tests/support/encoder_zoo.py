@@ -4,7 +4,7 @@ import torch
 import transformers
 from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, processors, trainers
 
-from branchfit.core.starting_point import find_pretrained
+from branchfit.core.planning.starting_point import find_pretrained
 from branchfit.settings.compose import compose_settings
 from support.runs import SHORT_LM, TINY_ENCODER, overrides, sample_rows, train
 

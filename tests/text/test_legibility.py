@@ -11,7 +11,7 @@ from support.runs import sample_rows, train, warnings_of, write_csv
 from support.tickets import ticket_file, tickets
 
 import branchfit
-from branchfit.core.suitability import unsuited
+from branchfit.core.planning.suitability import unsuited
 from branchfit.runtime.legibility import why_unread
 from branchfit.store.encoder import find_encoder
 from branchfit.store.named import ENGLISH, MULTILINGUAL, encoder_for

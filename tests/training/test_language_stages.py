@@ -4,7 +4,7 @@ import pytest
 import torch
 from support.runs import SHORT_LM, TINY_ENCODER, TRAIN, metrics, sample_rows, train, write_csv
 
-from branchfit.core.vocabulary import move_rows
+from branchfit.core.planning.vocabulary import move_rows
 from branchfit.store.encoder import find_encoder
 from branchfit.text.sentencepiece import SentencePieceTokenizer
 

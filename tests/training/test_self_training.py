@@ -17,9 +17,9 @@ from support.runs import (
 )
 
 import branchfit
-from branchfit.core import self_training
-from branchfit.core.self_training import SelfTrainingSteps
-from branchfit.core.self_training_check import no_worse
+from branchfit.core.self_training import steps as self_training
+from branchfit.core.self_training.check import no_worse
+from branchfit.core.self_training.steps import SelfTrainingSteps
 from branchfit.data.readers.rows import repeat_key
 from branchfit.errors import BranchFitError
 from branchfit.fitting.pseudo_labels import choose, draw_pool, shares_taken

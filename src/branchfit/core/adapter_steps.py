@@ -104,7 +104,7 @@ def _with_gradients(reader: Reader) -> Reader:
     compute = reader.context.compute.in_floats
     if isinstance(encoder, CompiledEncoder):
         assert reader.saved is not None
-        with global_generators_kept(compute.device):
+        with global_generators_kept():
             encoder = reader.saved.load()
         compute = compute.prepare_frozen(encoder, reader.saved.manifest.vocab_size)
     return replace(reader, encoder=encoder, context=replace(reader.context, compute=compute))

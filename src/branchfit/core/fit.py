@@ -10,7 +10,7 @@ from tempfile import TemporaryDirectory
 from branchfit import console
 from branchfit.core.learner import Learner
 from branchfit.core.loop import take_steps
-from branchfit.core.plan import Plan
+from branchfit.core.planning.plan import Plan
 from branchfit.core.reader import Reader
 from branchfit.core.store import MemoryStore
 from branchfit.inference.classifier import Classifier

@@ -4,16 +4,18 @@ from collections.abc import Iterator, Sequence
 from itertools import chain
 from pathlib import Path
 
+import torch
+
 from branchfit.console import log
 from branchfit.core.adapter_steps import AdapterSteps
 from branchfit.core.finishing import add_classes_from_names, calibrate_heads, fit_parts, summary_of
 from branchfit.core.head_steps import HeadSteps
 from branchfit.core.heads import Head
-from branchfit.core.plan import Plan
+from branchfit.core.planning.plan import Plan
 from branchfit.core.reader import Reader
 from branchfit.core.scoring import score_heads
-from branchfit.core.self_training import SelfTrainingSteps
-from branchfit.core.self_training_check import Verdict, keep_better_head
+from branchfit.core.self_training.check import Verdict, keep_better_head
+from branchfit.core.self_training.steps import SelfTrainingSteps
 from branchfit.core.steps import Steps
 from branchfit.core.store import StateStore
 from branchfit.errors import BranchFitError
@@ -22,7 +24,7 @@ from branchfit.fitting.adapter import finish_adapter
 from branchfit.fitting.calibration import round_as_saved
 from branchfit.fitting.parts.zero_shot import fit_zero_shot
 from branchfit.fitting.schedule import AdapterSpec
-from branchfit.nn.randomness import global_generators_kept, seed_global_generators
+from branchfit.nn.randomness import global_generators_kept
 from branchfit.run.outcome import Outcome
 from branchfit.store.encoder import SavedEncoder
 from branchfit.store.head import SavedHead
@@ -157,6 +159,6 @@ def _open_encoder(plan: Plan, tokens: Tokens) -> Reader:
     context = plan.context
     if plan.pretrained and context.settings.caches_states:
         return Reader.frozen(plan.pretrained, tokens, context, heads_suit_int8=True)
-    with global_generators_kept(context.compute.device):
-        seed_global_generators(context.compute.device, context.settings.seed)
+    with global_generators_kept():
+        torch.default_generator.manual_seed(context.settings.seed)
         return Reader(plan.start.encoder(), tokens, context)

@@ -32,7 +32,7 @@ class Reader:
     @classmethod
     def frozen(cls, saved: SavedEncoder, tokens: Tokens, context: Context, heads_suit_int8: bool) -> Self:
         """It reads as `predict` will."""
-        with global_generators_kept(context.compute.device):
+        with global_generators_kept():
             encoder, compute = context.compute.open_frozen(saved, context.cache, heads_suit_int8)
         return cls(encoder, tokens, replace(context, compute=compute), saved)
 

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from branchfit.core.heads import Head, split_logits
-from branchfit.core.plan import Plan
+from branchfit.core.planning.plan import Plan
 from branchfit.evaluation.evaluator import Evaluator
 from branchfit.evaluation.metrics import head_scores, keyed
 from branchfit.features.pooling import mean_vectors, side_by_side

@@ -64,7 +64,7 @@ class Model:
         self._heads_suit_int8 = heads_suit_int8
         if opened is None:
             # An LSTM is built with random weights, before its own replace them.
-            with global_generators_kept(torch.device("cpu")):
+            with global_generators_kept():
                 opened, compute = compute.open_frozen(self.saved, cache, heads_suit_int8)
         self.encoder = opened
         self.compute = compute

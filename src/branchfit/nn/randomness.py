@@ -49,10 +49,10 @@ def seed_global_generators(device: torch.device, seed: int) -> None:
 
 
 @contextmanager
-def global_generators_kept(device: torch.device) -> Iterator[None]:
-    """For one thread at a time. Afterwards, the CPU's and this device's go on as if nothing had been drawn."""
-    devices = [] if device.type == "cpu" else [device]
-    with _GLOBAL_GENERATORS, torch.random.fork_rng(devices, device_type=device.type):
+def global_generators_kept(device: torch.device | None = None) -> Iterator[None]:
+    """For one thread at a time. Afterwards, the CPU's and any `device`'s go on as if nothing had been drawn."""
+    devices = [device] if device and device.type != "cpu" else []
+    with _GLOBAL_GENERATORS, torch.random.fork_rng(devices, device_type=device.type if device else "cpu"):
         yield
 
 

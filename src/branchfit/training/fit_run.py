@@ -6,8 +6,8 @@ from branchfit import console
 from branchfit.cache import cache_folder, using
 from branchfit.core.context import Context
 from branchfit.core.fit import Fitted, fit
-from branchfit.core.plan import make_plan
-from branchfit.core.setup import set_up
+from branchfit.core.planning.plan import make_plan
+from branchfit.core.planning.setup import set_up
 from branchfit.distributed.placement import launched_ranks, rank_compute, ranks_to_start
 from branchfit.distributed.ranks import Ranks
 from branchfit.files import atomic

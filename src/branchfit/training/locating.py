@@ -1,7 +1,7 @@
 """A run's folder, which follows from its settings and from the content of what they name."""
 
-from branchfit.core.setup import Setup
-from branchfit.core.teacher import Teacher
+from branchfit.core.planning.setup import Setup
+from branchfit.core.self_training.teacher import Teacher
 from branchfit.run.folder import RunFolder
 from branchfit.store.encoder import find_encoder
 from branchfit.store.named import find_named

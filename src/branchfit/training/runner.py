@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
 from branchfit.core.context import Context
-from branchfit.core.setup import set_up
+from branchfit.core.planning.setup import set_up
 from branchfit.data.near_repeats import near_repeats
 from branchfit.distributed.stop_signal import StopSignal
 from branchfit.files import atomic, remove

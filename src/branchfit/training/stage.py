@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from pathlib import Path
 
-from branchfit.core.setup import Setup
+from branchfit.core.planning.setup import Setup
 from branchfit.core.steps import Steps
 from branchfit.distributed.stop_signal import StopSignal
 from branchfit.nn.encoders.base import Encoder

@@ -1,6 +1,6 @@
 """The stage that a run's settings ask for."""
 
-from branchfit.core.setup import Setup
+from branchfit.core.planning.setup import Setup
 from branchfit.training.classifier.stage import ClassifierStage
 from branchfit.training.language.imitation import ImitationStage
 from branchfit.training.language.stage import LanguageStage

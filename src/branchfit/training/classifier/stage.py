@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from branchfit.core.learner import Learner
-from branchfit.core.plan import make_plan
-from branchfit.core.setup import Setup
+from branchfit.core.planning.plan import make_plan
+from branchfit.core.planning.setup import Setup
 from branchfit.core.steps import Steps
 from branchfit.data.corpus import tokenise
 from branchfit.distributed.stop_signal import StopSignal

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Self
 from pytorch_lightning import LightningDataModule, Trainer
 
 from branchfit.core.context import Context
-from branchfit.core.setup import set_up
+from branchfit.core.planning.setup import set_up
 from branchfit.distributed.placement import check_batch
 from branchfit.distributed.ranks import Ranks
 from branchfit.errors import BranchFitError

@@ -7,10 +7,10 @@ from pathlib import Path
 import torch
 
 from branchfit.console import log
-from branchfit.core.setup import Setup
-from branchfit.core.starting_point import StartingPoint
+from branchfit.core.planning.setup import Setup
+from branchfit.core.planning.starting_point import StartingPoint
+from branchfit.core.planning.vocabulary import log_frequencies
 from branchfit.core.steps import Steps
-from branchfit.core.vocabulary import log_frequencies
 from branchfit.data.corpus import Corpus, tokenise
 from branchfit.distributed.stop_signal import StopSignal
 from branchfit.fitting.schedule import ScheduleSpec

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 from branchfit.console import log
-from branchfit.core.automatic import suited_encoder
 from branchfit.core.context import Context
-from branchfit.core.starting_point import find_pretrained
+from branchfit.core.planning.automatic import suited_encoder
+from branchfit.core.planning.starting_point import find_pretrained
 from branchfit.data.inputs import DataSettings, Inputs
 from branchfit.data.readers.records import column_key
 from branchfit.data.readers.rows import find_cell

@@ -4,14 +4,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from branchfit.console import log
-from branchfit.core.automatic import why_no_adapter
-from branchfit.core.class_warnings import lost_class_warnings, lost_classes
 from branchfit.core.context import Context
-from branchfit.core.head_plans import HeadPlans
-from branchfit.core.setup import Setup
-from branchfit.core.starting_point import StartingPoint
-from branchfit.core.teacher import Teacher
-from branchfit.core.zero_shot import plan_from_names
+from branchfit.core.planning.automatic import why_no_adapter
+from branchfit.core.planning.class_warnings import lost_class_warnings, lost_classes
+from branchfit.core.planning.head_plans import HeadPlans
+from branchfit.core.planning.setup import Setup
+from branchfit.core.planning.starting_point import StartingPoint
+from branchfit.core.planning.zero_shot import plan_from_names
+from branchfit.core.self_training.teacher import Teacher
 from branchfit.data.head_plan import HeadPlan
 from branchfit.errors import BranchFitError
 from branchfit.files import digest

@@ -8,8 +8,8 @@ from torch import Tensor
 from branchfit.cache import cache_folder
 from branchfit.console import log
 from branchfit.core.context import Context
-from branchfit.core.suitability import unsuited
-from branchfit.core.vocabulary import move_rows, new_tokenizer
+from branchfit.core.planning.suitability import unsuited
+from branchfit.core.planning.vocabulary import move_rows, new_tokenizer
 from branchfit.errors import BranchFitError
 from branchfit.nn.encoders import build_encoder
 from branchfit.nn.encoders.base import Encoder

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
-from branchfit.core.class_warnings import MOST_WARNINGS, unscored_classes, unseen_labels
+from branchfit.core.planning.class_warnings import MOST_WARNINGS, unscored_classes, unseen_labels
 from branchfit.data import check, splits
 from branchfit.data.class_names import is_meaningful, name_documents
 from branchfit.data.head_plan import HeadPlan

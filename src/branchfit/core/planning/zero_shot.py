@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from branchfit.core.setup import Setup
+from branchfit.core.planning.setup import Setup
 from branchfit.data.class_names import name_documents
 from branchfit.data.head_plan import HeadPlan
 from branchfit.data.labelled import Labelled, check_spelling, labelled

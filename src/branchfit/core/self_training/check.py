@@ -8,7 +8,7 @@ from torch.nn import functional
 
 from branchfit.core.finishing import calibrate_heads
 from branchfit.core.heads import Head, split_logits
-from branchfit.core.self_training import SelfTrainingSteps
+from branchfit.core.self_training.steps import SelfTrainingSteps
 from branchfit.distributed.ranks import Ranks
 from branchfit.evaluation.metrics import plain_scores
 from branchfit.settings.run import LABELS_ALONE

@@ -1,0 +1,1 @@
+"""What is settled before anything trains: the inputs, the encoder, and each head's rows and folds."""

@@ -1,0 +1,1 @@
+"""Learning from unlabelled text, by a head's own guesses or a teacher's."""
