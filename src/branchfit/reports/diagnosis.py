@@ -192,7 +192,8 @@ def _corners(recall: _Array) -> _Array:
     """The points of a curve to draw: those beside a change in recall, thinned to 300."""
     changes = np.flatnonzero(np.diff(recall))
     corners = np.unique([0, *changes, *(changes + 1), len(recall) - 1])
-    return corners[np.unique(np.linspace(0, len(corners) - 1, 300).round().astype(int))]
+    thinned = np.linspace(0, len(corners) - 1, 300).round().astype(int)
+    return np.unique(corners[thinned])
 
 
 def _precision_recall(classes: list[ClassScore]) -> Plot:

@@ -30,7 +30,8 @@ def accuracy(task: AnyTask, logits: Tensor, targets: Tensor) -> Tensor:
 
 
 def micro_f1(task: AnyTask, logits: Tensor, targets: Tensor) -> Tensor:
-    return classification.binary_f1_score(*task.flags(logits, targets), validate_args=False)
+    decided, true = task.flags(logits, targets)
+    return classification.binary_f1_score(decided, true, validate_args=False)
 
 
 def macro_f1(task: AnyTask, logits: Tensor, targets: Tensor) -> Tensor:
@@ -38,8 +39,8 @@ def macro_f1(task: AnyTask, logits: Tensor, targets: Tensor) -> Tensor:
     decided, true = task.flags(logits, targets)
     # The multiclass form would count every pair of classes, which with 10,000 takes 800 MB.
     by_class = classification.multilabel_f1_score(decided, true, true.shape[1], average=None, validate_args=False)
-    n_present = (decided | true).any(0).sum()
-    return by_class.double().sum() / n_present.clamp(min=1)
+    n_present = int((decided | true).any(0).sum())
+    return by_class.double().sum() / max(n_present, 1)
 
 
 def average_precision(task: AnyTask, logits: Tensor, targets: Tensor) -> Tensor | None:
