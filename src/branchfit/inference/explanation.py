@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from branchfit.features.states import StateBatch, States
-from branchfit.runtime import explanation as plain
+from branchfit.runtime.explanation import Explanation as BaseExplanation
 from branchfit.runtime.explanation import Passage, Token, score_name, tokens_of
 from branchfit.store.head import SavedHead
 from branchfit.text.tokenizer import Document, Ids, Span
@@ -16,7 +16,7 @@ from branchfit.text.tokenizer import Document, Ids, Span
 __all__ = ["Explanation", "Passage", "Token"]
 
 
-class Explanation(plain.Explanation):
+class Explanation(BaseExplanation):
     """Why a text got its scores. Where `exact`, a logit is its starting point plus the words' contributions to it."""
 
     def to_html(self, label: str | None = None) -> str:
