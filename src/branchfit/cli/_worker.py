@@ -27,14 +27,10 @@ def main() -> None:
     threading.Thread(target=_end_with_parent, args=[pipe], daemon=True).start()
     log.addFilter(lambda record: record.getMessage() not in brief["said"])
 
-    from branchfit.run.stop import Stopped
     from branchfit.settings.run import Settings
     from branchfit.training.launch import train
 
-    try:
-        train(Settings.model_validate_json(brief["settings"]))
-    except Stopped as stopped:
-        sys.exit(stopped.reason.exit_code)
+    train(Settings.model_validate_json(brief["settings"]))
 
 
 if __name__ == "__main__":

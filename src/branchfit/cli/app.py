@@ -5,25 +5,12 @@ from typing import Annotated
 
 import typer
 
-from branchfit.cli.commands import (
-    cache,
-    cluster,
-    compare,
-    drift,
-    explain,
-    export,
-    fit,
-    import_fastai,
-    label,
-    predict,
-    push,
-    serve,
-    sweep,
-    update,
-)
+from branchfit.cli.commands import experiments, explain, fit, formats, label, machine, predict, push, serve, update
 from branchfit.cli.mistakes import one_line_errors
-from branchfit.cli.options import PASS_THROUGH
+from branchfit.cli.options import with_groups
 from branchfit.console import log
+
+_PASS_THROUGH = {"allow_extra_args": True, "ignore_unknown_options": True}
 
 app = typer.Typer(
     help="Text classification from few labels, in any language.",
@@ -49,11 +36,7 @@ def _before_any_command(
     pass
 
 
-app.add_typer(fit.commands)
-app.add_typer(label.commands)
-
-
-@app.command(context_settings=PASS_THROUGH, add_help_option=False)
+@app.command(context_settings=_PASS_THROUGH, add_help_option=False)
 def train(context: typer.Context) -> None:
     """Run a stage. Takes key=value settings, such as stage=classifier."""
     from branchfit.cli.train import main as hydra_program
@@ -61,7 +44,7 @@ def train(context: typer.Context) -> None:
     hydra_program(context.args)
 
 
-@app.command(context_settings=PASS_THROUGH)
+@app.command(context_settings=_PASS_THROUGH)
 def prepare(context: typer.Context) -> None:
     """Download, check and tokenise a run's data, for nodes with no network. Takes train's settings."""
     from branchfit.settings.compose import compose_settings
@@ -70,18 +53,27 @@ def prepare(context: typer.Context) -> None:
     log.info(f"Ready to train in {prepare_run(compose_settings(context.args)).folder.path}")
 
 
-app.add_typer(predict.commands)
-app.add_typer(explain.commands)
-app.add_typer(update.commands)
-app.add_typer(drift.commands)
-app.add_typer(serve.commands)
-app.add_typer(export.commands)
-app.add_typer(push.commands)
-app.add_typer(cache.commands)
-app.add_typer(compare.commands)
-app.add_typer(sweep.commands)
-app.add_typer(cluster.commands)
-app.add_typer(import_fastai.commands)
+for command in (
+    fit.fit,
+    label.label,
+    label.suggest,
+    label.audit,
+    predict.predict,
+    predict.evaluate,
+    explain.explain,
+    update.update,
+    predict.drift,
+    serve.serve,
+    formats.export,
+    push.push,
+    machine.cache,
+    experiments.compare,
+    experiments.sweep,
+    machine.init,
+    machine.doctor,
+    formats.import_fastai,
+):
+    app.command()(with_groups(command))
 
 
 def main() -> None:

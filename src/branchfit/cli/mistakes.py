@@ -9,6 +9,7 @@ from contextlib import contextmanager
 
 from branchfit.console import log, show_messages
 from branchfit.errors import BranchFitError
+from branchfit.run.stop import Stopped
 
 
 @contextmanager
@@ -22,6 +23,8 @@ def one_line_errors() -> Iterator[None]:
         sys.exit(141)
     except KeyboardInterrupt:
         sys.exit(130)
+    except Stopped as stopped:
+        sys.exit(stopped.reason.exit_code)
     except BranchFitError as error:
         log.error(str(error))
         sys.exit(1)

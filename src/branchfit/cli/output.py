@@ -9,7 +9,9 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO
+from typing import TYPE_CHECKING, Annotated, Any, BinaryIO, Literal
+
+from typer import Option
 
 from branchfit.errors import BranchFitError
 from branchfit.files import atomic
@@ -24,27 +26,32 @@ _EXCEL_SEPARATORS = {"comma": ",", "semicolon": ";"}
 _NOT_WRITTEN = ("xlsx", "xls", "ods", "parquet", "arrow", "gz", "zip")
 
 
-@dataclass(frozen=True)
+@dataclass
 class Destination:
-    path: Path | None
-    """None for standard output."""
-    separator: str | None
-    """None for JSON lines."""
-    for_excel: bool = False
+    """Where results go, and in what form."""
 
-    @classmethod
-    def chosen(
-        cls, out: Path | None, to: str | None, excel: str | None, is_input: Callable[[os.stat_result], bool]
-    ) -> "Destination":
-        """From a command's options, before any work is done."""
-        out = out and out.expanduser()
-        refuse_to_overwrite(out, "--out", is_input)
-        kind = to or (out.suffix.lower()[1:] if out else "")
-        if kind in _NOT_WRITTEN:
-            raise BranchFitError(f"results cannot be written as .{kind}: name a .csv, .tsv or .jsonl file")
-        if excel and kind in ("jsonl", "json", "tsv"):
-            raise BranchFitError(f"--excel writes CSV, not {kind}: name a .csv file")
-        return cls(out, _EXCEL_SEPARATORS[excel] if excel else _SEPARATORS.get(kind), bool(excel))
+    out: Annotated[Path | None, Option(help="Write here, not to standard output.")] = None
+    to: Annotated[
+        Literal["jsonl", "csv", "tsv"] | None, Option(help="The output's format; by --out's extension, or jsonl.")
+    ] = None
+    excel: Annotated[
+        Literal["comma", "semicolon"] | None,
+        Option(help="Write CSV that Excel opens as it is. With semicolon, as in German, decimals get a comma."),
+    ] = None
+
+    def __post_init__(self) -> None:
+        self.path = self.out and self.out.expanduser()
+        self._kind = self.to or (self.path.suffix.lower()[1:] if self.path else "")
+        # None for JSON lines.
+        self.separator = _EXCEL_SEPARATORS[self.excel] if self.excel else _SEPARATORS.get(self._kind)
+
+    def check(self, is_input: Callable[[os.stat_result], bool]) -> None:
+        """Before any work is done."""
+        refuse_to_overwrite(self.path, "--out", is_input)
+        if self._kind in _NOT_WRITTEN:
+            raise BranchFitError(f"results cannot be written as .{self._kind}: name a .csv, .tsv or .jsonl file")
+        if self.excel and self._kind in ("jsonl", "json", "tsv"):
+            raise BranchFitError(f"--excel writes CSV, not {self._kind}: name a .csv file")
 
     @property
     def is_file(self) -> bool:
@@ -71,7 +78,7 @@ class Destination:
 
         with opened(self.path) as stream:
             if self.separator:
-                with SpreadsheetWriter(stream, self.separator, self.for_excel) as writer:
+                with SpreadsheetWriter(stream, self.separator, bool(self.excel)) as writer:
                     for row, prediction in predicted:
                         writer.write(row.record, columns(prediction))
                 return
@@ -115,8 +122,9 @@ def _is_stream(path: Path) -> bool:
     return False
 
 
-def json_line(value: object) -> bytes:
-    return _encoded(json.dumps(value, ensure_ascii=False))
+def print_json(value: object) -> None:
+    with opened(None) as stream:
+        stream.write(_encoded(json.dumps(value, ensure_ascii=False)))
 
 
 def _encoded(line: str) -> bytes:

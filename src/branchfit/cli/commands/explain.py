@@ -5,17 +5,14 @@ import sys
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option, Typer
+from typer import Argument, Option
 
 from branchfit.cli import options
 from branchfit.cli.imports import quick_imports
-from branchfit.cli.output import json_line, opened, refuse_to_overwrite
+from branchfit.cli.output import opened, print_json, refuse_to_overwrite
 from branchfit.errors import BranchFitError
 
-commands = Typer()
 
-
-@commands.command()
 def explain(
     model: options.ModelFolder,
     texts: Annotated[
@@ -28,9 +25,7 @@ def explain(
         list[str] | None,
         Option(metavar="NAME", help="A class to show, not the predicted one. Can be repeated."),
     ] = None,
-    device: options.Device = "auto",
-    precision: options.Precision = "auto",
-    threads: options.Threads = None,
+    machine: options.Machine = options.GROUP,
 ) -> None:
     """Show why TEXT gets its prediction."""
     if as_json and html:
@@ -45,7 +40,7 @@ def explain(
         from branchfit.inference.page.terminal import print_explanation
         from branchfit.runtime.texts import checked_text
 
-    loaded = options.open_model(model, device, precision, threads)
+    loaded = machine.open(model)
     heads = loaded.load_heads([] if head is None else [head])
     name = only_head(heads, "--head NAME")
     fields = heads[name].description.text
@@ -56,7 +51,7 @@ def explain(
     [explanation] = loaded.explain([document], heads, [label or []])[name]
     shown = label[0] if label else None
     if as_json:
-        sys.stdout.buffer.write(json_line(explanation.to_dict()))
+        print_json(explanation.to_dict())
     elif html:
         page = explanation.to_html(shown)
         with opened(html) as stream:

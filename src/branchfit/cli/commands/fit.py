@@ -3,16 +3,13 @@
 from pathlib import Path
 from typing import Annotated, Literal
 
-from typer import Argument, Option, Typer
+from typer import Argument, Option
 
 from branchfit.cli import options
 from branchfit.cli.imports import quick_imports
 from branchfit.errors import BranchFitError
 
-commands = Typer()
 
-
-@commands.command()
 def fit(
     file: Annotated[str, Argument(metavar="FILE", help="A file, folder or glob of texts, with some or all labelled.")],
     overrides: Annotated[list[str] | None, Argument(metavar="[KEY=VALUE]...", help="Any setting of train.")] = None,
@@ -27,10 +24,7 @@ def fit(
     ] = None,
     blank: options.Blank = None,
     pretrained: options.Pretrained = None,
-    encoding: options.Encoding = "utf-8",
-    columns: options.Columns = None,
-    sheet: options.Sheet = None,
-    file_format: options.Format = None,
+    reading: options.Reading = options.GROUP,
     device: options.Device = "auto",
 ) -> None:
     """Train the best classifier that FILE's labels allow, with nothing to set."""
@@ -53,10 +47,10 @@ def fit(
         "data.classes": classes and options.class_list(classes),
         "data.text": text,
         "data.label": label,
-        "data.encoding": encoding,
-        "data.columns": options.names(columns),
-        "data.sheet": sheet,
-        "data.format": file_format,
+        "data.encoding": reading.encoding,
+        "data.columns": options.names(reading.columns),
+        "data.sheet": reading.sheet,
+        "data.format": reading.format,
         **device_settings(device),
     }
     given = {key: value for key, value in values.items() if value is not None}

@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from typer import Argument, Option, Typer
+from typer import Argument, Option
 
 from branchfit.cli import options
 from branchfit.cli.output import Destination
@@ -15,7 +16,6 @@ if TYPE_CHECKING:
     from branchfit.data.readers.rows import Row
     from branchfit.labelling.pool import TextFile
 
-commands = Typer()
 File = Annotated[str, Argument(metavar="FILE", help="A file, folder or glob of texts. It is never changed.")]
 Task = Annotated[Literal["single_label", "multi_label"], Option(help="Whether a text has one class or any number.")]
 Count = Annotated[int, Option("-n", min=1, help="How many rows.")]
@@ -23,8 +23,25 @@ Count = Annotated[int, Option("-n", min=1, help="How many rows.")]
 _OPTIONS = {"data.text": "--text", "data.label": "--label", "data.classes": "--classes", "task": "--task"}
 
 
-@commands.command("label")
-def label_texts(
+@dataclass(frozen=True)
+class Texts:
+    """How to read FILE's texts and labels, and what encodes them."""
+
+    text: options.TextFields = None
+    label: options.LabelColumns = None
+    task: Task = "single_label"
+    pretrained: options.Pretrained = None
+    reading: options.Reading = options.GROUP
+    device: options.Device = "auto"
+
+    def file(self, location: str) -> "TextFile":
+        from branchfit.labelling.pool import TextFile
+
+        text = tuple(self.text or ["text"])
+        return TextFile(location, self.reading.options(), text, tuple(self.label or ["label"]), self.task)
+
+
+def label(
     file: File,
     overrides: Annotated[list[str] | None, Argument(metavar="[KEY=VALUE]...", help="For the final training.")] = None,
     project: Annotated[
@@ -34,21 +51,13 @@ def label_texts(
     port: options.Port = 8100,
     host: options.Host = "127.0.0.1",
     token: options.Token = None,
-    text: options.TextFields = None,
-    label: options.LabelColumns = None,
-    task: Task = "single_label",
-    pretrained: options.Pretrained = None,
-    encoding: options.Encoding = "utf-8",
-    columns: options.Columns = None,
-    sheet: options.Sheet = None,
-    file_format: options.Format = None,
-    device: options.Device = "auto",
+    texts: Texts = options.GROUP,
 ) -> None:
     """Label FILE's texts in the browser, with a model that learns as you go."""
     from branchfit.labelling.page.server import Job
     from branchfit.labelling.page.server import label as serve_page
 
-    source = _text_file(file, text, label, task, encoding, sheet, file_format, columns)
+    source = texts.file(file)
     for setting in (override.partition("=")[0] for override in overrides or ()):
         if setting in _OPTIONS:
             raise BranchFitError(f"{setting} would apply only to the final training: use {_OPTIONS[setting]}")
@@ -57,90 +66,53 @@ def label_texts(
     if overrides:
         from branchfit.settings.auto import fit_settings
 
-        fit_settings({"task": task, "data.train": file}, overrides)
+        fit_settings({"task": texts.task, "data.train": file}, overrides)
     name = re.sub(r"[*?\[\]]", "", Path(file).expanduser().absolute().name.partition(".")[0]) or "texts"
     folder = project.expanduser() if project else Path(f"{name}-labels")
-    job = Job(source, folder, _classes(classes), pretrained or "auto", device, overrides or ())
+    job = Job(source, folder, _classes(classes), texts.pretrained or "auto", texts.device, overrides or ())
     serve_page(job, host, port, options.token_of(token))
 
 
-@commands.command()
 def suggest(
     file: File,
     count: Count = 20,
     classes: options.Classes = None,
-    out: options.Out = None,
-    to: options.To = None,
-    excel: options.Excel = None,
-    text: options.TextFields = None,
-    label: options.LabelColumns = None,
-    task: Task = "single_label",
-    pretrained: options.Pretrained = None,
-    encoding: options.Encoding = "utf-8",
-    columns: options.Columns = None,
-    sheet: options.Sheet = None,
-    file_format: options.Format = None,
-    device: options.Device = "auto",
+    destination: Destination = options.GROUP,
+    texts: Texts = options.GROUP,
 ) -> None:
     """Print the rows of FILE that are best to label next. It may be partly labelled."""
     from branchfit.labelling.offline import suggest_rows
     from branchfit.labelling.pool import Pool
 
-    source = _text_file(file, text, label, task, encoding, sheet, file_format, columns)
-    destination = Destination.chosen(out, to, excel, source.source().includes)
+    source = texts.file(file)
+    destination.check(source.source().includes)
     named, pool = _classes(classes), Pool.read(source)
-    chosen = suggest_rows(pool, named, task, count, pretrained or "auto", device)
+    chosen = suggest_rows(pool, named, texts.task, count, texts.pretrained or "auto", texts.device)
     destination.write_findings(_with_rows(source, {pool.numbers[row]: {} for row in chosen}))
 
 
-@commands.command()
 def audit(
     file: File,
     count: Count = 50,
     classes: options.Classes = None,
-    out: options.Out = None,
-    to: options.To = None,
-    excel: options.Excel = None,
-    text: options.TextFields = None,
-    label: options.LabelColumns = None,
-    task: Task = "single_label",
-    pretrained: options.Pretrained = None,
-    encoding: options.Encoding = "utf-8",
-    columns: options.Columns = None,
-    sheet: options.Sheet = None,
-    file_format: options.Format = None,
-    device: options.Device = "auto",
+    destination: Destination = options.GROUP,
+    texts: Texts = options.GROUP,
 ) -> None:
     """Print the labels of FILE that are probably wrong, likeliest first."""
     from branchfit.data.labelled import labelled
     from branchfit.labelling.offline import audit_rows
 
-    source = _text_file(file, text, label, task, encoding, sheet, file_format, columns)
-    destination = Destination.chosen(out, to, excel, source.source().includes)
+    source = texts.file(file)
+    destination.check(source.source().includes)
     named, rows = _classes(classes), labelled(source.labelled_rows())
-    scores, suggested = audit_rows(rows.documents, rows.cells, named, task, pretrained or "auto", device)
+    scores, suggested = audit_rows(
+        rows.documents, rows.cells, named, texts.task, texts.pretrained or "auto", texts.device
+    )
     findings = {
         rows.numbers[at]: {"label": rows.cells[at], "suggested": suggested[at], "score": round(float(scores[at]), 6)}
         for at in scores.argsort(descending=True, stable=True)[:count].tolist()
     }
     destination.write_findings(_with_rows(source, findings))
-
-
-def _text_file(
-    file: str,
-    text: list[str] | None,
-    label: list[str] | None,
-    task: str,
-    encoding: str,
-    sheet: str | None,
-    file_format: str | None,
-    columns: str | None,
-) -> "TextFile":
-    from branchfit.data.readers.records import ReadOptions
-    from branchfit.labelling.pool import TextFile
-
-    reading = ReadOptions(encoding, sheet, file_format, options.names(columns))
-    return TextFile(file, reading, tuple(text or ["text"]), tuple(label or ["label"]), task)
 
 
 def _classes(given: str | None) -> dict[str, str]:

@@ -1,27 +1,22 @@
-"""`branchfit predict` and `branchfit evaluate`."""
+"""`branchfit predict`, `branchfit evaluate` and `branchfit drift`, which run a model on a file."""
 
-import sys
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option, Typer
+from typer import Option
 
 from branchfit.cli import options
 from branchfit.cli.imports import quick_imports
-from branchfit.cli.output import Destination, Predicted, json_line
+from branchfit.cli.output import Destination, Predicted, print_json
+from branchfit.console import log
 from branchfit.errors import BranchFitError
 
-commands = Typer()
 
-
-@commands.command()
 def predict(
     model: options.ModelFolder,
     file: options.File,
     heads: options.Heads = None,
-    out: options.Out = None,
-    to: options.To = None,
-    excel: options.Excel = None,
+    destination: Destination = options.GROUP,
     with_input: Annotated[bool, Option("--with-input", help="Add each row's columns to its JSON line.")] = False,
     min_accuracy: Annotated[
         float | None,
@@ -34,28 +29,20 @@ def predict(
         ),
     ] = None,
     text: options.TextColumns = None,
-    encoding: options.Encoding = "utf-8",
-    columns: options.Columns = None,
-    sheet: options.Sheet = None,
-    file_format: options.Format = None,
-    device: options.Device = "auto",
-    precision: options.Precision = "auto",
-    threads: options.Threads = None,
+    reading: options.Reading = options.GROUP,
+    machine: options.Machine = options.GROUP,
 ) -> None:
     """Predict each row of FILE, in order: a JSON line each, or CSV beside the file's own columns."""
     with quick_imports():
-        from branchfit.data.readers.records import ReadOptions
-        from branchfit.data.readers.sources import Files
         from branchfit.inference.scoring import predict_rows, warning_of_unread
 
-    reading = ReadOptions(encoding, sheet, file_format, options.names(columns))
-    source = Files(file, reading, steady=shards is not None)
-    destination = Destination.chosen(out, to, excel, source.includes)
+    source = reading.files(file, steady=shards is not None)
+    destination.check(source.includes)
     if shards:
         if not destination.is_file:
             raise BranchFitError("--shards ends by joining the parts in one file: name it with --out")
-        device, threads = _own_share(device, threads)
-    loaded = options.open_model(model, device, precision, threads)
+        machine = _own_share(machine)
+    loaded = machine.open(model)
     chosen = loaded.load_heads(heads or ())
 
     def write(predicted: Predicted) -> None:
@@ -64,26 +51,28 @@ def predict(
     if shards and destination.path:
         from branchfit.inference.shards import Shards
 
-        form = (destination.separator, destination.for_excel, with_input)
+        form = (destination.separator, bool(destination.excel), with_input)
         shared = Shards(shards.expanduser(), loaded, chosen, source, text, min_accuracy)
         shared.complete(destination.path, form, write)
     else:
         write(predict_rows(loaded, chosen, source, text, min_accuracy))
 
 
-def _own_share(device: str, threads: int | None) -> tuple[str, int | None]:
+def _own_share(machine: options.Machine) -> options.Machine:
     """Of the node's GPUs and cores, if `srun` or `torchrun` started this process."""
     from branchfit.distributed.placement import launched_ranks, rank_compute, rank_threads
     from branchfit.settings.trainer import TrainerSettings
 
-    if ranks := launched_ranks(anywhere := TrainerSettings()):
-        if device in ("auto", "cuda"):
-            device = str(rank_compute(anywhere.model_copy(update={"accelerator": device}), ranks).device)
-        threads = threads or rank_threads(anywhere, ranks)
-    return device, threads
+    anywhere = TrainerSettings()
+    ranks = launched_ranks(anywhere)
+    if not ranks:
+        return machine
+    device = machine.device
+    if device in ("auto", "cuda"):
+        device = str(rank_compute(anywhere.model_copy(update={"accelerator": device}), ranks).device)
+    return options.Machine(device, machine.precision, machine.threads or rank_threads(anywhere, ranks))
 
 
-@commands.command()
 def evaluate(
     model: options.ModelFolder,
     file: options.File,
@@ -91,22 +80,41 @@ def evaluate(
     text: options.TextColumns = None,
     label: Annotated[list[str] | None, Option(metavar="NAME", help="The label column; training's by default.")] = None,
     blank: options.Blank = None,
-    encoding: options.Encoding = "utf-8",
-    columns: options.Columns = None,
-    sheet: options.Sheet = None,
-    file_format: options.Format = None,
-    device: options.Device = "auto",
-    precision: options.Precision = "auto",
-    threads: options.Threads = None,
+    reading: options.Reading = options.GROUP,
+    machine: options.Machine = options.GROUP,
 ) -> None:
     """Print the model's scores on the labelled rows of FILE, as JSON."""
     with quick_imports():
-        from branchfit.data.readers.records import ReadOptions
-        from branchfit.data.readers.sources import Files
         from branchfit.inference.scoring import evaluate_rows
 
-    source = Files(file, ReadOptions(encoding, sheet, file_format, options.names(columns)))
-    loaded = options.open_model(model, device, precision, threads)
+    source = reading.files(file)
+    loaded = machine.open(model)
     chosen = loaded.load_heads(heads or ())
     source = source.narrowed("test", "validation")
-    sys.stdout.buffer.write(json_line(evaluate_rows(loaded, chosen, source, text, label, blank)))
+    print_json(evaluate_rows(loaded, chosen, source, text, label, blank))
+
+
+def drift(
+    model: options.ModelFolder,
+    file: options.File,
+    shown: Annotated[int, Option("-n", min=0, help="How many of the most novel texts to show.")] = 10,
+    head: options.OneHead = None,
+    text: options.TextColumns = None,
+    reading: options.Reading = options.GROUP,
+    machine: options.Machine = options.GROUP,
+) -> None:
+    """Compare FILE's texts with the model's training data, and print the result as JSON."""
+    with quick_imports():
+        from branchfit.data.readers.rows import Rows
+        from branchfit.inference import drift as comparison
+        from branchfit.inference.model import only_head
+        from branchfit.inference.scoring import text_columns
+
+    source = reading.files(file)
+    loaded = machine.open(model)
+    heads = loaded.load_heads([] if head is None else [head])
+    chosen = heads[only_head(heads, "--head NAME")]
+    rows = Rows(source, text_columns(heads, text))
+    findings = comparison.drift(loaded, chosen, rows, shown)
+    print_json(findings)
+    log.info(comparison.in_words(findings, chosen))

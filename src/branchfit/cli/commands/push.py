@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Option, Typer
+from typer import Argument, Option
 
 from branchfit.cli import options
 from branchfit.console import log
@@ -14,10 +14,7 @@ from branchfit.errors import BranchFitError
 if TYPE_CHECKING:
     from branchfit.store.hub.card import SharedHead
 
-commands = Typer()
 
-
-@commands.command()
 def push(
     model: options.ModelFolder,
     name: Annotated[str, Argument(metavar="OWNER/NAME", help="The repository; it is made if it is missing.")],
@@ -40,7 +37,7 @@ def push(
 
     name = name.removeprefix(HUB)
     check_name(name)
-    loaded = options.open_model(model, "cpu", "fp32", None)
+    loaded = options.Machine("cpu", "fp32").open(model)
     present = list(head_files(loaded.folder))
     # A language model has none, and is shared to be a `pretrained=`.
     heads = loaded.load_heads(head or ()) if present or head else {}

@@ -3,16 +3,13 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option, Typer
+from typer import Argument, Option
 
 from branchfit.cli import options
 from branchfit.cli.imports import quick_imports
 from branchfit.console import log
 
-commands = Typer()
 
-
-@commands.command()
 def update(
     model: options.ModelFolder,
     file: Annotated[str, Argument(metavar="FILE", help="Texts with their right labels, which may be new classes.")],
@@ -29,19 +26,12 @@ def update(
     text: options.TextColumns = None,
     label: Annotated[list[str] | None, Option(metavar="NAME", help="The label column; training's by default.")] = None,
     blank: options.Blank = None,
-    encoding: options.Encoding = "utf-8",
-    columns: options.Columns = None,
-    sheet: options.Sheet = None,
-    file_format: options.Format = None,
-    device: options.Device = "auto",
-    precision: options.Precision = "auto",
-    threads: options.Threads = None,
+    reading: options.Reading = options.GROUP,
+    machine: options.Machine = options.GROUP,
 ) -> None:
     """Write a new model that has learned FILE's corrections and new classes, and keeps the rest."""
     with quick_imports():
         from branchfit.data.labelled import Labelled
-        from branchfit.data.readers.records import ReadOptions
-        from branchfit.data.readers.sources import Files
         from branchfit.inference.classifier import Classifier, refuse_if_filled
         from branchfit.inference.model import only_head
         from branchfit.inference.scoring import labelled_rows
@@ -49,13 +39,12 @@ def update(
         from branchfit.reports.update import print_update
 
     refuse_if_filled(out := out.expanduser(), "choose a new folder for --out")
-    loaded = options.open_model(model, device, precision, threads)
+    loaded = machine.open(model)
     chosen = loaded.load_heads([] if head is None else [head])
     name = only_head(chosen, "--head NAME")
 
     def read(path: str) -> Labelled:
-        source = Files(path, ReadOptions(encoding, sheet, file_format, options.names(columns)))
-        return labelled_rows(chosen[name], source, text, label, blank)
+        return labelled_rows(chosen[name], reading.files(path), text, label, blank)
 
     corrections = read(file)
     others = {title: read(path) for title, path in (("validation", validation), ("test", test)) if path}

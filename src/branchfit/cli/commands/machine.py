@@ -1,17 +1,35 @@
-"""`branchfit init` and `branchfit doctor`."""
+"""`branchfit cache`, `branchfit init` and `branchfit doctor`, which look after a machine or a cluster."""
 
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option, Typer
+from typer import Argument, Option
 
 from branchfit.console import log
 from branchfit.files import atomic, shipped
 
-commands = Typer()
+
+def cache(
+    clear: Annotated[bool, Option("--clear", help="Delete it. Wait until no run is using it.")] = False,
+    folder: Annotated[
+        str | None, Option("--cache", envvar="BRANCHFIT_CACHE", metavar="FOLDER", help="As given to cache=.")
+    ] = None,
+) -> None:
+    """Show where the cache is and how large, or clear it."""
+    from rich.filesize import decimal
+
+    from branchfit.cache import cache_folder, entries, size
+    from branchfit.console import printable
+    from branchfit.files import remove
+
+    root = cache_folder(folder)
+    print(printable(str(root)))
+    for part, found in entries(root).items():
+        print(f"{part:<12}{decimal(sum(map(size, found))):>10}{'  cleared' if clear else ''}")
+        for entry in found if clear else ():
+            remove(entry)
 
 
-@commands.command()
 def init(folder: Annotated[Path, Argument(metavar="[DIR]", help="Where to write them.")] = Path()) -> None:
     """Write out the Slurm scripts and the sweep files, for you to edit. No file is replaced."""
     folder = folder.expanduser()
@@ -31,7 +49,6 @@ def _copy(source: Path, target: Path) -> None:
         log.info(f"Kept your {target}, which differs from the shipped one")
 
 
-@commands.command()
 def doctor(
     overrides: Annotated[
         list[str] | None, Argument(metavar="[KEY=VALUE]...", help="Your jobs' settings, such as out=, cache=, logger=.")
