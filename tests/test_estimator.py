@@ -1,4 +1,5 @@
 import pickle
+import shutil
 import tempfile
 import warnings
 from unittest.mock import Mock
@@ -13,7 +14,8 @@ from sklearn.base import clone, is_classifier, is_regressor
 from sklearn.exceptions import NotFittedError
 from sklearn.metrics import log_loss
 from sklearn.model_selection import GridSearchCV, cross_val_score
-from support.runs import sample_rows
+from support.encoder_zoo import pretrained
+from support.runs import TINY_ENCODER, sample_rows
 
 import branchfit
 
@@ -44,12 +46,24 @@ def test_it_learns_saves_and_pickles(tmp_path, estimator):
         estimator.save(tmp_path / "model")
 
 
-def test_it_gives_the_weights_that_fit_gives(tmp_path, tiny_lm):
-    labels = [None, *LABELS[1:]]
-    branchfit.BranchFitClassifier(tiny_lm).fit(TEXTS, labels).save(tmp_path / "estimator")
-    branchfit.fit(TEXTS, labels, pretrained=tiny_lm).save(tmp_path / "fit")
-    ours, theirs = ((tmp_path / name / "heads/label.safetensors").read_bytes() for name in ("estimator", "fit"))
-    assert ours == theirs
+@pytest.mark.parametrize("schedule", ["head_only", "full"])
+def test_it_is_saved_and_pickled_after_the_cache_is_cleared(tmp_path, tmp_path_factory, schedule):
+    settings = {"cache": tmp_path / "cache", "trainer.max_steps": 2}
+    hub = pretrained(tmp_path_factory, "headless")
+    fitted = branchfit.BranchFitClassifier(hub, "concat", schedule=schedule, holdout=0, settings=settings)
+    probabilities = fitted.fit(TEXTS, LABELS).model_.predict_proba(TEXTS)
+    shutil.rmtree(tmp_path / "cache")
+    fitted.save(tmp_path / "model")
+    for again in (branchfit.load(tmp_path / "model"), pickle.loads(pickle.dumps(fitted)).model_):
+        np.testing.assert_array_equal(again.predict_proba(TEXTS), probabilities)
+        assert again.explain(TEXTS[0]).to_dict() == fitted.explain(TEXTS[0]).to_dict()
+
+
+def test_an_encoder_in_its_settings_starts_from_random_weights():
+    sizes = dict(word.split("=", 1) for word in TINY_ENCODER)
+    settings = sizes | {"schedule": "full", "trainer.max_steps": 2}
+    fitted = branchfit.BranchFitClassifier(holdout=0, settings=settings).fit(*zip(*sample_rows()[:60], strict=True))
+    assert fitted.model_._model.saved.manifest.name.startswith("awd_lstm")
 
 
 def test_with_nothing_set_it_sets_nothing_for_fit(estimator, monkeypatch):

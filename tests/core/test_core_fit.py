@@ -118,6 +118,7 @@ sys.addaudithook(note)
 import branchfit
 model = branchfit.fit({TEXTS!r}, {LABELS!r}, pretrained={encoder!r})
 assert model.predict(["A fine film"])[0] in model.labels
+branchfit.BranchFitClassifier({encoder!r}).fit({TEXTS!r}, {LABELS!r}).predict(["A fine film"])
 print(*{{"pytorch_lightning", "lightning_fabric", "hydra", "omegaconf"}} & sys.modules.keys(), *written, sep="\\n")
 """
     cache = tmp_path / "cache"

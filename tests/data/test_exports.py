@@ -186,4 +186,6 @@ def test_a_regression_far_from_zero_is_as_good_as_one_near_it(trained, tmp_path)
 @pytest.mark.parametrize("form", [list, lambda labels: labels.astype("string"), lambda labels: labels.to_numpy()])
 def test_a_missing_label_in_a_data_frame_leaves_its_text_unlabelled(form):
     frame = pd.read_csv(EXPORTS / "one_missing_label.csv")
-    assert Table.of(frame.text, form(frame.label)).unlabelled == [(frame.text[frame.label.isna().idxmax()],)]
+    rows = Table.of(frame.text, form(frame.label)).rows
+    assert [row.number for row in rows] == frame.index[frame.label.notna()].tolist()
+    assert len(rows) == len(frame) - 1

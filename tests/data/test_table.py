@@ -89,18 +89,18 @@ def test_a_matrix_names_its_classes_by_position(matrix):
 def test_any_data_frame_holds_fields_or_labels(frame):
     flags = frame({"late": [1, None, 0], "rude": [1, None, 0]})
     table = Table.of(frame({"subject": ["a", "b", "c"], "body": TEXTS}), flags)
-    assert (table.fields, table.kind, table.unlabelled) == (("subject", "body"), "multi_label", [("b", "second")])
+    assert (table.fields, table.kind, table.documents[1]) == (("subject", "body"), "multi_label", ("b", "second"))
     assert [(row.document, row.cells, row.place) for row in table.rows] == [
         (("a", "first"), (["late", "rude"],), "text 0"),
         (("c", "third"), ([],), "text 2"),
     ]
     column = Table.of(frame({"body": TEXTS}), frame({"topic": ["x", None, "y"]}))
-    assert (column.fields, column.kind, column.unlabelled) == (("text",), "single_label", [("second",)])
+    assert (column.fields, column.kind, len(column.rows)) == (("text",), "single_label", 2)
 
 
 @pytest.mark.parametrize("series", [name for name in SERIES if name != "scalars"])
 def test_any_series_holds_texts(series):
-    assert Table.of(SERIES[series](TEXTS)).unlabelled == [(text,) for text in TEXTS]
+    assert Table.of(SERIES[series](TEXTS)).documents == [(text,) for text in TEXTS]
 
 
 def test_a_number_or_a_truth_value_means_the_class_that_a_csv_file_spelled():

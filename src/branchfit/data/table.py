@@ -38,13 +38,6 @@ class Table:
         """The task's name."""
         return str(self.task.model_dump()["kind"])
 
-    @property
-    def unlabelled(self) -> list[Document]:
-        """The texts that have no label, and are not blank."""
-        labelled = {row.number for row in self.rows}
-        others = (document for number, document in enumerate(self.documents) if number not in labelled)
-        return [document for document in others if any(map(str.strip, document))]
-
     @classmethod
     def of(
         cls, texts: Any, labels: Any = None, task: Task | str | None = None, fields: tuple[str, ...] | None = None
