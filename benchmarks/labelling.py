@@ -14,7 +14,6 @@ import sys
 import tempfile
 import warnings
 from collections import Counter
-from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
 
@@ -23,14 +22,15 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import average_precision_score
 from sklearn.model_selection import KFold, cross_val_predict
 
+from branchfit.labelling.classifier import FeatureSpace, Learner
 from branchfit.labelling.doubts import find_doubts
 from branchfit.labelling.embedding import Embedder
 from branchfit.labelling.encoded import EncodedPool
-from branchfit.labelling.guesser import Space
 from branchfit.labelling.labels import AddClass, SetLabel
 from branchfit.labelling.loop import Loop
 from branchfit.labelling.pool import Pool, text_key
 from branchfit.labelling.project import Project
+from branchfit.nn.terms import unit_centred
 
 sys.path.insert(0, str(Path(__file__).with_name("suite")))
 from cells import GROUPS, MANY_CLASSES, MOST_SCORED, shuffled
@@ -49,13 +49,16 @@ class Set:
         while not self.texts.complete:
             self.texts.encode_more()
         self.learner, self.rows = self.texts.learner(self.classes), range(len(self.truth))
-        self.features = self.learner.space.features(self.texts.texts(self.rows))
+        self.embedded = self.texts.texts(self.rows)
         self.budget = 400 if len(self.classes) > MANY_CLASSES else 200
 
-    def accuracy(self, rows, features, truth) -> float:
+    def vectors(self, embedded) -> np.ndarray:
+        return unit_centred(embedded.means, self.learner.space.centre).numpy()
+
+    def accuracy(self, rows, embedded, truth) -> float:
         task = self.learner.task
-        guesser = self.learner.fit(self.texts.texts(rows), task.targets(self.truth[rows].tolist()))
-        return 100 * float(np.mean(np.array(task.decide(guesser.logits(features))) == truth))
+        classifier = self.learner.fit(self.texts.texts(rows), task.targets(self.truth[rows].tolist()))
+        return 100 * float(np.mean(np.array(task.decide(classifier.logits(embedded))) == truth))
 
 
 def label_in_the_loop(own: Set, seed: int) -> Loop:
@@ -78,7 +81,7 @@ def breaking_ties(own: Set, seed: int) -> tuple[list[int], object]:
 
     numbers, step = np.searchsorted(list(own.classes), own.truth), own.budget // 40
     factory = SklearnClassifierFactory(LogisticRegression(C=30, max_iter=200), len(own.classes))
-    data = SklearnDataset(own.features.vectors.numpy(), numbers, target_labels=np.arange(len(own.classes)))
+    data = SklearnDataset(own.vectors(own.embedded), numbers, target_labels=np.arange(len(own.classes)))
     order = np.random.default_rng(seed).permutation(len(numbers))
     # Its classifier needs a row of every class, which is a head start that the loop does not get.
     firsts = order[np.unique(numbers[order], return_index=True)[1]]
@@ -92,17 +95,17 @@ def breaking_ties(own: Set, seed: int) -> tuple[list[int], object]:
 
 def loop_figures(own: Set, seeds: range, peers: bool) -> list[dict[str, float]]:
     test = shuffled(own.folder / "test.parquet", "test")[:MOST_SCORED]
-    features = own.learner.space.features(own.texts.embedder.embed([(row.text,) for row in test], keep=True))
+    embedded = own.texts.embedder.embed([(row.text,) for row in test], keep=True)
     truth, [(commonest, _)] = np.array([row.label for row in test]), Counter(own.truth).most_common(1)
     found = []
     for seed in seeds:
         loop, order = label_in_the_loop(own, seed), np.random.default_rng([seed, 1]).permutation(len(own.rows)).tolist()
         chosen, estimate = list(loop.snapshot().labels), loop.score.curve[-1]
-        true = own.accuracy(chosen, own.features, own.truth)
+        true = own.accuracy(chosen, own.embedded, own.truth)
         figures = {
-            "chosen": own.accuracy(chosen, features, truth),
-            "random": own.accuracy(order[: own.budget], features, truth),
-            "twice as many": own.accuracy(order[: 2 * own.budget], features, truth),
+            "chosen": own.accuracy(chosen, embedded, truth),
+            "random": own.accuracy(order[: own.budget], embedded, truth),
+            "twice as many": own.accuracy(order[: 2 * own.budget], embedded, truth),
             "covered": 100 * (100 * estimate.low <= true <= 100 * estimate.high),
             "estimate − truth": 100 * estimate.accuracy - true,
             "width": 100 * (estimate.high - estimate.low),
@@ -111,9 +114,9 @@ def loop_figures(own: Set, seeds: range, peers: bool) -> list[dict[str, float]]:
         }
         if peers:
             rows, model = breaking_ties(own, seed)
-            guesses = np.array(list(own.classes))[model.predict(features.vectors.numpy())]
+            guesses = np.array(list(own.classes))[model.predict(own.vectors(embedded))]
             figures["small-text"] = 100 * np.mean(guesses == truth)
-            figures["its rows, our model"] = own.accuracy(rows, features, truth)
+            figures["its rows, our model"] = own.accuracy(rows, embedded, truth)
         found.append(figures)
     return found
 
@@ -128,12 +131,12 @@ def audit_figures(own: Set, seeds: range, peers: bool) -> list[dict[str, float]]
         )
         documents, texts = [own.pool.documents[row] for row in rows], own.texts.texts(rows)
         # As `branchfit audit` would, it sees these texts alone.
-        learner = replace(own.learner, space=Space.of(texts))
+        learner = Learner(own.learner.task, FeatureSpace.of(texts), own.texts.embedder.names(own.classes))
         doubts = find_doubts(learner, documents, texts, names[numbers].tolist())
         figures = {"audit": 100 * average_precision_score(wrong, doubts.scores)}
         if peers:
             figures["cleanlab"] = 100 * average_precision_score(
-                wrong, -cleanlab_quality(learner.space.sample.numpy(), numbers)
+                wrong, -cleanlab_quality(unit_centred(texts.means, learner.space.centre).numpy(), numbers)
             )
         found.append(figures)
     return found

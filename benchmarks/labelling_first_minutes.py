@@ -72,9 +72,9 @@ class Errors(logging.Handler):
 def learns_a_new_class(loop: Loop) -> bool:
     loop.act("person", AddClass(name="something else"))
     deadline = time.monotonic() + SECONDS_TO_LEARN
-    while not (loop.guesser or loop.failure) and time.monotonic() < deadline:
+    while not (loop.classifier or loop.failure) and time.monotonic() < deadline:
         time.sleep(0.05)
-    return loop.guesser is not None
+    return loop.classifier is not None
 
 
 def cold_start(options: argparse.Namespace, seed: int) -> tuple[int, bool]:
@@ -143,7 +143,7 @@ def measure_guesses(options: argparse.Namespace) -> None:
                 loop.act("person", SetLabel(keys=(pool.keys[row],), cell=truth[pool.keys[row]], origin=origin))
             loop.refit()
             loop.rescore()
-            guesses = loop.guesser.decide(loop.guesser.logits(loop.guesser.space.features(embedded)))
+            guesses = loop.classifier.decide(loop.classifier.logits(embedded))
         figures.append([*scores(guesses, cells), 100 * fmean(not guess for guess in guesses)])
         shown = loop.score.curve[-1]
         interval = f"{100 * shown.accuracy:.0f} ({100 * shown.low:.0f} to {100 * shown.high:.0f})"

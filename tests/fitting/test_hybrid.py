@@ -8,7 +8,7 @@ from support.heads_on_states import fit_on_states
 from branchfit.features.pooling import read_logits
 from branchfit.features.states import MemoryStates
 from branchfit.fitting.examples import Examples
-from branchfit.fitting.parts.ngrams import TfIdf, count_ngrams
+from branchfit.fitting.parts.ngrams import TfIdf, Vocabulary
 from branchfit.fitting.parts.zero_shot import fit_zero_shot
 from branchfit.fitting.start import Recipe, new_readout
 from branchfit.nn.encoders.base import LayerKey
@@ -99,12 +99,18 @@ def test_a_few_rows_that_are_all_right_do_not_make_it_certain():
 
 
 def test_the_sparse_products_and_their_gradient_are_the_dense_ones():
-    counts = count_ngrams([np.array(ids, np.int32) for ids in ([5, 7, 5, 7, 9], [2], [3, 5, 3])])
-    keys = counts.keys[counts.rows != 1].unique()
-    matrix, weight = TfIdf(counts, keys, torch.linspace(1, 2, len(keys))), torch.randn(len(keys), 2, requires_grad=True)
+    tokens = [np.array(ids, np.int32) for ids in ([5, 7, 5, 7, 9], [2], [3, 5, 3])]
+    keys = Vocabulary.of(tokens[::2]).keys
+    matrix = TfIdf(tokens, Vocabulary(keys, torch.linspace(1, 2, len(keys))))
+    weight = torch.randn(len(keys), 2, requires_grad=True)
     dense, by_row = matrix.times(torch.eye(len(keys))), torch.randn(3, 2)
     assert dense.norm(dim=1).tolist() == pytest.approx([1, 0, 1])
     torch.testing.assert_close(torch.autograd.grad(matrix.times(weight), weight, by_row)[0], dense.T @ by_row)
-    torch.testing.assert_close(matrix.pull(by_row), (dense.T @ by_row).norm(dim=1))
-    used, narrow = matrix.narrowed(1)
-    assert dense[:, used].count_nonzero() == 2 and torch.equal(narrow.times(torch.ones(1, 1)), dense[:, used])
+    torch.testing.assert_close(matrix.column_norms(by_row), (dense.T @ by_row).norm(dim=1))
+
+
+def test_no_ngram_reaches_from_one_text_into_the_next():
+    tokens = [np.array(ids, np.int32) for ids in ([5, 7], [9], [7, 9], [5, 7])]
+    # Three tokens and two pairs. Only the pair 7 9 is in a single text.
+    assert len(Vocabulary.of(tokens).keys) == 5
+    assert len(Vocabulary.of(tokens, min_texts=2).keys) == 4

@@ -12,9 +12,9 @@ from support.tickets import tickets
 from branchfit import BranchFitError
 from branchfit.data.labelled import labelled
 from branchfit.labelling import loop as loops
+from branchfit.labelling.classifier import Learner
 from branchfit.labelling.encoded import EncodedPool
 from branchfit.labelling.finishing import Finisher
-from branchfit.labelling.guesser import Learner
 from branchfit.labelling.labels import AddClass, ConflictError, RenameClass, SetLabel, Skip
 from branchfit.labelling.matching import folded
 from branchfit.labelling.pool import Pool, TextFile, new_task
@@ -35,7 +35,7 @@ def exported(loop):
 def guesses(loop):
     loop.refit()
     rows = [row for row in range(len(loop.pool.keys)) if row not in loop.snapshot().labels]
-    return loop.guesser.decide(loop.guesser.logits(loop.guesser.space.features(loop.texts.texts(rows))))
+    return loop.classifier.decide(loop.classifier.logits(loop.texts.texts(rows)))
 
 
 def test_rows_are_chosen_though_more_of_the_pool_is_encoded_during_each_fit(tmp_path, monkeypatch):
@@ -43,9 +43,9 @@ def test_rows_are_chosen_though_more_of_the_pool_is_encoded_during_each_fit(tmp_
     monkeypatch.setattr(EncodedPool, "fit", lambda self, *given: (fit(self, *given), self.encode_more())[0])
     with opened(unlabelled(tmp_path, 500), encoded=False) as loop:
         loop.texts.encode_more()
-        ngrams = len(loop.texts.space().keys)
+        ngrams = len(loop.texts.space().vocabulary.keys)
         assert len(loop.texts.suggest(CLASSES, {0: "billing"}, (), 5)) == 5
-        assert len(loop.texts.space().keys) > ngrams
+        assert len(loop.texts.space().vocabulary.keys) > ngrams
 
 
 def test_learning_goes_on_after_an_error_has_passed(tmp_path, monkeypatch):
@@ -58,7 +58,7 @@ def test_learning_goes_on_after_an_error_has_passed(tmp_path, monkeypatch):
         with loop.running():
             wait_until(lambda: "no memory" in loop.failure)
             failing.undo()
-            wait_until(lambda: loop.guesser and not loop.failure)
+            wait_until(lambda: loop.classifier and not loop.failure)
 
 
 @pytest.mark.parametrize(

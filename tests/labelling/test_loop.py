@@ -19,8 +19,8 @@ from branchfit import BranchFitError
 from branchfit.labelling import exporting
 from branchfit.labelling import pool as pools
 from branchfit.labelling.choosing import Opinion, choose
+from branchfit.labelling.classifier import Learner
 from branchfit.labelling.finishing import Finisher
-from branchfit.labelling.guesser import Learner
 from branchfit.labelling.labels import AddClass, RemoveClass, RenameClass, SetLabel, Skip
 from branchfit.labelling.page.views import Views
 from branchfit.labelling.pool import TextFile, new_task, text_key
@@ -69,10 +69,10 @@ def test_the_labels_of_random_rows_teach_the_model_and_never_steer_the_choice_of
     with opened(unlabelled(tmp_path, 200)) as loop:
         drawn = [loop.pool.keys[turn.row] for turn in answer(loop, 40) if turn.origin == "random"]
         loop.refit()
-        queue, weights = loop._queue, loop.guesser.mean_weight
+        queue, weights = loop._queue, loop.classifier.ensemble.parts["mean"].weight
         loop.act("ann", SetLabel(keys=drawn, cell="billing"))
         loop.refit()
-        assert loop._queue == queue and not torch.allclose(loop.guesser.mean_weight, weights)
+        assert loop._queue == queue and not torch.allclose(loop.classifier.ensemble.parts["mean"].weight, weights)
 
 
 def test_the_score_does_not_credit_labels_that_can_only_be_learned_by_heart(tmp_path):
@@ -95,9 +95,9 @@ def test_labels_have_stopped_helping_only_on_evidence():
 def test_the_explanation_adds_up_to_the_guess(tmp_path):
     with opened(unlabelled(tmp_path)) as loop:
         row, views = answer(loop, 20)[-2].row, Views(loop, loop.file)
-        guesser = loop.guesser
-        logits = guesser.logits(guesser.space.features(loop.texts.texts([row])))
-        for name, expected in zip(guesser.task.labels, guesser.task.centred(logits)[0], strict=True):
+        classifier = loop.classifier
+        logits = classifier.logits(loop.texts.texts([row]))
+        for name, expected in zip(classifier.task.labels, classifier.task.centred(logits)[0], strict=True):
             explanation = views.explanation(loop.pool.keys[row], name)
             [parts] = explanation["fields"]
             assert "".join(text for text, _ in parts) == loop.pool.documents[row][0]
@@ -116,10 +116,10 @@ def test_nobody_waits_for_the_encoder_or_a_fit(tmp_path, monkeypatch):
                 for _ in range(3):
                     turn = loop.next_turn("ann")
                     loop.act("ann", SetLabel(keys=[loop.pool.keys[turn.row]], cell="billing", origin=turn.origin))
-                assert len(cells(loop)) == 3 and not loop.guesser
+                assert len(cells(loop)) == 3 and not loop.classifier
             finally:
                 release.set()
-            wait_until(lambda: loop.guesser and loop.texts.complete)
+            wait_until(lambda: loop.classifier and loop.texts.complete)
         assert not loop.failure
 
 
@@ -147,7 +147,7 @@ def test_classes_are_renamed_merged_and_removed_and_each_can_be_undone(tmp_path)
         with pytest.raises(BranchFitError, match="renamed or removed"):
             loop.act("bob", SetLabel(keys=loop.pool.keys[:1], cell="billing"))
         loop.act("ann", RemoveClass(name="money"))
-        assert set(cells(loop).values()) == {"delivery"} and loop.guesser is None
+        assert set(cells(loop).values()) == {"delivery"} and loop.classifier is None
         # Or the score would be of the one class that is left.
         assert loop.next_turn("bob") in [turn for turn in turns if turn.origin == "random"]
         for _ in range(3):

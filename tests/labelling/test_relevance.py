@@ -21,9 +21,9 @@ def test_the_words_are_carried_back_through_the_encoder_and_add_up_to_the_guess(
     monkeypatch.setattr(inference, "explain_by_relevance", recording)
     with opened(unlabelled(tmp_path, 40), pretrained=pretrained(tmp_path_factory, "masked")) as loop:
         row = answer(loop, 11)[-1].row
-        guesser = loop.guesser
-        logits = guesser.logits(guesser.space.features(loop.texts.texts([row])))
-        for name, logit in zip(guesser.task.labels, guesser.task.centred(logits)[0].tolist(), strict=True):
+        classifier = loop.classifier
+        logits = classifier.logits(loop.texts.texts([row]))
+        for name, logit in zip(classifier.task.labels, classifier.task.centred(logits)[0].tolist(), strict=True):
             shown = Views(loop, loop.file).explanation(loop.pool.keys[row], name)
             [parts] = shown["fields"]
             words = [(text, amount) for text, amount in parts if text.strip()]

@@ -7,8 +7,8 @@ from typing import NamedTuple
 from torch import Tensor
 
 from branchfit.data.splits import folds
-from branchfit.labelling.embedding import Embedded
-from branchfit.labelling.guesser import Learner
+from branchfit.fitting.parts.weighing import Embedded
+from branchfit.labelling.classifier import Learner
 from branchfit.labelling.labels import classes_in
 from branchfit.tasks.cell import Cell
 from branchfit.text.tokenizer import Document

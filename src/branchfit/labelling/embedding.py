@@ -2,10 +2,8 @@
 
 import threading
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
 
 import torch
-from torch import Tensor
 
 from branchfit.cache import make_writable_folder, usual_cache_folder
 from branchfit.console import log
@@ -16,6 +14,7 @@ from branchfit.features.pooling import mean_vectors, side_by_side
 from branchfit.features.state_cache import StateCache, document_key
 from branchfit.features.states import LiveStates
 from branchfit.files import digest
+from branchfit.fitting.parts.weighing import Embedded
 from branchfit.inference.model import Model
 from branchfit.nn.layers import LayersSpec
 from branchfit.runtime.legibility import why_unread
@@ -27,14 +26,6 @@ from branchfit.text.tokenizer import Document, Ids
 
 # Of each field. It bounds the wait for one explanation, and the memory of a pool of long texts.
 _CHARACTERS_READ = 2000
-
-
-class Embedded(NamedTuple):
-    means: Tensor
-    tokens: Sequence[Ids]
-
-    def at(self, rows: Sequence[int]) -> "Embedded":
-        return Embedded(self.means[list(rows)], [self.tokens[row] for row in rows])
 
 
 def opening(document: Document) -> Document:
@@ -54,11 +45,10 @@ class Embedder:
             raise BranchFitError(f"{error}. --pretrained bundled needs no download, and knows only English") from None
         if warning := pooling_warning(self.model.saved.manifest):
             log.warning(warning)
-        self.width, self.selection = (
-            self.model.encoder.widths[-1],
-            LayersSpec().selection(len(self.model.encoder.widths)),
-        )
-        self.tokenising, self._caching = threading.Lock(), threading.Lock()
+        self.width = self.model.encoder.widths[-1]
+        self.selection = LayersSpec().selection(len(self.model.encoder.widths))
+        self.tokenising = threading.Lock()
+        self._caching = threading.Lock()
         folder = (
             self.cache / "states" / digest(self.model.saved.fingerprint, "means", self.model.compute.precision)[:32]
         )
@@ -72,7 +62,8 @@ class Embedder:
             return Embedded(torch.zeros(0, self.width), [])
         with self.tokenising:
             tokens = self.model.tokenizer.encode(list(map(opening, documents)))
-        keys, means = list(map(document_key, tokens)), torch.empty(len(tokens), self.width)
+        keys = list(map(document_key, tokens))
+        means = torch.empty(len(tokens), self.width)
         with self._caching:
             lacking = self._means.lacking(keys) if keep else set(keys)
             if cached := [at for at, key in enumerate(keys) if key not in lacking]:
@@ -88,9 +79,9 @@ class Embedder:
         with self.tokenising:
             return why_unread(self.model.tokenizer, opening(document))
 
-    def names(self, classes: Mapping[str, str]) -> Tensor:
-        """The mean state of each class's name and description, in a task's order, or of none if they are codes."""
-        return self.embed(name_documents(sorted(classes), classes)).means
+    def names(self, classes: Mapping[str, str]) -> Embedded:
+        """Each class's name and description, in a task's order, or none if they are codes."""
+        return self.embed(name_documents(sorted(classes), classes))
 
     def states(self, tokens: Sequence[Ids]) -> LiveStates:
         return LiveStates(tokens, self.model.encoder, [self.selection], self.model.compute)

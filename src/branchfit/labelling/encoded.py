@@ -7,16 +7,18 @@ from collections.abc import Collection, Mapping, Sequence
 import numpy as np
 import torch
 
+from branchfit.fitting.parts.weighing import Embedded
 from branchfit.labelling.choosing import Opinion, choose
-from branchfit.labelling.embedding import Embedded, Embedder
-from branchfit.labelling.guesser import Guesser, Learner, Space
+from branchfit.labelling.classifier import FeatureSpace, Learner, LoopClassifier
+from branchfit.labelling.embedding import Embedder
 from branchfit.labelling.labels import classes_in
 from branchfit.labelling.pool import Pool, new_task
 from branchfit.nn.terms import unit_centred
 from branchfit.tasks.cell import Cell
 from branchfit.text.tokenizer import Ids
 
-_FIRST_CHUNK, _CHUNK = 200, 1000
+_FIRST_CHUNK = 200
+_CHUNK = 1000
 _SPACE_TEXTS = 5000
 # Each choice is among this many rows, drawn afresh, so that its cost does not grow with the pool.
 _ROWS_CONSIDERED = 10_000
@@ -31,8 +33,8 @@ class EncodedPool:
         """The rows before this one are, and any later ones that were asked for."""
         self._means = torch.zeros(len(pool.keys), embedder.width)
         self._tokens: dict[int, Ids] = {}
-        self._space: Space | None = None
-        self._names: tuple[dict[str, str], torch.Tensor] | None = None
+        self._space: FeatureSpace | None = None
+        self._names: tuple[dict[str, str], Embedded] | None = None
         self._learning = threading.Lock()
 
     @property
@@ -48,18 +50,17 @@ class EncodedPool:
         """Those that are not encoded yet go ahead of the rest."""
         missing = [row for row in rows if row not in self._tokens]
         for start in range(0, len(missing), _CHUNK):
-            own = missing[start : start + _CHUNK]
-            self._means[own], tokens = self.embedder.embed(
-                [self.pool.documents[row] for row in own], keep=len(own) >= _FIRST_CHUNK
-            )
-            self._tokens.update(zip(own, tokens, strict=True))
+            chunk = missing[start : start + _CHUNK]
+            documents = [self.pool.documents[row] for row in chunk]
+            self._means[chunk], tokens = self.embedder.embed(documents, keep=len(chunk) >= _FIRST_CHUNK)
+            self._tokens.update(zip(chunk, tokens, strict=True))
         return Embedded(self._means[list(rows)], [self._tokens[row] for row in rows])
 
-    def space(self) -> Space:
+    def space(self) -> FeatureSpace:
         with self._learning:
             size = min(max(self.encoded, _FIRST_CHUNK), _SPACE_TEXTS, len(self.pool.keys))
-            if not self._space or len(self._space.sample) < size:
-                self._space = Space.of(self.texts(range(size)))
+            if not self._space or len(self._space.sample.tokens) < size:
+                self._space = FeatureSpace.of(self.texts(range(size)))
             return self._space
 
     def learner(self, classes: Mapping[str, str]) -> Learner | None:
@@ -69,7 +70,7 @@ class EncodedPool:
             names = self._names = dict(classes), self.embedder.names(classes)
         return Learner(new_task(self.task, classes), self.space(), names[1])
 
-    def fit(self, classes: Mapping[str, str], labels: Mapping[int, Cell]) -> Guesser | None:
+    def fit(self, classes: Mapping[str, str], labels: Mapping[int, Cell]) -> LoopClassifier | None:
         """None with fewer than two classes."""
         learner = self.learner(classes)
         return learner.fit(self.texts(list(labels)), learner.task.targets(list(labels.values()))) if learner else None
@@ -78,20 +79,20 @@ class EncodedPool:
         self, classes: Mapping[str, str], labels: Mapping[int, Cell], passed: Collection[int], count: int, seed: int = 0
     ) -> list[int]:
         """The best rows to label next, of those that have no label and are not among the `passed`."""
-        guesser = self.fit(classes, labels)
+        classifier = self.fit(classes, labels)
         labelled = self.texts(list(labels))
-        # The pool's n-grams change while it is being encoded, and weights fit only those that they were learned on.
-        space = guesser.space if guesser else self.space()
+        centre = self.space().centre
         free = np.setdiff1d(np.arange(self.encoded), [*labels, *passed])
         rows = np.random.default_rng([seed, len(labels)]).permutation(free)[: max(_ROWS_CONSIDERED, 2 * count)].tolist()
         if not rows:
             return []
-        features, opinion = space.features(self.texts(rows)), None
-        if guesser:
+        candidates = self.texts(rows)
+        opinion = None
+        if classifier:
             rows_of = Counter(name for cell in labels.values() for name in classes_in(cell))
-            counts = torch.tensor([rows_of[name] for name in guesser.task.labels])
-            opinion = Opinion(guesser.task, guesser.logits(features), counts)
-        chosen = choose(features.vectors, unit_centred(labelled.means, space.centre), opinion, count)
+            counts = torch.tensor([rows_of[name] for name in classifier.task.labels])
+            opinion = Opinion(classifier.task, classifier.logits(candidates), counts)
+        chosen = choose(unit_centred(candidates.means, centre), unit_centred(labelled.means, centre), opinion, count)
         return [rows[at] for at in chosen]
 
     def nearest(self, query: str, count: int) -> list[int]:

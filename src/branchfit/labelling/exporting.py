@@ -101,15 +101,15 @@ class Export:
     def _guesses(self, snapshot: Snapshot) -> Iterator[tuple[int, tuple[Cell, float | str]]]:
         """For the encoded rows that have no label and can be read. The probability is the least sure class's."""
         texts = self._loop.texts
-        guesser = texts.fit(snapshot.classes, {row: label.cell for row, label in snapshot.labels.items()})
-        if not guesser:
+        classifier = texts.fit(snapshot.classes, {row: label.cell for row, label in snapshot.labels.items()})
+        if not classifier:
             return
         unlabelled = (row for row in range(texts.encoded) if row not in snapshot.labels)
         rows = [row for row in unlabelled if not texts.embedder.why_unread(texts.pool.documents[row])]
         for start in range(0, len(rows), _GUESSED_AT_ONCE):
             chunk = rows[start : start + _GUESSED_AT_ONCE]
-            logits = guesser.logits(guesser.space.features(texts.texts(chunk)))
-            probabilities = guesser.task.probabilities(logits).tolist()
-            for row, cell, chances in zip(chunk, guesser.decide(logits), probabilities, strict=True):
-                chosen = [round(chances[guesser.task.labels.index(name)], 4) for name in classes_in(cell)]
+            logits = classifier.logits(texts.texts(chunk))
+            probabilities = classifier.task.probabilities(logits).tolist()
+            for row, cell, chances in zip(chunk, classifier.decide(logits), probabilities, strict=True):
+                chosen = [round(chances[classifier.task.labels.index(name)], 4) for name in classes_in(cell)]
                 yield row, (cell, min(chosen, default=""))

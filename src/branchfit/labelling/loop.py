@@ -10,8 +10,8 @@ import numpy as np
 
 from branchfit.console import log
 from branchfit.errors import BranchFitError
+from branchfit.labelling.classifier import LoopClassifier
 from branchfit.labelling.encoded import EncodedPool
-from branchfit.labelling.guesser import Guesser
 from branchfit.labelling.labels import Action, Label, Origin, SetLabel, Skip, checked, replaced
 from branchfit.labelling.project import Project
 from branchfit.labelling.score import FEWEST_SCORED, Score, honest_score
@@ -45,7 +45,7 @@ class Loop:
         self._undone: dict[str, list[Action]] = {}
         """What each person can redo, the next one last."""
         self.changes = 0
-        self._guesser: Guesser | None = None
+        self._classifier: LoopClassifier | None = None
         self._queue: list[int] = []
         self._lock = threading.RLock()
         self._leases: dict[str, tuple[Turn, float]] = {}
@@ -53,11 +53,11 @@ class Loop:
         self._lots, self._seed = random.permutation(len(self.pool.keys)), int(random.integers(2**31))
 
     @property
-    def guesser(self) -> Guesser | None:
+    def classifier(self) -> LoopClassifier | None:
         """None while the last fit has other classes than the project."""
         with self._lock:
-            guesser = self._guesser
-            return guesser if guesser and set(guesser.task.labels) == self.project.labels.classes.keys() else None
+            latest = self._classifier
+            return latest if latest and set(latest.task.labels) == self.project.labels.classes.keys() else None
 
     @property
     def failure(self) -> str:
@@ -140,7 +140,7 @@ class Loop:
 
     def refit(self) -> None:
         classes, labels, skipped = self.snapshot()
-        self._guesser = self.texts.fit(classes, {row: label.cell for row, label in labels.items()})
+        self._classifier = self.texts.fit(classes, {row: label.cell for row, label in labels.items()})
         # Rows chosen with the random ones in view would leave gaps around those, and the score would be too low.
         guiding = {row: label.cell for row, label in labels.items() if label.origin != "random"}
         self._queue = self.texts.suggest(classes, guiding, [*labels, *skipped], _QUEUE, self._seed)
@@ -151,8 +151,8 @@ class Loop:
         if len(drawn) < FEWEST_SCORED or not (learner := self.texts.learner(classes)):
             self.score = None
             return
-        cells, sample = [label.cell for label in labels.values()], self.texts.texts(range(len(learner.space.sample)))
-        self.score = honest_score(learner, self.texts.texts(list(labels)), cells, drawn, sample)
+        cells = [label.cell for label in labels.values()]
+        self.score = honest_score(learner, self.texts.texts(list(labels)), cells, drawn)
 
     @contextmanager
     def running(self) -> Iterator[None]:

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from typing import NamedTuple, Self
 
 from branchfit.evaluation.intervals import effective_rows, wilson
-from branchfit.labelling.embedding import Embedded
-from branchfit.labelling.guesser import Learner
+from branchfit.fitting.parts.weighing import Embedded
+from branchfit.labelling.classifier import Learner
 from branchfit.labelling.labels import classes_in
 from branchfit.tasks.cell import Cell
 from branchfit.tasks.multi_label import MultiLabel
@@ -55,10 +55,8 @@ class Score(NamedTuple):
         return whole.labels >= _FEWEST_LABELS and (self.changed < _FEW_CHANGES or no_gain)
 
 
-def honest_score(
-    learner: Learner, texts: Embedded, cells: Sequence[Cell], drawn: Sequence[int], pool: Embedded
-) -> Score:
-    """The rows are in the order of their labelling, and `drawn` are the random ones. `pool` is a sample of the rest."""
+def honest_score(learner: Learner, texts: Embedded, cells: Sequence[Cell], drawn: Sequence[int]) -> Score:
+    """The rows are in the order of their labelling, and `drawn` are the random ones."""
     task, curve = learner.task, []
     targets = task.targets(cells)
     for share in _CURVE_SHARES:
@@ -66,13 +64,14 @@ def honest_score(
         # One fit serves all the rows that came later.
         early = [row for row in drawn if row in learned]
         folds = [*(early[fold::_FOLDS] for fold in range(_FOLDS)), drawn[len(early) :]]
-        guesses = learner.held_out(texts, targets, folds, learned).guesses
+        guesses = learner.held_out(texts, targets, folds, learned)[1]
         curve.append(Estimate.of(len(learned), [guesses[row] for row in drawn], [cells[row] for row in drawn]))
-    features = learner.space.features(pool.at(range(min(len(pool.tokens), _TEXTS_COMPARED))))
+    sample = learner.space.sample
+    compared = sample.at(range(len(sample.tokens))[:_TEXTS_COMPARED])
 
     def guesses_from(count: int) -> list[Cell]:
-        guesser = learner.fit(texts.at(range(count)), targets[:count])
-        return guesser.decide(guesser.logits(features))
+        classifier = learner.fit(texts.at(range(count)), targets[:count])
+        return classifier.decide(classifier.logits(compared))
 
     pairs = list(zip(guesses_from(len(cells) // 2), guesses_from(len(cells)), strict=True))
     return Score(curve, sum(before != after for before, after in pairs) / len(pairs))

@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from branchfit.fitting.calibration import round_as_saved
-from branchfit.fitting.parts.ngrams import TfIdf, count_ngrams
+from branchfit.fitting.parts.ngrams import TfIdf, Vocabulary
 from branchfit.fitting.summary import cluster
 from branchfit.nn.readout import Outputs, Readout
 from branchfit.nn.summary import Clusters, PackedClusters, Summary
@@ -94,7 +94,7 @@ def changed_summary(
 
 def presence(tokens: Sequence[Ids], keys: Tensor) -> TfIdf:
     """Which of these n-grams each text has."""
-    return TfIdf(count_ngrams(tokens), keys, torch.zeros(len(keys)))
+    return TfIdf(tokens, Vocabulary(keys, torch.zeros(len(keys))))
 
 
 def padded(logits: Tensor, outputs: int, value: float = 0) -> Tensor:

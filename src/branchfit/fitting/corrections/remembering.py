@@ -32,7 +32,7 @@ def remembering(change: Change, terms: LinearTerms | None, task: Task, given: Co
         return change
     present = presence(given.tokens, keys)
     # An n-gram that several corrections have is likely to be common.
-    scale = task.starting_affine(given.targets)[0] / present.pull(torch.ones(len(logits), 1))[:, None]
+    scale = task.starting_affine(given.targets)[0] / present.column_norms(torch.ones(len(logits), 1))[:, None]
     solved = minimise(
         lambda added: task.divergences(logits + present.times(scale * added), wanted).sum(),
         (len(keys), len(task.labels)),

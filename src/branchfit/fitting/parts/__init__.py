@@ -1,1 +1,1 @@
-"""The parts of a hybrid head that are solved for, and take no gradient steps."""
+"""The parts of a classifier that are solved for, in memory and with no random numbers, and how they are weighed."""

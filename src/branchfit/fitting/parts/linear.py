@@ -1,4 +1,9 @@
-"""Linear models under a task's own loss, solved by L-BFGS."""
+"""Linear models under a task's own loss, solved by L-BFGS.
+
+    minimise  Σ loss(offset + X·W + b) + (‖W‖² + ‖b ÷ 0.3‖²) ÷ 2C
+
+C is the inverse regularisation, as in scikit-learn. The offset is the best answer that ignores the text.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -7,38 +12,33 @@ import torch
 from torch import Tensor
 from torch.optim import LBFGS
 
-from branchfit.nn.readout import Readout
 from branchfit.tasks.base import Task
 
-_ITERATIONS, _HISTORY = 40, 5
+ITERATIONS = 40
+HISTORY = 5
 # The bias is a feature of this size, so it is penalised more than a weight: the offset already holds the class shares.
-_BIAS_FEATURE = 0.3
+BIAS_FEATURE = 0.3
 
 
 @dataclass(frozen=True)
 class Likelihood:
-    """Of some rows' targets, given what the parts of a head add to its best constant answer."""
+    """Of some rows' targets, given what the parts add to the offset."""
 
     task: Task
     targets: Tensor
     offset: Tensor
-    """That answer [outputs], before the readout's scale and shift."""
-    affine: Tensor
-    """Those two, [2, outputs]."""
+    """[outputs], before the readout's scale and shift."""
+    scale: Tensor | float
+    shift: Tensor | float
 
     @classmethod
-    def of(cls, readout: Readout, task: Task, targets: Tensor) -> "Likelihood":
-        return cls.plain(task, targets, readout.calibration.view(2, -1).cpu().clone())
-
-    @classmethod
-    def plain(cls, task: Task, targets: Tensor, affine: Tensor | None = None) -> "Likelihood":
-        scale, shift = affine = torch.tensor([[1.0], [0.0]]) if affine is None else affine
+    def of(cls, task: Task, targets: Tensor, scale: Tensor | float = 1, shift: Tensor | float = 0) -> "Likelihood":
         # A class that these rows lack counts as half a row.
         constant = task.constant_logits(targets).nan_to_num(neginf=-0.7)
-        return cls(task, targets, task.centred((constant - shift) / scale), affine)
+        return cls(task, targets, task.centred((constant - shift) / scale), scale, shift)
 
     def summed_loss(self, added: Tensor, smoothing: float = 0) -> Tensor:
-        logits = (self.offset + added) * self.affine[0] + self.affine[1]
+        logits = (self.offset + added) * self.scale + self.shift
         return self.task.loss(logits, self.targets, smoothing) * len(self.targets) * self.task.loss_weight
 
     @torch.enable_grad()
@@ -48,27 +48,30 @@ class Likelihood:
         return torch.autograd.grad(self.summed_loss(added), added)[0]
 
 
-def solve(
-    product: Callable[[Tensor], Tensor], features: int, likelihood: Likelihood, strength: float
+def fit_linear(
+    product: Callable[[Tensor], Tensor], n_features: int, likelihood: Likelihood, C: float, iterations: int
 ) -> tuple[Tensor, Tensor]:
-    """Weights [features, outputs] and a bias. `product` multiplies the rows' features by weights."""
-    weights = minimise(
-        lambda own: likelihood.summed_loss(product(own[:-1]) + _BIAS_FEATURE * own[-1]),
-        (features + 1, len(likelihood.offset)),
-        strength,
+    """W [features, outputs] and b. `product` multiplies X by a matrix."""
+    solution = minimise(
+        lambda weights: likelihood.summed_loss(product(weights[:-1]) + BIAS_FEATURE * weights[-1]),
+        (n_features + 1, len(likelihood.offset)),
+        C,
+        iterations,
     )
-    return weights[:-1], _BIAS_FEATURE * weights[-1]
+    return solution[:-1], BIAS_FEATURE * solution[-1]
 
 
 @torch.enable_grad()
-def minimise(summed_loss: Callable[[Tensor], Tensor], shape: tuple[int, int], strength: float) -> Tensor:
-    """Under a ridge penalty. `strength` is scikit-learn's C: the larger, the weaker the penalty."""
+def minimise(
+    summed_loss: Callable[[Tensor], Tensor], shape: tuple[int, int], C: float, iterations: int = ITERATIONS
+) -> Tensor:
+    """The weights of that shape with the least loss under a ridge penalty."""
     weights = torch.zeros(shape, requires_grad=True)
-    optimiser = LBFGS([weights], max_iter=_ITERATIONS, history_size=_HISTORY, line_search_fn="strong_wolfe")
+    optimiser = LBFGS([weights], max_iter=iterations, history_size=HISTORY, line_search_fn="strong_wolfe")
 
     def evaluate() -> Tensor:
-        optimiser.zero_grad()
-        loss = summed_loss(weights) + weights.square().sum() / (2 * strength)
+        weights.grad = None
+        loss = summed_loss(weights) + weights.square().sum() / (2 * C)
         loss.backward()
         return loss
 

@@ -22,10 +22,10 @@ from branchfit.nn.terms import unit_centred
 from branchfit.tasks.base import Classes
 from branchfit.tasks.single_label import SingleLabel
 
-_SHARPNESS = 1.5
+SHARPNESS = 1.5
 # Of the other classes' texts, by all the new classes together.
-_SHARE_TAKEN = 0.02
-_LEAST_SPREAD = 1e-6
+SHARE_TAKEN = 0.02
+LEAST_SPREAD = 1e-6
 
 
 class Reader(NamedTuple):
@@ -45,8 +45,8 @@ def add_classes(readers: Sequence[Reader], task: Classes, names: Sequence[int]) 
         if reader.documents
     ]
     likeness, bar = map(torch.cat, zip(*judged, strict=True))
-    scale = _SHARPNESS / likeness.std(0, correction=0).clamp(min=_LEAST_SPREAD)
-    bias = -_seldom_exceeded(scale * likeness - bar[:, None], _SHARE_TAKEN / len(scale))
+    scale = SHARPNESS / likeness.std(0, correction=0).clamp(min=LEAST_SPREAD)
+    bias = -_seldom_exceeded(scale * likeness - bar[:, None], SHARE_TAKEN / len(scale))
     return [
         _grown(reader.readout, scale * direction, bias) for reader, direction in zip(readers, directions, strict=True)
     ]
@@ -73,7 +73,7 @@ def _likeness_and_bar(reader: Reader, directions: Tensor, task: Classes) -> tupl
 def _seldom_exceeded(values: Tensor, chance: float) -> Tensor:
     """For each column, a prediction bound by Student's t, since the rows are often too few for such a quantile."""
     rows = max(len(values), 2)
-    spread = values.std(0).nan_to_num(_SHARPNESS).clamp(min=_LEAST_SPREAD)
+    spread = values.std(0).nan_to_num(SHARPNESS).clamp(min=LEAST_SPREAD)
     reach = float(stdtrit(rows - 1, 1 - chance) * (1 + 1 / rows) ** 0.5)
     return values.mean(0) + reach * spread
 

@@ -1,7 +1,12 @@
-"""Choose and weigh a hybrid head's n-grams."""
+"""N-grams: a linear model on the TF-IDF of single tokens and pairs of tokens.
 
-import copy
+    logits = Σ x(g)·V(g) + b        x(g) ∝ (1 + log count(g)) · idf(g)
+
+x has a length of 1 over the n-grams g of the vocabulary.
+"""
+
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,97 +14,110 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
-from branchfit.data.batches import TOKEN_BUDGET, padded
-from branchfit.fitting.parts.linear import Likelihood, solve
-from branchfit.nn.terms import ngram_keys, tf_idf
-from branchfit.runtime.batches import micro_batches
+from branchfit.fitting.parts.linear import ITERATIONS, Likelihood, fit_linear
+from branchfit.nn.terms import ORDERS, Array, ngram_keys, tf_idf
 from branchfit.text.tokenizer import Ids
 
-_STRENGTH = 30
-# The first fit takes this many for each that is kept. It finds those that add most beside the others.
-_CANDIDATES = 4
-_KEY_BITS = 31
+INVERSE_REGULARISATION = 30
+# Pruning first fits this many for each that is kept, to find those that add most beside the others.
+CANDIDATES = 4
+KEY_BITS = 31
 
 
-class Counts(NamedTuple):
-    """An item for each n-gram of each text, in the order of the texts."""
-
-    rows: Tensor
+class Vocabulary(NamedTuple):
     keys: Tensor
-    counts: Tensor
-    texts: int
+    """The n-grams' hashes, sorted."""
+    idf: Tensor
+
+    @classmethod
+    def of(cls, tokens: Sequence[Ids], min_texts: int = 1) -> "Vocabulary":
+        """The n-grams that occur in at least `min_texts` of these texts."""
+        keys, n_texts = map(torch.from_numpy, np.unique(_count_ngrams(tokens)[1], return_counts=True))
+        # Rounded as the head keeps it.
+        idf = (1 + ((1 + len(tokens)) / (1 + n_texts)).log()).half().float()
+        return cls(keys[n_texts >= min_texts], idf[n_texts >= min_texts])
+
+    def top(self, scores: Tensor, size: int) -> "Vocabulary":
+        """At most `size` n-grams: those with the highest scores."""
+        kept = scores.topk(min(size, len(scores))).indices.sort().values
+        return Vocabulary(self.keys[kept], self.idf[kept])
 
 
 class Ngrams(NamedTuple):
-    keys: Tensor
-    """Sorted."""
-    idf: Tensor
+    vocabulary: Vocabulary
     weight: Tensor
     bias: Tensor
 
-    def logits(self, counts: Counts) -> Tensor:
-        return TfIdf(counts, self.keys, self.idf).times(self.weight) + self.bias
+    def logits(self, tokens: Sequence[Ids]) -> Tensor:
+        return TfIdf(tokens, self.vocabulary).times(self.weight) + self.bias
 
 
-def count_ngrams(tokens: Sequence[Ids]) -> Counts:
-    found = []
-    for positions in micro_batches([len(ids) for ids in tokens], TOKEN_BUDGET):
-        keys = ngram_keys(*padded([tokens[at] for at in positions], torch.device("cpu")))
-        found.append((torch.tensor(positions)[:, None, None] << _KEY_BITS | keys)[keys >= 0])
-    pairs, counts = torch.cat(found).unique(return_counts=True)
-    return Counts(pairs >> _KEY_BITS, pairs % (1 << _KEY_BITS), counts, len(tokens))
+def fit_ngrams(
+    tokens: Sequence[Ids], likelihood: Likelihood, vocabulary: Vocabulary, iterations: int = ITERATIONS
+) -> Ngrams:
+    """From the tokens of the likelihood's rows. The vocabulary may come from other texts."""
+    matrix = TfIdf(tokens, vocabulary).matrix
+    # An n-gram that these rows lack would get no weight, and only slow the solver.
+    used = np.unique(matrix.indices)
+    product = partial(_SparseProduct.apply, matrix[:, used])
+    weight = torch.zeros(len(vocabulary.keys), len(likelihood.offset))
+    weight[used], bias = fit_linear(product, len(used), likelihood, INVERSE_REGULARISATION, iterations)
+    return Ngrams(vocabulary, weight, bias)
 
 
-def fit_ngrams(counts: Counts, likelihood: Likelihood, most: int) -> Ngrams:
-    keys, texts_with = counts.keys.unique(return_counts=True)
-    # Rounded as the head keeps it.
-    idf = (1 + ((1 + counts.texts) / (1 + texts_with)).log()).half().float()
-    if len(keys) > _CANDIDATES * most:
-        pull = TfIdf(counts, keys, idf).pull(likelihood.residuals())
-        kept = pull.topk(_CANDIDATES * most).indices.sort().values
-        keys, idf = keys[kept], idf[kept]
-    features = TfIdf(counts, keys, idf)
-    weight, bias = solve(features.times, len(keys), likelihood, _STRENGTH)
-    if len(keys) > most:
-        kept = (weight.norm(dim=1) * features.pull(torch.ones(counts.texts, 1))).topk(most).indices.sort().values
-        keys, idf = keys[kept], idf[kept]
-        weight, bias = solve(TfIdf(counts, keys, idf).times, len(keys), likelihood, _STRENGTH)
-    return Ngrams(keys, idf, weight, bias)
+def pruned_vocabulary(tokens: Sequence[Ids], likelihood: Likelihood, size: int) -> Vocabulary:
+    """At most `size` n-grams of the likelihood's rows: those that move their logits most."""
+    vocabulary = Vocabulary.of(tokens)
+    if len(vocabulary.keys) > CANDIDATES * size:
+        gradients = TfIdf(tokens, vocabulary).column_norms(likelihood.residuals())
+        vocabulary = vocabulary.top(gradients, CANDIDATES * size)
+    if len(vocabulary.keys) > size:
+        weights = fit_ngrams(tokens, likelihood, vocabulary).weight.norm(dim=1)
+        usage = TfIdf(tokens, vocabulary).column_norms(torch.ones(len(tokens), 1))
+        vocabulary = vocabulary.top(weights * usage, size)
+    return vocabulary
 
 
 class TfIdf:
-    """The sparse matrix [texts, n-grams] of TF-IDF."""
+    """x, as a sparse matrix [texts, n-grams]."""
 
-    def __init__(self, counts: Counts, keys: Tensor, idf: Tensor) -> None:
-        known = torch.isin(counts.keys, keys)
-        rows, columns = counts.rows[known].numpy(), torch.searchsorted(keys, counts.keys[known]).numpy()
-        values = tf_idf(counts.counts[known].numpy(), idf.numpy()[columns], rows)
-        self._matrix = sparse.csr_array((values, (rows, columns)), (counts.texts, len(keys)))
+    def __init__(self, tokens: Sequence[Ids], vocabulary: Vocabulary) -> None:
+        rows, keys, counts = _count_ngrams(tokens)
+        columns = vocabulary.keys.numpy().searchsorted(keys)
+        known = np.append(vocabulary.keys.numpy(), -1)[columns] == keys
+        values = tf_idf(counts[known], vocabulary.idf.numpy()[columns[known]], rows[known])
+        self.matrix = sparse.csr_array((values, (rows[known], columns[known])), (len(tokens), len(vocabulary.keys)))
 
     def times(self, weight: Tensor) -> Tensor:
-        product: Tensor = _SparseProduct.apply(weight, self._matrix)
+        product: Tensor = _SparseProduct.apply(self.matrix, weight)
         return product
 
-    def narrowed(self, most: int) -> tuple[Tensor, "TfIdf"]:
-        """The columns that these texts use most, and the matrix of those alone."""
-        uses = np.bincount(self._matrix.indices)
-        used, other = np.sort(np.argsort(-uses, kind="stable")[: min(most, np.count_nonzero(uses))]), copy.copy(self)
-        other._matrix = self._matrix[:, used]
-        return torch.from_numpy(used), other
+    def column_norms(self, by_text: Tensor) -> Tensor:
+        """For each n-gram, the length of its column times [texts, outputs]. Taking an output at a time saves memory."""
+        return torch.as_tensor(sum(np.square(self.matrix.T @ output) for output in by_text.numpy().T)).sqrt()
 
-    def pull(self, by_row: Tensor) -> Tensor:
-        """The length of each n-gram's column times [texts, outputs]. Taking an output at a time saves memory."""
-        return torch.as_tensor(sum(np.square(self._matrix.T @ output) for output in by_row.numpy().T)).sqrt()
+
+def _count_ngrams(tokens: Sequence[Ids]) -> tuple[Array, Array, Array]:
+    """For each distinct n-gram of each text: the text's row, the key and the count."""
+    lengths = np.array([len(ids) for ids in tokens])
+    rows = np.arange(len(tokens)).repeat(lengths)
+    ids = torch.from_numpy(np.concatenate(tokens))[None]
+    keys = ngram_keys(ids, torch.ones_like(ids, dtype=torch.bool))[0].numpy()
+    # The texts lie end to end, and no n-gram may reach back into the one before.
+    tokens_so_far = np.arange(len(rows)) + 1 - (lengths.cumsum() - lengths)[rows]
+    inside = tokens_so_far[:, None] >= ORDERS
+    pairs, counts = np.unique((rows[:, None] << KEY_BITS | keys)[inside], return_counts=True)
+    return pairs >> KEY_BITS, pairs % (1 << KEY_BITS), counts
 
 
 class _SparseProduct(torch.autograd.Function):
     """PyTorch's own sorts the entries again for every gradient."""
 
     @staticmethod
-    def forward(ctx: Any, weight: Tensor, matrix: Any) -> Tensor:
+    def forward(ctx: Any, matrix: Any, weight: Tensor) -> Tensor:
         ctx.matrix = matrix
         return torch.from_numpy(matrix @ weight.detach().numpy())
 
     @staticmethod
-    def backward(ctx: Any, *upstream: Tensor) -> tuple[Tensor, None]:
-        return torch.from_numpy(ctx.matrix.T @ upstream[0].numpy()), None
+    def backward(ctx: Any, *upstream: Tensor) -> tuple[None, Tensor]:
+        return None, torch.from_numpy(ctx.matrix.T @ upstream[0].numpy())

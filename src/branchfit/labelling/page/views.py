@@ -10,9 +10,9 @@ import torch
 from branchfit.errors import BranchFitError
 from branchfit.inference.explanation import Question
 from branchfit.inference.page.overlay import Overlay, inert
+from branchfit.labelling.classifier import LoopClassifier
 from branchfit.labelling.doubts import find_doubts, small_classes
 from branchfit.labelling.embedding import opening
-from branchfit.labelling.guesser import Guesser
 from branchfit.labelling.labels import Action, SetLabel, Skip, classes_in
 from branchfit.labelling.loop import Loop, Turn
 from branchfit.labelling.matching import folded
@@ -31,7 +31,7 @@ _LISTED, _FEWEST_TO_DOUBT, _LEAST_DOUBT = 50, 20, 0.6
 class Views:
     def __init__(self, loop: Loop, file: TextFile) -> None:
         self._loop, self._file, self._pool, self._texts = loop, file, loop.pool, loop.texts
-        self._explainer: tuple[Guesser, SavedHead] | None = None
+        self._explainer: tuple[LoopClassifier, SavedHead] | None = None
 
     def status(self) -> Json:
         loop, (classes, labels, skipped) = self._loop, self._loop.snapshot()
@@ -76,11 +76,11 @@ class Views:
     def turn(self, turn: Turn) -> Json:
         """A guess would sway the person, so a row that is scored on has none. Nor has one that cannot be read."""
         unread = self._texts.embedder.why_unread(self._pool.documents[turn.row])
-        guesser, guess = self._loop.guesser, None
-        if guesser and turn.origin != "random" and not unread:
-            logits, task = guesser.logits(guesser.space.features(self._texts.texts([turn.row]))), guesser.task
+        classifier, guess = self._loop.classifier, None
+        if classifier and turn.origin != "random" and not unread:
+            logits, task = classifier.logits(self._texts.texts([turn.row])), classifier.task
             chances = zip(task.labels, task.probabilities(logits)[0].tolist(), strict=True)
-            guess = {"cell": guesser.decide(logits)[0], "probabilities": list(chances)}
+            guess = {"cell": classifier.decide(logits)[0], "probabilities": list(chances)}
         fields = zip(self._file.text, self._pool.documents[turn.row], strict=True)
         return {
             "key": self._pool.keys[turn.row],
@@ -93,14 +93,14 @@ class Views:
 
     def explanation(self, key: str, name: str) -> Json:
         """For each field, its words and the gaps between them, with what each adds to that class's logit."""
-        document, guesser = self._pool.documents[self._place(key)], self._loop.guesser
-        if not guesser or name not in guesser.task.labels:
+        document, classifier = self._pool.documents[self._place(key)], self._loop.classifier
+        if not classifier or name not in classifier.task.labels:
             return {"fields": None}
         embedder, read = self._texts.embedder, opening(document)
         with embedder.tokenising:
             tokenizer = embedder.model.tokenizer
             question = Question(read, tokenizer.encode([read])[0], tokenizer.spans(read), [name])
-        [explanation] = embedder.model.answer([question], {"": self._head(guesser)}, likeliest=0)[""]
+        [explanation] = embedder.model.answer([question], {"": self._head(classifier)}, likeliest=0)[""]
         fields = [
             [
                 *((inert(text), (word.contributions or {})[name] if word else 0) for text, word in parts),
@@ -110,17 +110,17 @@ class Views:
         ]
         return {"fields": fields, "starting_point": (explanation.starting_point or {})[name]}
 
-    def _head(self, guesser: Guesser) -> SavedHead:
-        if (explainer := self._explainer) and explainer[0] is guesser:
+    def _head(self, classifier: LoopClassifier) -> SavedHead:
+        if (explainer := self._explainer) and explainer[0] is classifier:
             return explainer[1]
         model, spec = self._texts.embedder.model, HybridSpec(att=None)
-        readout = Readout(LayersSpec(), spec, model.encoder.widths, len(guesser.task.labels)).eval()
+        readout = Readout(LayersSpec(), spec, model.encoder.widths, len(classifier.task.labels)).eval()
         assert readout.terms is not None
-        guesser.install(readout.terms)
+        classifier.ensemble.install(readout.terms)
         described: Json = {"encoder": model.saved.fingerprint, "text": self._file.text, "label": self._file.label}
-        described |= {"task": guesser.task, "layers": readout.layers_spec, "head": readout.head_spec}
+        described |= {"task": classifier.task, "layers": readout.layers_spec, "head": readout.head_spec}
         head = SavedHead(HeadDescription.model_validate(described), readout.to(model.compute.device))
-        self._explainer = guesser, head
+        self._explainer = classifier, head
         return head
 
     def search(self, query: str, by_meaning: bool) -> Json:

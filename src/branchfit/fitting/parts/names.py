@@ -1,0 +1,31 @@
+"""Names: the likeness of a text to each class's name. It needs no label.
+
+    logit(c) = z·(n(c) − the mean of n) ÷ spread
+
+n(c) is the unit mean state of the name of class c. The spread is the root mean square of the numerator over some texts.
+"""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from branchfit.fitting.parts.mean import Projection
+from branchfit.tasks.base import Task
+
+NEGLIGIBLE = 1e-4
+
+
+def fit_names(name_means: Tensor, vectors: Tensor) -> Projection:
+    """From the names' mean states [classes, width]. Its logits for these `vectors` have a spread of 1."""
+    unit = functional.normalize(name_means)
+    weight = (unit - unit.mean(0)).T
+    spread = (vectors @ weight).square().mean().sqrt()
+    return Projection(weight / spread if spread > NEGLIGIBLE else torch.zeros_like(weight))
+
+
+def skill_score(logits: Tensor, task: Task, targets: Tensor) -> float:
+    """How much better than chance the likeliest class is, from 0 to 1. The logits must not have learned the targets."""
+    truth = task.memberships(targets)[:, : logits.shape[1]] > 0
+    accuracy = truth.gather(1, logits.argmax(1, keepdim=True)).float().mean()
+    chance = truth.float().mean()
+    return float(((accuracy - chance) / (1 - chance).clamp(min=1e-6)).clamp(min=0))
