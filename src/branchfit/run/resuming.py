@@ -9,6 +9,7 @@ import yaml
 from branchfit.console import log
 from branchfit.run.identity import DECIDING_TRAINER_KEYS, identity
 from branchfit.settings.callbacks import EARLY_STOPPING, TARGET
+from branchfit.settings.refusals import checked_settings
 from branchfit.settings.run import Settings
 
 CONFIG = "config.yaml"
@@ -44,7 +45,7 @@ def resumed_settings(stored: Settings, command: Settings, defaults: Settings, na
     named = {*named, *_OF_THE_COMMAND, *(f"trainer.{key}" for key in trainer)}
     stored_values, given, default = (settings.model_dump(mode="json") for settings in (stored, command, defaults))
     try:
-        settings = Settings.model_validate(_overlaid(stored_values, given, default, named))
+        settings = checked_settings(_overlaid(stored_values, given, default, named))
     except ValueError:
         return command
     asked = identity(command)
