@@ -29,6 +29,8 @@ class HeadSteps(Steps):
         self.skips_parameters = len(self.head_groups) > 1
         self._states_of = {fold.readout: fold.states for head in heads for fold in head.folds}
         self._groups = [*states.layer_groups(), list(self.heads.parameters())]
+        # Pooling cached states is quick. Shared out, it would draw other dropout masks, and so give another model.
+        self._pools_every_row = context.settings.caches_states
         self._standardise()
 
     def _job(self, head: Head, fold: Fold) -> HeadJob:
@@ -57,6 +59,8 @@ class HeadSteps(Steps):
         return [head * self.context.settings.head.rate_scale, *(rate * self.states.rate_scale for rate in encoder)]
 
     def loss(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        if self._pools_every_row:
+            self.reseed(batch, rank=0)
         pooled = [
             PooledRows(job, rows, vectors)
             for rows, jobs in self.head_groups.step(batch.step)
@@ -67,11 +71,15 @@ class HeadSteps(Steps):
         return heads_loss(pooled, self.schedule.label_smoothing)
 
     def _pool(self, rows: list[int], jobs: list[HeadJob]) -> Sequence[Tensor]:
-        """Each job's vectors for all the step's rows, of which this rank pools its shard."""
-        shard = [jobs[0].documents[rows[position]] for position in self.ranks.shard(len(rows))]
+        """Each job's vectors for all the step's rows. Where the encoder runs, each rank pools only its shard."""
+        documents = [jobs[0].documents[row] for row in rows]
+        shard = [documents[position] for position in self.ranks.shard(len(rows))]
         self.tokens_seen += int(self.states.lengths[shard].sum())
         readouts = [job.readout for job in jobs]
+        states = self._states_of[readouts[0]]
         recompute = self.context.settings.trainer.accumulate_grad_batches > 1
-        by_job = pooled_vectors(self._states_of[readouts[0]], shard, readouts, recompute)
+        if self._pools_every_row:
+            return pooled_vectors(states, documents, readouts, recompute)
+        by_job = pooled_vectors(states, shard, readouts, recompute)
         gathered = self.ranks.all_gather_rows(torch.cat(by_job, 1), len(rows))
         return gathered.split_with_sizes([vectors.shape[1] for vectors in by_job], 1)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from typing import TYPE_CHECKING
 
 from branchfit.core.context import Context
 from branchfit.core.planning.setup import set_up
@@ -17,6 +18,9 @@ from branchfit.training.engine.checkpoints import keep_newest
 from branchfit.training.locating import find_folder
 from branchfit.training.stage import Stage
 from branchfit.training.stages import stage_of
+
+if TYPE_CHECKING:
+    from branchfit.training.engine.module import StageModule
 
 
 class Run:
@@ -36,7 +40,6 @@ class Run:
         # Here, since finding and preparing a run needs no Lightning.
         from branchfit.training.engine.loop import fit
         from branchfit.training.engine.named_callbacks import new_callbacks
-        from branchfit.training.modules import module_of
 
         settings, ranks, folder = self._context.settings, self._context.ranks, self.folder
         if ranks.all_gather(folder.finished)[0]:
@@ -58,7 +61,7 @@ class Run:
                 )
                 stack.enter_context(self._noting_a_trials_stop())
             ranks.barrier_on_file(folder.path / "config.yaml")
-            history = fit(module_of(stage), folder, stop_signal, tracker)
+            history = fit(_module_of(stage), folder, stop_signal, tracker)
             stage.calibrate()
             if ranks.is_global_zero:
                 with atomic(folder.model) as scratch:
@@ -94,3 +97,12 @@ class Run:
                     stopped.reason = Stop.PRUNED
                 self.folder.note_stop(stopped.reason)
             raise
+
+
+def _module_of(stage: Stage) -> "StageModule":
+    from branchfit.training.classifier.lightning import ClassifierDataModule, ClassifierModule
+    from branchfit.training.language.lightning import LanguageModelDataModule, LanguageModelModule
+
+    if stage.settings.trains_language_model:
+        return LanguageModelModule(LanguageModelDataModule.of(stage))
+    return ClassifierModule(ClassifierDataModule.of(stage))

@@ -24,7 +24,7 @@ class Stage(ABC):
         self.pretrained = setup.pretrained
 
     @abstractmethod
-    def modules(self, stop_signal: StopSignal, scratch: Path) -> Iterator[Steps]:
+    def steps(self, stop_signal: StopSignal, scratch: Path) -> Iterator[Steps]:
         """Each is trained before the next is asked for. All ranks see `scratch`, which lasts until the run finishes."""
 
     def calibrate(self) -> None:  # noqa: B027

@@ -25,7 +25,7 @@ class ClassifierStage(Stage):
         corpus = tokenise(lambda: plan.documents, digest(plan.documents), plan.start.tokenizer, self.context.cache)
         self.learner = Learner(plan, corpus)
 
-    def modules(self, stop_signal: StopSignal, scratch: Path) -> Iterator[Steps]:
+    def steps(self, stop_signal: StopSignal, scratch: Path) -> Iterator[Steps]:
         if not self.settings.caches_states and self.context.compute.device.type == "cpu":
             keep_freed_memory()
         return self.learner.steps(DiskStore(stop_signal, scratch))

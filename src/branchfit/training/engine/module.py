@@ -27,9 +27,6 @@ from branchfit.training.engine.data import StageDataModule
 class StageModule(LightningModule):
     steps: Steps
     """The weights that are training, with the definition of their step. It is there once the trainer has begun."""
-    checkpoint_folder = ""
-    """Within a run's checkpoints."""
-    validates = True
 
     def __init__(self, data: StageDataModule) -> None:
         super().__init__()
@@ -43,9 +40,19 @@ class StageModule(LightningModule):
         self._phase_began = False
         self._is_calibrated = False
 
+    @property
+    def validates(self) -> bool:
+        """Whether the present `steps` have scores."""
+        return True
+
+    @property
+    def checkpoint_folder(self) -> str:
+        """That of the present `steps`, within a run's checkpoints."""
+        return ""
+
     def begin(self, stop_signal: StopSignal, scratch: Path) -> None:
         """`scratch` is a folder that all ranks see."""
-        self._upcoming = self.data.stage.modules(stop_signal, scratch)
+        self._upcoming = self.data.stage.steps(stop_signal, scratch)
 
     def has_phase_left(self) -> bool:
         """Whether it needs another `fit`. Ask on every rank, since it prepares what trains next."""
@@ -67,6 +74,8 @@ class StageModule(LightningModule):
         has_phase = self.has_phase_left()
         if stage != "fit":
             return
+        if not hasattr(self, "steps"):
+            raise BranchFitError("with no labels there is no step to take: give some, or use branchfit.fit")
         if not has_phase:
             raise BranchFitError("no phase is left to train: save the module, or make a new one")
         self._enter_phase(self.next_step)

@@ -79,7 +79,7 @@ class LanguageStage(Stage):
         documents, content = partial(self.inputs.documents, *roles), self.inputs.text_fingerprint(*roles)
         return tokenise(documents, content, self._start.tokenizer, self.context.cache)
 
-    def modules(self, stop_signal: StopSignal, scratch: Path) -> Iterator[Steps]:
+    def steps(self, stop_signal: StopSignal, scratch: Path) -> Iterator[Steps]:
         if self.context.compute.device.type == "cpu":
             keep_freed_memory()
         seed_global_generators(self.context.compute.device, self.settings.seed)
