@@ -17,7 +17,7 @@ from support.wandb_stand_in import serving
 
 import branchfit
 from branchfit.evaluation.baselines import Tfidf
-from branchfit.tracking.csv import CsvTracker
+from branchfit.tracking.tracker import CsvTracker
 
 ROWS = made_up_rows(80)
 ASKED = pytest.mark.parametrize("asked", [False, True], ids=["by default", "when asked"])

@@ -20,7 +20,7 @@ from branchfit.experiments.sweep.file import read_sweep
 from branchfit.experiments.sweep.search import Search
 from branchfit.features.states import LiveStates
 from branchfit.settings.compose import compose_settings
-from branchfit.tracking.csv import CsvTracker
+from branchfit.tracking.tracker import CsvTracker
 
 SHIPPED = sorted((ROOT / "sweeps").glob("*.yaml"))
 LOSS = {"name": "validation/loss"}

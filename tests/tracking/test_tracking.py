@@ -20,7 +20,7 @@ from branchfit.evaluation.baselines import Tfidf
 from branchfit.experiments.sweep.file import read_sweep
 from branchfit.run.stop import Stopped
 from branchfit.settings.compose import compose_settings
-from branchfit.tracking.csv import CsvTracker
+from branchfit.tracking.tracker import CsvTracker
 from branchfit.tracking.wandb.privacy import MOST_HEADS, MetricNames, shared_settings
 from branchfit.training.runner import Run
 

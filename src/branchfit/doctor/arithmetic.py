@@ -23,13 +23,14 @@ _VOCABULARY, _WIDTH, _TEXTS, _TOKEN_BUDGET = 100, 32, 8, 64
 _DROPOUTS = Dropouts(embedding=0.1, input=0.3, weight=0.3, hidden=0.3)
 # Shares of a norm. In training, cuDNN's fp32 multiplies in TF32, which has fp16's digits.
 _TOLERANCES = {"fp32": 0.02, "fp16": 0.05, "bf16": 0.15}
+_EXACT = Compute.choose("cpu", "fp32")
 _FIX = "set trainer.precision=fp32, or try another release of torch"
 
 
 def precisions(site: Site) -> Finding:
     found = []
     for name, encoder, compute in _cases(site):
-        error = _distance(_step(encoder, compute)[0], _step(encoder, _exact())[0])
+        error = _distance(_step(encoder, compute)[0], _step(encoder, _EXACT)[0])
         if not error <= _TOLERANCES[compute.precision]:
             return failed(f"{name}'s states in {compute.precision} are {error:.0%} away from the CPU's: {_FIX}")
         found.append(f"{name} trains in {compute.precision}, within {error:.1%} of fp32 on the CPU")
@@ -39,7 +40,7 @@ def precisions(site: Site) -> Finding:
 def gradients(site: Site) -> Finding:
     worst = 0.0
     for name, encoder, compute in _cases(site):
-        expected, tolerance = _step(encoder, _exact())[1], _TOLERANCES[compute.precision]
+        expected, tolerance = _step(encoder, _EXACT)[1], _TOLERANCES[compute.precision]
         errors = [_distance(_step(encoder, compute, recompute)[1], expected) for recompute in (False, True)]
         if not errors[0] <= tolerance:
             return failed(f"{name}'s in {compute.precision} are {errors[0]:.0%} away from the CPU's: {_FIX}")
@@ -52,10 +53,6 @@ def gradients(site: Site) -> Finding:
             )
         worst = max(worst, *errors)
     return passed(f"within {worst:.1%} of the CPU's, with and without recomputation")
-
-
-def _exact() -> Compute:
-    return Compute.choose("cpu", "fp32")
 
 
 def _cases(site: Site) -> Iterator[tuple[str, Encoder, Compute]]:

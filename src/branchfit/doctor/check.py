@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from threading import Event
 from typing import Literal, NamedTuple
 
@@ -27,16 +28,9 @@ class Finding(NamedTuple):
     """A failure's has the cause and the fix."""
 
 
-def passed(message: str) -> Finding:
-    return Finding("ok", message)
-
-
-def skipped(message: str) -> Finding:
-    return Finding("skipped", message)
-
-
-def failed(message: str) -> Finding:
-    return Finding("FAILED", message)
+passed = partial(Finding, "ok")
+skipped = partial(Finding, "skipped")
+failed = partial(Finding, "FAILED")
 
 
 class Check(NamedTuple):

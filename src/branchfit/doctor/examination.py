@@ -8,6 +8,7 @@ import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
 from typing import TypeVar
@@ -94,15 +95,15 @@ class _Examination:
 
     def _within(self, seconds: float, work: Callable[[], T]) -> T:
         """In a thread, since a call into a driver, a disk or a collective cannot be interrupted."""
-        results: list[T | Exception] = []
+        result: Future[T] = Future()
 
         def run() -> None:
             try:
                 if (device := self._site.compute.device).type == "cuda":
                     torch.cuda.set_device(device)
-                results.append(work())
+                result.set_result(work())
             except Exception as error:
-                results.append(error)
+                result.set_exception(error)
 
         thread = threading.Thread(target=run, daemon=True)
         thread.start()
@@ -110,12 +111,10 @@ class _Examination:
         # Python runs a signal's handler on this thread alone, and does not wake it if another thread took the signal.
         while thread.is_alive() and time.monotonic() < deadline:
             thread.join(0.1)
-        if not results:
+        if not result.done():
             self._is_stuck = True
             raise TimeoutError(f"no answer within {seconds:g} s")
-        if isinstance(result := results[0], Exception):
-            raise result
-        return result
+        return result.result()
 
     def end(self, status: int) -> None:
         if self._in_step:

@@ -1,7 +1,9 @@
-"""Reports a trial's validation scores to Optuna from rank 0, and stops the trial if it falls behind."""
+"""A sweep's journal, which processes on a shared disk append to, and the pruner that reports to it."""
 
 import optuna
 from optuna.pruners import BasePruner, NopPruner, SuccessiveHalvingPruner
+from optuna.storages import JournalStorage
+from optuna.storages.journal import JournalFileBackend, JournalFileOpenLock
 
 from branchfit.distributed.stop_signal import StopSignal
 from branchfit.errors import BranchFitError
@@ -9,8 +11,15 @@ from branchfit.run.outcome import History
 from branchfit.run.stop import Stop
 from branchfit.settings.trial import TrialSettings
 from branchfit.tasks.base import Metrics
-from branchfit.tracking.journal import STUDY, open_journal
 from branchfit.tracking.tracker import Tracker
+
+STUDY = "sweep"
+
+
+def open_journal(path: str) -> JournalStorage:
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    # The default lock is a symbolic link, which Windows does not let users make.
+    return JournalStorage(JournalFileBackend(path, JournalFileOpenLock(path)))
 
 
 class UnloggedMetricError(BranchFitError):
@@ -18,6 +27,8 @@ class UnloggedMetricError(BranchFitError):
 
 
 class Pruner(Tracker):
+    """Reports a trial's validation scores to Optuna from rank 0, and stops the trial if it falls behind."""
+
     def __init__(self, settings: TrialSettings, stop_signal: StopSignal) -> None:
         assert settings.journal is not None
         self._metric, self._stop_signal = settings.metric, stop_signal

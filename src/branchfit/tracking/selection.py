@@ -1,13 +1,12 @@
 """The trackers that a run's settings call for."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 from branchfit.run.outcome import History, Outcome
 from branchfit.settings.run import Settings
 from branchfit.tasks.base import Metrics
-from branchfit.tracking.csv import CsvTracker
-from branchfit.tracking.tracker import Tracked, Tracker
+from branchfit.tracking.tracker import CsvTracker, Tracked, Tracker
 
 
 class _Several(Tracker):
@@ -43,16 +42,9 @@ def tracking(tracked: Tracked) -> Iterator[Tracker]:
         from branchfit.tracking.pruner import Pruner
 
         trackers.append(Pruner(tracked.settings.trial, tracked.stop_signal))
-    if tracked.settings.logger.kind == "wandb":
-        from branchfit.tracking.wandb.tracker import WandbTracker
+    with ExitStack() as stack:
+        if tracked.settings.logger.kind == "wandb":
+            from branchfit.tracking.wandb.tracker import WandbTracker
 
-        trackers.append(WandbTracker(tracked))
-    ending: BaseException | None = None
-    try:
+            trackers.append(stack.enter_context(WandbTracker(tracked)))
         yield _Several(trackers)
-    except BaseException as error:
-        ending = error
-        raise
-    finally:
-        for tracker in trackers:
-            tracker.close(ending)

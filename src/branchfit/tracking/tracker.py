@@ -1,13 +1,19 @@
-"""The tracker contract."""
+"""The tracker contract, and the tracker that every run has."""
 
+import csv
+import io
 from dataclasses import dataclass
+from pathlib import Path
 
 from branchfit.distributed.stop_signal import StopSignal
+from branchfit.files import write_text
 from branchfit.run.folder import RunFolder
 from branchfit.run.outcome import History, Outcome
 from branchfit.settings.run import Settings
 from branchfit.store.encoder import SavedEncoder
 from branchfit.tasks.base import Metrics
+
+_HISTORY = "history.csv"
 
 
 @dataclass(frozen=True)
@@ -33,5 +39,26 @@ class Tracker:
     def finish(self, outcome: Outcome) -> None:
         """The model is saved by now."""
 
-    def close(self, error: BaseException | None) -> None:
-        """Called last, however the run ends."""
+
+class CsvTracker(Tracker):
+    """Writes `history.csv`, a value to a line, since rows differ in what they hold."""
+
+    def __init__(self, tracked: Tracked) -> None:
+        self._folder = tracked.folder.path
+
+    def start(self, history: History) -> None:
+        write_history(self._folder, history)
+
+    def log(self, row: Metrics) -> None:
+        with (self._folder / _HISTORY).open("a", encoding="utf-8", newline="") as file:
+            file.write(_lines(row))
+
+
+def write_history(folder: Path, history: History) -> None:
+    write_text(folder / _HISTORY, "step,metric,value\n" + "".join(map(_lines, history)))
+
+
+def _lines(row: Metrics) -> str:
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows((row["step"], *item) for item in row.items() if item[0] != "step")
+    return text.getvalue()

@@ -17,7 +17,7 @@ from branchfit.run.folder import RunFolder
 from branchfit.settings.run import Settings
 from branchfit.settings.trainer import TrainerSettings
 from branchfit.store.head import save_heads
-from branchfit.tracking.csv import write_history
+from branchfit.tracking.tracker import write_history
 from branchfit.training.locating import find_folder
 
 # The trainer's settings that mean as much in memory.

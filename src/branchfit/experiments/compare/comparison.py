@@ -13,9 +13,10 @@ from branchfit.distributed.placement import launched_ranks
 from branchfit.distributed.ranks import Ranks
 from branchfit.distributed.stop_signal import StopSignal
 from branchfit.errors import BranchFitError
-from branchfit.experiments.compare.file import OWN_KEYS, ComparisonFile, LabelCount, read_comparison
+from branchfit.experiments.compare.file import OWN_KEYS, ComparisonFile, LabelCount
 from branchfit.experiments.compare.paired import Scores
 from branchfit.experiments.trial import key_of, last_wins, sharing_encoder
+from branchfit.experiments.yaml_file import read_yaml
 from branchfit.locks import locked
 from branchfit.run.folder import RunFolder
 from branchfit.run.stop import Stop, Stopped
@@ -49,7 +50,8 @@ class Comparison:
         self, path: Path, overrides: Sequence[str], seeds: int | None = None, metric: str | None = None
     ) -> None:
         """Checks the file and every configuration's settings. Nothing is trained yet."""
-        self.name, self.file = path.stem, _amended(read_comparison(path), overrides, seeds)
+        self.name = path.stem
+        self.file = _amended(read_yaml(path, ComparisonFile, "comparison", "sweeps/comparisons"), overrides, seeds)
         self._shared = [word for word in (*self.file.overrides, *overrides) if key_of(word) not in OWN_KEYS]
         names, tried = self.file.configurations, range(len(self.file.tune))
         self._settings = {(name, at): self._compose(path, name, at) for name in names for at in tried}

@@ -1,12 +1,10 @@
 """A comparison's YAML file: named configurations, label counts and seeds."""
 
-from pathlib import Path
 from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, model_validator
 
 from branchfit.experiments.trial import key_of
-from branchfit.experiments.yaml_file import read_yaml
 from branchfit.spec import Spec, listed
 
 Overrides = Annotated[tuple[str, ...], BeforeValidator(lambda value: [] if value is None else listed(value))]
@@ -53,7 +51,3 @@ class ComparisonFile(Spec):
 
 def _keys(*lists: Overrides) -> set[str]:
     return {key_of(word) for words in lists for word in words}
-
-
-def read_comparison(path: Path) -> ComparisonFile:
-    return read_yaml(path, ComparisonFile, "comparison", "sweeps/comparisons")

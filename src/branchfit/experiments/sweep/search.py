@@ -22,8 +22,7 @@ from branchfit.run.stop import Stop, Stopped
 from branchfit.settings.compose import compose_settings
 from branchfit.settings.run import Settings
 from branchfit.settings.trial import TrialSettings
-from branchfit.tracking.journal import STUDY, open_journal
-from branchfit.tracking.pruner import UnloggedMetricError
+from branchfit.tracking.pruner import STUDY, UnloggedMetricError, open_journal
 from branchfit.tracking.selection import check_trackers
 from branchfit.training.launch import prepare
 

@@ -12,7 +12,7 @@ from branchfit.labelling.labels import Action, ConflictError
 from branchfit.labelling.loop import Loop
 from branchfit.labelling.page.views import Json, Views
 from branchfit.labelling.project import StorageError
-from branchfit.serving.http.access import access_checks
+from branchfit.serving.http.access import rights_check
 from branchfit.serving.http.pages import sealed_page
 from branchfit.serving.http.responses import json_response
 
@@ -41,7 +41,8 @@ def create_app(loop: Loop, views: Views, finisher: Finisher, token: str | None, 
 
     def from_the_page(labeller: Labeller) -> None: ...
 
-    api = APIRouter(prefix="/api", dependencies=[*access_checks(token, loopback), Depends(from_the_page)])
+    checks = [Depends(rights_check(token, None, loopback)), Depends(from_the_page)]
+    api = APIRouter(prefix="/api", dependencies=checks)
 
     @api.get("/status")
     def status() -> Json:

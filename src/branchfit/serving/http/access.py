@@ -3,7 +3,7 @@
 import hmac
 import re
 from collections.abc import Awaitable, Callable
-from typing import Annotated, Any
+from typing import Annotated
 
 from fastapi import Depends, HTTPException, Request
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
@@ -65,8 +65,3 @@ async def same_site_check(request: Request) -> None:
     # A page can have a token sent only if it knows it.
     if foreign and not headers.get("authorization", "").lower().startswith("bearer "):
         raise HTTPException(403, "another site's page may not teach this service: send the request from a server")
-
-
-def access_checks(token: str | None, loopback: bool) -> list[Any]:
-    """A router's dependencies."""
-    return [Depends(rights_check(token, None, loopback))]

@@ -34,7 +34,7 @@ def create_app(service: Service, token: str | None, loopback: bool, users: Token
     app = FastAPI(title="BranchFiT", version=version("branchfit"), openapi_url=None, lifespan=lifespan)
     app.add_middleware(service.metrics.timing)
     is_open = not token and not users
-    owner_token = service.learned.owner_token() if service.learned and is_open else None
+    owner_token = service.learned.store.owner_token() if service.learned and is_open else None
     check = rights_check(token, users, loopback, owner_token)
     given = Depends(check)
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, cast
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest
+from prometheus_client import CollectorRegistry, Counter, Histogram, generate_latest
 from prometheus_client.core import CounterMetricFamily, Metric
 from prometheus_client.registry import Collector
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -63,26 +63,16 @@ class _Overflow:
 class Metrics:
     """Only the event loop uses it."""
 
-    def __init__(self) -> None:
+    def __init__(self, state: Callable[[], Iterator[Metric]]) -> None:
+        """`state` gives the series that are read from the service at each request."""
         self._registry = registry = CollectorRegistry()
         self._requests = Counter("branchfit_requests", "Requests answered.", ["route", "status"], registry=registry)
         self._seconds = Histogram(
             "branchfit_request_seconds", "The time to answer.", ["route"], buckets=_SECONDS, registry=registry
         )
+        registry.register(_Families(state))
         self._tallies: dict[str, _Tally] = {}
         self._overflow_by_user: dict[str, _Overflow] = {}
-
-    def gauge(self, name: str, meaning: str, read: Callable[[], float]) -> None:
-        Gauge(f"branchfit_{name}", meaning, registry=self._registry).set_function(read)
-
-    def counter(self, name: str, meaning: str, label: str, counts: Mapping[str, int]) -> None:
-        def families() -> Iterator[Metric]:
-            family = CounterMetricFamily(f"branchfit_{name}", meaning, labels=[label])
-            for value, count in counts.items():
-                family.add_metric([value], count)
-            yield family
-
-        self._registry.register(_Families(families))
 
     def timing(self, app: ASGIApp) -> ASGIApp:
         """A middleware. Starlette's own base class would hide from a route that its client has left."""

@@ -5,7 +5,7 @@ import ipaddress
 import re
 import signal
 import socket
-from typing import Self
+from contextlib import AbstractContextManager
 
 import uvicorn
 from fastapi import FastAPI
@@ -17,7 +17,7 @@ KEEP_ALIVE_SECONDS = 75
 """Over the 60 s of most load balancers, which would otherwise reuse a connection just as it closes, and answer 502."""
 
 
-class Listener:
+class Listener(AbstractContextManager["Listener"]):
     """It takes its port at once, so that one in use is named before any slow work."""
 
     def __init__(self, host: str, port: int, token: str | None, offer: str | None) -> None:
@@ -32,9 +32,6 @@ class Listener:
         self.url = f"http://{f'[{address}]' if ':' in address else address}:{port}"
         if not self.loopback and not token and offer:
             log.warning(f"anyone who can reach {host} can {offer}: set BRANCHFIT_TOKEN to require a token")
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *error: object) -> None:
         self._socket.close()

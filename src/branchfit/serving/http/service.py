@@ -7,6 +7,8 @@ from contextlib import contextmanager, nullcontext
 from typing import Any, TypeVar
 
 from fastapi import HTTPException, Request, Response
+from prometheus_client.core import CounterMetricFamily, Metric
+from prometheus_client.core import GaugeMetricFamily as Gauge
 from starlette.requests import ClientDisconnect
 
 from branchfit.console import log
@@ -41,7 +43,7 @@ class Service:
         # One thread, since not every tokenizer can be shared.
         self._tokenising = ThreadPoolExecutor(1)
         self.queued_requests = self._queued_bytes = 0
-        self.metrics = self._metrics()
+        self.metrics = Metrics(self._state)
 
     @property
     def heads(self) -> Heads:
@@ -101,19 +103,17 @@ class Service:
             self.queued_requests -= 1
             self._queued_bytes -= size
 
-    def _metrics(self) -> Metrics:
-        metrics = Metrics()
-        metrics.gauge("queued_requests", "Requests that wait or are being answered.", lambda: self.queued_requests)
-        metrics.gauge("heads", "Heads that are loaded.", lambda: len(self.heads.loaded))
-        if (learned := self.learned) and self._refitter:
-            metrics.counter("refits", "Refits that have ended.", "outcome", self._refitter.outcomes)
-            metrics.gauge("failing_heads", "Heads whose last refit failed.", lambda: len(learned.failures))
-            metrics.gauge(
-                "pending_corrections",
-                "Corrections that are stored, and wait for a refit.",
-                lambda: sum(record.pending for record in learned.records.values()),
-            )
-        return metrics
+    def _state(self) -> Iterator[Metric]:
+        yield Gauge("branchfit_queued_requests", "Requests that wait or are being answered.", self.queued_requests)
+        yield Gauge("branchfit_heads", "Heads that are loaded.", len(self.heads.loaded))
+        if self.learned and self._refitter:
+            refits = CounterMetricFamily("branchfit_refits", "Refits that have ended.", labels=["outcome"])
+            for outcome, count in self._refitter.outcomes.items():
+                refits.add_metric([outcome], count)
+            yield refits
+            yield Gauge("branchfit_failing_heads", "Heads whose last refit failed.", len(self.learned.failures))
+            pending = sum(record.pending for record in self.learned.records.values())
+            yield Gauge("branchfit_pending_corrections", "Corrections that are stored, and wait for a refit.", pending)
 
 
 @contextmanager

@@ -65,7 +65,7 @@ class LearnedHeads:
     """Any thread may use it. `heads` takes no lock, so that no prediction waits for the disk."""
 
     def __init__(self, model: Model, folder: HeadFolder, store: FeedbackStore, most_heads: int) -> None:
-        self._model, self._folder, self._store, self._most_heads = model, folder, store, most_heads
+        self._model, self._folder, self.store, self._most_heads = model, folder, store, most_heads
         self._lock = threading.RLock()
         self._adapters: WeakValueDictionary[str, Adapter] = WeakValueDictionary()
         self._digests: dict[str, tuple[SavedHead, str]] = {}
@@ -78,7 +78,7 @@ class LearnedHeads:
     @property
     def records(self) -> Mapping[str, Record]:
         """Replaced at each change."""
-        return self._store.records
+        return self.store.records
 
     @property
     def heads(self) -> Heads:
@@ -87,9 +87,6 @@ class LearnedHeads:
         if merged[0] is not files or merged[1] is not serving:
             merged = self._merged = (files, serving, _laid_over(files, serving))
         return merged[2]
-
-    def owner_token(self) -> str:
-        return self._store.owner_token()
 
     def start(self, name: str, base: str | None, teacher: Teacher) -> SavedHead:
         """The head whose task, labels and fields this feedback must fit."""
@@ -131,7 +128,7 @@ class LearnedHeads:
                 )
             # A base that has learned is copied, so that one user's later feedback moves no other's head.
             copy = start if base in self._serving and start is not self._folder.heads.loaded.get(base) else None
-            self._store.add(name, corrections, redefine, Origin(base, _form(start), copy, teacher.has_token))
+            self.store.add(name, corrections, redefine, Origin(base, _form(start), copy, teacher.has_token))
             if not record:
                 self._serve(name, _Serving(base, copy is None, copy))
             return self.status(name)
@@ -139,18 +136,18 @@ class LearnedHeads:
     def status(self, name: str) -> dict[str, Any]:
         with self._lock:
             record = self._record(name)
-            versions = self._store.versions(record)
+            versions = self.store.versions(record)
             for own in versions:
                 has_file = own["version"] or record.has_copy
-                path = self._store.file(record.id, own["version"]).relative_to(self._store.folder)
+                path = self.store.file(record.id, own["version"]).relative_to(self.store.folder)
                 own["file"] = path.as_posix() if has_file else None
             return {
                 "head": name,
                 "base": record.base,
                 "version": record.version,
                 "pending": record.pending,
-                "rejected": self._store.count_rejected(record),
-                "redefined": self._store.redefined(record),
+                "rejected": self.store.count_rejected(record),
+                "redefined": self.store.redefined(record),
                 # While new feedback is pending, an earlier rejection says nothing of how its refit will end.
                 "error": self.failures.get(record.id) or (None if record.pending else record.rejection),
                 "versions": versions,
@@ -159,10 +156,10 @@ class LearnedHeads:
     def restore(self, name: str, version: int) -> dict[str, Any]:
         with self._lock:
             record = self._record(name)
-            if version not in (kept := [own["version"] for own in self._store.versions(record)]):
+            if version not in (kept := [own["version"] for own in self.store.versions(record)]):
                 raise NotFoundError(f"{name!r} has no version {version}: choose from {', '.join(map(str, kept))}")
             serving = self._at(record._replace(version=version))
-            self._store.restore(record, version, self.base_digest(record) or "")
+            self.store.restore(record, version, self.base_digest(record) or "")
             self._restores[record.id] += 1
             self.failures.pop(record.id, None)
             self._serve(name, serving)
@@ -170,7 +167,7 @@ class LearnedHeads:
 
     def delete(self, name: str) -> None:
         with self._lock:
-            self._store.delete(record := self._record(name))
+            self.store.delete(record := self._record(name))
             self.failures.pop(record.id, None)
             self._serving = {other: own for other, own in self._serving.items() if other != name}
 
@@ -198,16 +195,16 @@ class LearnedHeads:
             base = self._base(record)
             base_digest = "copy" if record.has_copy else self._digest(record.base, base)
             reader = f"{base_digest} {self._model.compute.precision}"
-            rows = self._store.rows(record, reader, with_rejected=True)
+            rows = self.store.rows(record, reader, with_rejected=True)
             has_rejected = any(row.rejected for row in rows)
-            unrejected = self._store.rows(record, reader, with_rejected=False) if has_rejected else rows
-            redefine = self._store.redefined(record)
+            unrejected = self.store.rows(record, reader, with_rejected=False) if has_rejected else rows
+            redefine = self.store.redefined(record)
             return Refit(record, base, base_digest, reader, rows, unrejected, redefine, self._restores[record.id])
 
     def keep_outputs(self, refit: Refit, outputs: Mapping[int, bytes]) -> None:
         with self._lock:
             if self._still(refit.record):
-                self._store.keep_outputs(refit.record, refit.reader, outputs)
+                self.store.keep_outputs(refit.record, refit.reader, outputs)
 
     def end_refit(self, refit: Refit, head: SavedHead, used: Sequence[Row]) -> bool:
         """Says whether the head is now in service."""
@@ -216,7 +213,7 @@ class LearnedHeads:
                 return False
             record = refit.record
             unused = len({row.id for row in refit.rows} - {row.id for row in used})
-            with self._store.new_version(record, head, refit.base_digest, used, unused) as path:
+            with self.store.new_version(record, head, refit.base_digest, used, unused) as path:
                 # Read back, so that it answers now as it will after a restart, and a file that cannot is never kept.
                 saved = self._load(path, record)
             self.failures.pop(record.id, None)
@@ -228,7 +225,7 @@ class LearnedHeads:
         with self._lock:
             if self._is_overtaken(refit):
                 return False
-            self._store.reject(refit.record, refit.base_digest, reason)
+            self.store.reject(refit.record, refit.base_digest, reason)
             self.failures.pop(refit.record.id, None)
             log.warning(f"the head {refit.record.name!r} stays as it was, since its refit was rejected: {reason}")
             return True
@@ -244,7 +241,7 @@ class LearnedHeads:
 
     def without_paths(self, error: BranchFitError) -> str:
         """For clients."""
-        return str(error).replace(f" {self._store.folder} ", " the learn folder ").replace(f"{self._store.folder}/", "")
+        return str(error).replace(f" {self.store.folder} ", " the learn folder ").replace(f"{self.store.folder}/", "")
 
     def _is_due(self, record: Record) -> bool:
         _, follows, own = self._serving[record.name]
@@ -284,7 +281,7 @@ class LearnedHeads:
 
     def _base(self, record: Record) -> SavedHead:
         if record.has_copy:
-            return self._load(self._store.file(record.id, 0), record)
+            return self._load(self.store.file(record.id, 0), record)
         if (base := self._folder.heads.loaded.get(record.base)) is None:
             raise ConflictError(f"the base {record.base!r} is not loaded: put its file back, or delete {record.name!r}")
         if _form(base) != record.form:
@@ -322,7 +319,7 @@ class LearnedHeads:
     def _at(self, record: Record) -> _Serving:
         if not record.version and not record.has_copy:
             return _Serving(record.base, True, None)
-        return _Serving(record.base, False, self._load(self._store.file(record.id, record.version), record))
+        return _Serving(record.base, False, self._load(self.store.file(record.id, record.version), record))
 
     def _resumed(self, record: Record) -> _Serving:
         try:

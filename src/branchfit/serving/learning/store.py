@@ -219,13 +219,11 @@ class FeedbackStore:
     def redefined(self, record: Record) -> list[str]:
         """The classes that its feedback said now mean something else."""
         query = "SELECT label FROM redefinitions WHERE head = ? AND last_row <= ? ORDER BY label"
-        with _storage(self.folder):
-            return [label for (label,) in self._all(query, record.id, record.last_row)]
+        return [label for (label,) in self._all(query, record.id, record.last_row)]
 
     def count_rejected(self, record: Record) -> int:
         query = f"SELECT count(*) FROM corrections WHERE rejected AND id IN ({_IN_FORCE})"
-        with _storage(self.folder):
-            return int(self._all(query, record.id, record.last_row, True, MOST_CORRECTIONS)[0][0])
+        return int(self._all(query, record.id, record.last_row, True, MOST_CORRECTIONS)[0][0])
 
     def rows(self, record: Record, reader: str, with_rejected: bool) -> list[Row]:
         """Those in force, oldest first, with any outputs that were kept for this `reader`."""
@@ -233,11 +231,10 @@ class FeedbackStore:
             "SELECT id, tokens, label, CASE read_by WHEN ? THEN outputs END, rejected FROM corrections "
             f"WHERE id IN ({_IN_FORCE}) ORDER BY id"
         )
-        with _storage(self.folder):
-            found = self._all(query, reader, record.id, record.last_row, with_rejected, MOST_CORRECTIONS)
+        rows = self._all(query, reader, record.id, record.last_row, with_rejected, MOST_CORRECTIONS)
         return [
             Row(row, np.frombuffer(tokens, "<i4").astype(np.int32), json.loads(label), outputs, bool(rejected))
-            for row, tokens, label, outputs, rejected in found
+            for row, tokens, label, outputs, rejected in rows
         ]
 
     def keep_outputs(self, record: Record, reader: str, outputs: Mapping[int, bytes]) -> None:
@@ -276,10 +273,9 @@ class FeedbackStore:
             self._prune(fitted)
 
     def versions(self, record: Record) -> list[dict[str, Any]]:
-        with _storage(self.folder):
-            query = "SELECT number, time, corrections, left_out FROM versions WHERE head = ? ORDER BY number"
-            found = self._all(query, record.id)
-        return [dict(zip(("version", "time", "corrections", "left_out"), row, strict=True)) for row in found]
+        query = "SELECT number, time, corrections, left_out FROM versions WHERE head = ? ORDER BY number"
+        keys = ("version", "time", "corrections", "left_out")
+        return [dict(zip(keys, row, strict=True)) for row in self._all(query, record.id)]
 
     def restore(self, record: Record, version: int, base_digest: str) -> None:
         with self._changing(record.name):
@@ -342,7 +338,8 @@ class FeedbackStore:
             os.fsync(descriptor)
 
     def _all(self, query: str, *values: object) -> list[Any]:
-        return self._database.execute(query, values).fetchall()
+        with _storage(self.folder):
+            return self._database.execute(query, values).fetchall()
 
 
 def _json(value: object) -> str:

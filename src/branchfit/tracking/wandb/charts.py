@@ -51,7 +51,7 @@ def _charts(scored: Scored, place: str, private: bool, with_text: bool) -> dict[
             [rank, " | ".join(scored.rows.documents[mistake.row])[:_CHARACTERS], mistake.truth, mistake.decided]
             for rank, mistake in enumerate(diagnosis.mistakes, 1)
         ]
-        drawn["mistakes"] = _table(["rank", "text", "truth", "predicted"], rows)
+        drawn["mistakes"] = wandb.Table(["rank", "text", "truth", "predicted"], rows)
     return drawn
 
 
@@ -63,13 +63,9 @@ def _scores_by_head(metrics: Metrics, names: MetricNames) -> dict[str, Any]:
             scores[names.head(head)][f"{split}/{metric}"] = value
     columns = list(dict.fromkeys(key for own in scores.values() for key in own))
     rows = [[head, *map(own.get, columns)] for head, own in scores.items()]
-    return {"heads": _table(["head", *columns], rows)} if rows else {}
+    return {"heads": wandb.Table(["head", *columns], rows)} if rows else {}
 
 
 def _chart(kind: tuple[str, dict[str, str]], rows: list[list[Any]], titles: dict[str, str]) -> Any:
     name, fields = kind
-    return wandb.plot_table(name, _table(list(fields.values()), rows), fields, titles)
-
-
-def _table(columns: list[Any], rows: list[list[Any]]) -> wandb.Table:
-    return wandb.Table(columns=columns, data=rows)
+    return wandb.plot_table(name, wandb.Table(list(fields.values()), rows), fields, titles)

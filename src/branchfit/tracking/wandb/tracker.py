@@ -4,7 +4,7 @@ import re
 import shlex
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -64,7 +64,7 @@ def summary_run(logger: LoggerSettings, folder: Path, name: str) -> Iterator[wan
         log.warning(f"W&B did not take the comparison ({_first_line(error)}): its folder holds everything")
 
 
-class WandbTracker(Tracker):
+class WandbTracker(Tracker, AbstractContextManager["WandbTracker"]):
     def __init__(self, tracked: Tracked) -> None:
         self._tracked, self._logger = tracked, tracked.settings.logger
         self._names = MetricNames(self._logger.private)
@@ -135,7 +135,7 @@ class WandbTracker(Tracker):
     def finish(self, outcome: Outcome) -> None:
         self._outcome = outcome
 
-    def close(self, error: BaseException | None) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
         """W&B's own `finish_timeout` does not fire while a request is being retried, so the deadline is ours."""
         seconds = self._run.settings.finish_timeout or _SECONDS_TO_FINISH
         ending = threading.Thread(target=self._end, args=(error,), daemon=True)
