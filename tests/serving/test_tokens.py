@@ -3,7 +3,7 @@ from support.deployed import served
 from support.feedback import learned, predicted, teach
 
 from branchfit.errors import BranchFitError
-from branchfit.serving.http.tokens import TokenFile
+from branchfit.serving.tokens import TokenFile
 
 pytestmark = pytest.mark.usefixtures("prompt")
 ANNA, BOB, OWNER = "0070070070070070", "b" * 16, "owner"

@@ -19,8 +19,8 @@ from branchfit.serving.http.app import create_app
 from branchfit.serving.http.limits import Limits
 from branchfit.serving.http.server import listen, server_for
 from branchfit.serving.http.service import Service
-from branchfit.serving.http.tokens import TokenFile
 from branchfit.serving.learning.store import FeedbackStore
+from branchfit.serving.tokens import TokenFile
 from branchfit.store.encoder import find_encoder, save_encoder
 from branchfit.store.head import HeadDescription, SavedHead, head_path, save_head
 from branchfit.text.sentencepiece import SentencePieceTokenizer

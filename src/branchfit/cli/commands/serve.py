@@ -29,8 +29,8 @@ def serve(
     from branchfit.serving.http.limits import Limits
     from branchfit.serving.http.server import Listener
     from branchfit.serving.http.service import Service
-    from branchfit.serving.http.tokens import TokenFile
     from branchfit.serving.learning.store import OWNER_TOKEN, FeedbackStore
+    from branchfit.serving.tokens import TokenFile
 
     opened = machine.open(model)
     tokens, learn = (path and path.expanduser() for path in (tokens, learn))

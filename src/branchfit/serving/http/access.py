@@ -8,7 +8,7 @@ from typing import Annotated
 from fastapi import Depends, HTTPException, Request
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
-from branchfit.serving.http.tokens import ALL_RIGHTS, ANONYMOUS, Rights, TokenFile
+from branchfit.serving.tokens import ALL_RIGHTS, ANONYMOUS, Rights, TokenFile
 
 RightsCheck = Callable[..., Awaitable[Rights]]
 _LOCAL_HOST = re.compile(r"(([\w-]+\.)*localhost|[\d.]+|\[[\da-f:.]+\])(:\d+)?", re.IGNORECASE)

@@ -17,7 +17,7 @@ from branchfit.serving.http.feedback import feedback_routes, routes_turned_off
 from branchfit.serving.http.pages import sealed_page
 from branchfit.serving.http.requests import ExplainRequest, PredictRequest, body_of, default_for
 from branchfit.serving.http.service import Service
-from branchfit.serving.http.tokens import Rights, TokenFile
+from branchfit.serving.tokens import Rights, TokenFile
 
 _REFUSALS = responses.refusals(
     {404: "An unknown head", 413: "Past a limit", 422: "A malformed request", 503: "The queue is full"}

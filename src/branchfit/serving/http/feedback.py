@@ -13,12 +13,12 @@ from branchfit.errors import BranchFitError, listing
 from branchfit.inference.updating import MOST_CORRECTIONS
 from branchfit.serving.http import responses
 from branchfit.serving.http.access import RightsCheck, same_site_check
-from branchfit.serving.http.limits import Limits, Rate, refuse_over
+from branchfit.serving.http.limits import Rate, refuse_over
 from branchfit.serving.http.requests import Texts, body_of, documents_for, parsed
 from branchfit.serving.http.service import Service, failures_told
-from branchfit.serving.http.tokens import Rights
-from branchfit.serving.learning.heads import ConflictError, LearnedHeads, NotFoundError, Teacher, TokenNeededError
+from branchfit.serving.learning.heads import ConflictError, LearnedHeads, NotFoundError, TokenNeededError
 from branchfit.serving.learning.store import OWNER_TOKEN, Correction, StorageError
+from branchfit.serving.tokens import Rights
 from branchfit.store.head import check_head_name
 from branchfit.tasks.base import Task
 from branchfit.tasks.cell import Cell, as_value
@@ -70,14 +70,13 @@ def feedback_routes(service: Service, heads: LearnedHeads, rights_check: RightsC
         """Store corrections. The head learns them in the background."""
         if not loopback:
             _require_token(rights, "teaching a service that other machines can reach")
-        teacher = _teacher(rights, limits)
         with failures_told():
             body = await service.body(request)
             with service.place_in_queue(len(body)):
                 form = '{"head": "…", "texts": ["…"], "labels": ["…"]}'
                 feedback = await asyncio.to_thread(parsed, body, Feedback, form)
                 _check(feedback, rights, min(limits.feedback_texts, MOST_CORRECTIONS))
-                start = await in_thread(heads.start, feedback.head, feedback.base, teacher)
+                start = await in_thread(heads.start, feedback.head, feedback.base, rights)
                 cells = await asyncio.to_thread(_cells, feedback.labels, start.description.task)
                 redefine = await asyncio.to_thread(_redefined, feedback.redefine, start.description.task)
                 documents = documents_for(feedback.texts, [start])
@@ -90,7 +89,7 @@ def feedback_routes(service: Service, heads: LearnedHeads, rights_check: RightsC
                 corrections = list(map(Correction, documents, tokens, cells))
                 # Not by head, since a client can make up new names.
                 with rate.spending((rights.has_token, rights.user), len(corrections)):
-                    status = await in_thread(heads.teach, feedback.head, feedback.base, teacher, corrections, redefine)
+                    status = await in_thread(heads.teach, feedback.head, feedback.base, rights, corrections, redefine)
             return responses.json_response(status)
 
     @router.get("/feedback", response_model=responses.Learning)
@@ -133,12 +132,6 @@ def routes_turned_off() -> APIRouter:
 def _require_token(rights: Rights, action: str) -> None:
     if not rights.has_token:
         raise HTTPException(403, f"{action} takes a token: {_SEND_TOKEN}")
-
-
-def _teacher(rights: Rights, limits: Limits) -> Teacher:
-    is_owner = rights.has_token and not rights.user
-    most_heads = None if is_owner else rights.max_heads or limits.learned_heads_a_user
-    return Teacher(rights.has_token, rights.owns, most_heads)
 
 
 def _require_own(name: str, rights: Rights) -> None:

@@ -12,7 +12,7 @@ from prometheus_client.registry import Collector
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from branchfit.serving.engine.jobs import Job, Rows
-from branchfit.serving.http.tokens import Rights
+from branchfit.serving.tokens import Rights
 
 MOST_HEAD_SERIES, MOST_CLASSES = 2_000, 200
 _SECONDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)

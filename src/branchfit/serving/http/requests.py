@@ -16,7 +16,7 @@ from branchfit.runtime.relevance import named_labels, unknown_label
 from branchfit.serving.engine.heads import Heads
 from branchfit.serving.engine.jobs import Job
 from branchfit.serving.http.limits import Limits, refuse_over
-from branchfit.serving.http.tokens import Rights
+from branchfit.serving.tokens import Rights
 from branchfit.spec import first_problem
 from branchfit.store.head import SavedHead
 from branchfit.text.tokenizer import Document, Tokenizer

@@ -22,10 +22,10 @@ from branchfit.serving.http import responses
 from branchfit.serving.http.limits import Limits, refuse_over
 from branchfit.serving.http.metrics import Metrics
 from branchfit.serving.http.requests import work_for
-from branchfit.serving.http.tokens import Rights
 from branchfit.serving.learning.heads import LearnedHeads
 from branchfit.serving.learning.refitter import Refitter
 from branchfit.serving.learning.store import FeedbackStore
+from branchfit.serving.tokens import Rights
 
 _Result = TypeVar("_Result")
 
@@ -37,7 +37,8 @@ class Service:
         self, model: Model, limits: Limits, default_head: str | None = None, store: FeedbackStore | None = None
     ) -> None:
         self.folder, self.batcher = HeadFolder(model, default_head), Batcher(reader_for(model))
-        self.learned = LearnedHeads(model, self.folder, store, limits.learned_heads) if store else None
+        most_heads = (limits.learned_heads, limits.learned_heads_a_user)
+        self.learned = LearnedHeads(model, self.folder, store, *most_heads) if store else None
         self._refitter = Refitter(self.learned, self.batcher) if self.learned else None
         self.tokenizer, self.limits = model.tokenizer, limits
         # One thread, since not every tokenizer can be shared.

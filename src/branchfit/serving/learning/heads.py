@@ -3,7 +3,7 @@
 import hashlib
 import threading
 from collections import Counter
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
@@ -16,6 +16,7 @@ from branchfit.inference.updating import MOST_CORRECTIONS
 from branchfit.nn.adapter import Adapter
 from branchfit.serving.engine.heads import HeadFolder, Heads, reason_refused
 from branchfit.serving.learning.store import Correction, FeedbackStore, Origin, Record, Row
+from branchfit.serving.tokens import Rights
 from branchfit.store.head import SavedHead
 
 
@@ -29,14 +30,6 @@ class ConflictError(BranchFitError):
 
 class TokenNeededError(BranchFitError):
     pass
-
-
-class Teacher(NamedTuple):
-    """The client that sends feedback."""
-
-    has_token: bool
-    owns: Callable[[str], bool]
-    most_heads: int | None
 
 
 class Refit(NamedTuple):
@@ -64,8 +57,9 @@ class _Serving(NamedTuple):
 class LearnedHeads:
     """Any thread may use it. `heads` takes no lock, so that no prediction waits for the disk."""
 
-    def __init__(self, model: Model, folder: HeadFolder, store: FeedbackStore, most_heads: int) -> None:
-        self._model, self._folder, self.store, self._most_heads = model, folder, store, most_heads
+    def __init__(self, model: Model, folder: HeadFolder, store: FeedbackStore, most: int, most_a_user: int) -> None:
+        self._model, self._folder, self.store = model, folder, store
+        self._most_heads, self._most_heads_a_user = most, most_a_user
         self._lock = threading.RLock()
         self._adapters: WeakValueDictionary[str, Adapter] = WeakValueDictionary()
         self._digests: dict[str, tuple[SavedHead, str]] = {}
@@ -88,7 +82,7 @@ class LearnedHeads:
             merged = self._merged = (files, serving, _laid_over(files, serving))
         return merged[2]
 
-    def start(self, name: str, base: str | None, teacher: Teacher) -> SavedHead:
+    def start(self, name: str, base: str | None, teacher: Rights) -> SavedHead:
         """The head whose task, labels and fields this feedback must fit."""
         with self._lock:
             record = self.records.get(name)
@@ -111,12 +105,7 @@ class LearnedHeads:
             return found
 
     def teach(
-        self,
-        name: str,
-        base: str | None,
-        teacher: Teacher,
-        corrections: Sequence[Correction],
-        redefine: Collection[str],
+        self, name: str, base: str | None, teacher: Rights, corrections: Sequence[Correction], redefine: Collection[str]
     ) -> dict[str, Any]:
         with self._lock:
             start = self.start(name, base, teacher)
@@ -260,14 +249,12 @@ class LearnedHeads:
             return True
         return name in self.records and bool(self.records[name].needs_token)
 
-    def _refuse_one_head_too_many(self, teacher: Teacher) -> None:
-        most = teacher.most_heads
-        if most is None:
-            return
-        if teacher.has_token:
-            if sum(map(teacher.owns, self.records)) >= most:
-                raise ConflictError(f"this token's limit of {most:,} heads is reached: delete one, or raise max_heads")
-        elif sum(not record.needs_token for record in self.records.values()) >= most:
+    def _refuse_one_head_too_many(self, teacher: Rights) -> None:
+        """The service's owner, who has a token and is no user, has no limit."""
+        most = teacher.max_heads or self._most_heads_a_user
+        if teacher.user and sum(map(teacher.owns, self.records)) >= most:
+            raise ConflictError(f"this token's limit of {most:,} heads is reached: delete one, or raise max_heads")
+        if not teacher.has_token and sum(not record.needs_token for record in self.records.values()) >= most:
             raise TokenNeededError(f"the limit of {most:,} heads without a token is reached: teach one that exists")
 
     def _record(self, name: str) -> Record:
