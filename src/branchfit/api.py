@@ -40,6 +40,9 @@ def fit(
     names, or a mapping of names to descriptions, and are enough without any label. `task` is needed only for
     `regression`. `settings` holds any other setting by its dotted key.
     """
+    # It swaps its own module as it loads, which fails a second thread's `from transformers import …` meanwhile.
+    import transformers  # noqa: F401
+
     from branchfit.core import fit as core
     from branchfit.core.context import Context
     from branchfit.core.planning.plan import make_plan

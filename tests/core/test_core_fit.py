@@ -104,6 +104,22 @@ def test_eight_threads_each_get_the_model_that_they_get_alone(encoder, tiny_lm):
 
 
 @pytest.mark.slow
+def test_threads_can_be_the_first_to_import_and_to_fill_the_cache(tmp_path, encoder):
+    script = f"""
+from concurrent.futures import ThreadPoolExecutor
+import branchfit
+def fit(_):
+    return branchfit.fit({TEXTS!r}, {LABELS!r}, pretrained={encoder!r}, settings={FEW_STEPS!r}).scores
+with ThreadPoolExecutor(8) as pool:
+    first, *others = pool.map(fit, range(8))
+assert all(scores == first for scores in others)
+"""
+    environment = os.environ | {"BRANCHFIT_CACHE": str(tmp_path)}
+    done = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.slow
 def test_with_nothing_set_it_imports_no_framework_and_writes_only_the_encoder_and_its_graph(tmp_path, encoder):
     script = f"""
 import os, sys

@@ -12,7 +12,10 @@ from support.tickets import ticket_file, tickets
 
 import branchfit
 from branchfit import BranchFitError
+from branchfit.data.labelled import read_table
+from branchfit.data.readers.sources import Files
 from branchfit.data.table import Table
+from branchfit.tasks.single_label import SingleLabel
 
 EXPORTS = Path(__file__).with_name("exports")
 THREE, MULTI = ["billing", "login", "shipping"], "task=multi_label"
@@ -60,7 +63,10 @@ def test_an_export_gives_its_classes_as_it_is_and_in_a_zip(trained, tmp_path, na
 def test_each_files_own_class_names_count(trained):
     test = f"data.test={EXPORTS / 'classlabel_test_other_order.parquet'}"
     run = trained("classlabel_train.parquet", test, "data.holdout=0", "pretrained=bundled", "trainer.max_steps=80")
-    assert metrics(run)["test/accuracy"] == 1
+    rows, _ = read_table(Files(test.removeprefix("data.test=")), SingleLabel(), ["text"], ["label"], None)
+    assert [row.cells[0] for row in rows] == ["billing", "shipping", "login"] * 4
+    # By their numbers, two of the three classes would be swapped.
+    assert metrics(run)["test/accuracy"] > 2 / 3
 
 
 def test_rejected_rows_are_skipped_and_counted(trained):

@@ -12,7 +12,6 @@ from branchfit.data.batches import length_places
 from branchfit.features.pooling import pooled_vectors
 from branchfit.features.states import States
 from branchfit.fitting.head_groups import HeadGroups, HeadJob
-from branchfit.fitting.loss import PooledRows, heads_loss
 from branchfit.fitting.start import standardise
 
 
@@ -61,14 +60,21 @@ class HeadSteps(Steps):
     def loss(self, batch: Batch) -> tuple[Tensor, Tensor]:
         if self._pools_every_row:
             self.reseed(batch, rank=0)
+        """The sum over the heads, with their penalties, and the mean of their tasks' losses."""
         pooled = [
-            PooledRows(job, rows, vectors)
+            (job, rows, vectors)
             for rows, jobs in self.head_groups.step(batch.step)
             for job, vectors in zip(jobs, self._pool(rows, jobs), strict=True)
         ]
         # From here all ranks do the same work, with the same dropout, so that every batch norm agrees.
         self.reseed(batch, rank=None)
-        return heads_loss(pooled, self.schedule.label_smoothing)
+        losses = []
+        penalties = []
+        for job, rows, vectors in pooled:
+            logits = job.readout.classify(vectors[:, :-1])
+            losses.append(job.task.loss(logits, job.targets[rows].to(logits.device), self.schedule.label_smoothing))
+            penalties.append(vectors[:, -1].mean())
+        return torch.stack(losses + penalties).sum(), torch.stack(losses).mean()
 
     def _pool(self, rows: list[int], jobs: list[HeadJob]) -> Sequence[Tensor]:
         """Each job's vectors for all the step's rows. Where the encoder runs, each rank pools only its shard."""

@@ -145,11 +145,6 @@ def save_head(path: Path, head: SavedHead) -> None:
     write_tensors(path, *stored(head))
 
 
-def as_stored(head: SavedHead, encoder_widths: Sequence[int]) -> SavedHead:
-    """A copy on the CPU, rounded as its file would be."""
-    return restored(stored(head), encoder_widths)
-
-
 def stored(head: SavedHead) -> StoredHead:
     adapter = head.readout.selection.adapter
     tensors = {**head.readout.state_dict(), **(adapter.state_dict(prefix=_ADAPTER) if adapter else {})}
