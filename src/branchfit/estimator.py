@@ -12,10 +12,9 @@ from sklearn.utils import RegressorTags, Tags
 from sklearn.utils.validation import check_is_fitted
 
 from branchfit import api
-from branchfit.data.frames import as_list
 from branchfit.data.labelled import labelled
 from branchfit.data.table import GivenLabels, Table, reading_task
-from branchfit.data.texts import Text, text_list
+from branchfit.data.texts import Text, as_list, text_list
 from branchfit.errors import BranchFitError
 from branchfit.inference.explanation import Explanation
 from branchfit.tasks.cell import FLAGS, as_value, is_blank

@@ -6,11 +6,11 @@ from hypothesis import strategies as st
 
 from branchfit.data.batches import RowSampler, in_input_order, length_mask
 from branchfit.data.corpus import Corpus
-from branchfit.data.streams import Streams
 from branchfit.distributed.ranks import Ranks
 from branchfit.features.state_cache import StateCache
 from branchfit.nn.losses.decoder import IGNORED
 from branchfit.runtime.batches import micro_batches, packed_batches
+from branchfit.training.language.streams import Streams
 
 some_lengths = st.lists(st.integers(1, 60), min_size=1, max_size=30)
 

@@ -5,8 +5,8 @@ import random
 import pytest
 
 from branchfit.data import near_repeats
+from branchfit.data.check import describe_repeats, repeats_of_train
 from branchfit.data.labelled import LabelledRow
-from branchfit.data.repeat_check import describe_repeats, repeats_of_train
 from branchfit.data.repeats import members, repeat_groups
 from branchfit.data.splits import folds, hold_out
 from branchfit.tasks.single_label import SingleLabel

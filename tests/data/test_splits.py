@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from branchfit.data import check
+from branchfit.data.check import repeats_of_train
 from branchfit.data.labelled import LabelledRow
-from branchfit.data.repeat_check import repeats_of_train
 from branchfit.data.repeats import repeat_groups
 from branchfit.data.splits import folds, hold_out, sample
 from branchfit.tasks.single_label import SingleLabel

@@ -5,12 +5,12 @@ from support.encoder_zoo import pretrained, saved
 from support.runs import SHORT_LM, TINY_ENCODER, metrics, train
 
 from branchfit.data.corpus import Corpus
-from branchfit.data.streams import Streams
 from branchfit.nn.encoders.awd_lstm import AwdLstm, AwdLstmSpec
 from branchfit.nn.encoders.base import LayerSelection
 from branchfit.settings.compose import compose_settings
 from branchfit.store.encoder import find_encoder
 from branchfit.training.language.objectives import NextToken
+from branchfit.training.language.streams import Streams
 
 LENGTH, LAYERS = 12, (0, 1, 2)
 

@@ -6,10 +6,10 @@ import torch
 from torch.nn import functional
 
 from branchfit.data.corpus import Corpus
-from branchfit.data.streams import Streams
 from branchfit.nn.losses.decoder import IGNORED
 from branchfit.nn.losses.sampled import draw_chances, sampled_loss
 from branchfit.nn.losses.topic import Continuation, TopicLoss
+from branchfit.training.language.streams import Streams
 from branchfit.training.language.topics import token_topics
 
 

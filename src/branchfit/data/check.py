@@ -7,7 +7,6 @@ from itertools import islice
 from branchfit.data.labelled import LabelledRow, LabelledRows, labelled
 from branchfit.data.odd_classes import odd_classes
 from branchfit.data.readers.rows import repeat_key
-from branchfit.data.repeat_check import describe_repeats
 from branchfit.data.repeats import Grouping, repeat_groups
 from branchfit.tasks.base import Task
 
@@ -20,7 +19,7 @@ def describe(
     """Lines that count rows, repeats and classes. `names` are those of the label columns."""
     yield ", ".join(f"{len(table):,} {split} rows" for split, table in tables.items())
     train = tables["train"]
-    yield from describe_repeats(train, grouping)
+    yield from _describe_repeats(train, grouping)
     for column, name in enumerate(names[:_MOST_SHOWN]):
         counts = Counter(label for cell in labelled(train, column).cells for label in task.classes(cell)).most_common()
         shown = [f"{label[:40]!r} {count:,}" for label, count in counts]
@@ -52,3 +51,39 @@ def _conflicts(table: LabelledRows) -> Iterator[str]:
     if places:
         one, other = next(iter(places.items()))
         yield f"texts with conflicting labels: {len(places):,}, such as {one} and {other}. Keep one label for each"
+
+
+def _describe_repeats(train: LabelledRows, grouping: Grouping = repeat_groups) -> Iterator[str]:
+    groups = _groups(train, grouping)
+    texts = {(row.group, repeat_key(row.document)): group for row, group in zip(train, groups, strict=True)}
+    if repeats := len(train) - len(texts):
+        yield f"Training rows that repeat another's text: {repeats:,}"
+    if near_repeats := len(texts) - len(set(texts.values())):
+        yield f"Training rows that nearly repeat another's, as a reply or an edit does: {near_repeats:,}"
+
+
+def repeats_of_train(tables: dict[str, LabelledRows], grouping: Grouping = repeat_groups) -> Iterator[str]:
+    """Warnings of rows to score that the model has as good as learned."""
+    train = tables["train"]
+    for split in filter(tables.get, ("validation", "test")):
+        rows = tables[split]
+        groups = _groups(train + rows, grouping)
+        trained = set(groups[: len(train)])
+        texts = {repeat_key(row.document) for row in train}
+        repeats = [row for row, group in zip(rows, groups[len(train) :], strict=True) if group in trained]
+        if exact := [row for row in repeats if repeat_key(row.document) in texts]:
+            yield (
+                f"{split} rows that also stand in train flatter the score: {len(exact):,} of {len(rows):,}, "
+                f"the first at {exact[0].place}. Give the {split} file as data.exclude to drop them from train"
+            )
+        if near := [row for row in repeats if repeat_key(row.document) not in texts]:
+            yield (
+                f"{split} rows that nearly repeat a training row may flatter the score: {len(near):,} of "
+                f"{len(rows):,}, the first at {near[0].place}. Keep a text and its copies in one file"
+            )
+
+
+def _groups(table: LabelledRows, grouping: Grouping) -> list[tuple[str | None, int]]:
+    """Rows of different heads are no repeats of each other."""
+    groups = grouping([row.document for row in table])
+    return [(row.group, group) for row, group in zip(table, groups, strict=True)]

@@ -6,10 +6,9 @@ from typing import Any, Self
 
 from pydantic import ValidationError
 
-from branchfit.data.frames import as_list, frame_columns
 from branchfit.data.labelled import LabelledRow, parse_labels
 from branchfit.data.readers.records import Record
-from branchfit.data.texts import as_documents, text_list
+from branchfit.data.texts import as_documents, as_list, frame_columns, text_list
 from branchfit.errors import BranchFitError
 from branchfit.spec import first_problem
 from branchfit.tasks import TASKS

@@ -10,7 +10,6 @@ from branchfit.data.head_plan import HeadPlan
 from branchfit.data.inputs import Inputs
 from branchfit.data.labelled import Labelled, LabelledRow, LabelledRows, check_spelling, labelled
 from branchfit.data.readers.rows import repeat_key
-from branchfit.data.repeat_check import repeats_of_train
 from branchfit.data.repeats import repeat_groups
 from branchfit.errors import BranchFitError, listing
 from branchfit.settings.run import Settings
@@ -47,7 +46,7 @@ class HeadPlans:
         of_own_files = {split: table for split, table in tables.items() if split in whole}
         self.warnings += [
             *check.warnings(tables, settings.task, settings.data.text),
-            *repeats_of_train(of_own_files, self._repeat_groups),
+            *check.repeats_of_train(of_own_files, self._repeat_groups),
             *unseen_labels(self.heads, self.named),
             *unscored_classes(self.heads, self.named),
         ]

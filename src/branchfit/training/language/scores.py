@@ -12,11 +12,11 @@ from torchmetrics.classification import MulticlassAccuracy
 from torchmetrics.text import Perplexity
 
 from branchfit.data.corpus import Corpus
-from branchfit.data.streams import Streams
 from branchfit.nn.lstm import State
 from branchfit.tasks.base import Metrics
 from branchfit.training.language.objectives import Objective
 from branchfit.training.language.steps import LanguageSteps
+from branchfit.training.language.streams import Streams
 
 # Fixed, so that perplexities compare across batch sizes, seeds and numbers of ranks.
 _STREAMS = 32

@@ -10,10 +10,10 @@ from torch import Tensor, nn
 from branchfit.core.context import Context
 from branchfit.core.steps import Batch, Steps
 from branchfit.data.corpus import Corpus
-from branchfit.data.streams import Streams
 from branchfit.nn.losses.topic import Continuation
 from branchfit.tasks.base import Metrics
 from branchfit.training.language.objectives import Objective, WindowLoss
+from branchfit.training.language.streams import Streams
 
 # Past this, a perplexity overflows.
 _LARGEST_LOSS = 700
