@@ -19,7 +19,7 @@ def describe(
     """Lines that count rows, repeats and classes. `names` are those of the label columns."""
     yield ", ".join(f"{len(table):,} {split} rows" for split, table in tables.items())
     train = tables["train"]
-    yield from _describe_repeats(train, grouping)
+    yield from describe_repeats(train, grouping)
     for column, name in enumerate(names[:_MOST_SHOWN]):
         counts = Counter(label for cell in labelled(train, column).cells for label in task.classes(cell)).most_common()
         shown = [f"{label[:40]!r} {count:,}" for label, count in counts]
@@ -53,7 +53,7 @@ def _conflicts(table: LabelledRows) -> Iterator[str]:
         yield f"texts with conflicting labels: {len(places):,}, such as {one} and {other}. Keep one label for each"
 
 
-def _describe_repeats(train: LabelledRows, grouping: Grouping = repeat_groups) -> Iterator[str]:
+def describe_repeats(train: LabelledRows, grouping: Grouping = repeat_groups) -> Iterator[str]:
     groups = _groups(train, grouping)
     texts = {(row.group, repeat_key(row.document)): group for row, group in zip(train, groups, strict=True)}
     if repeats := len(train) - len(texts):
