@@ -8,7 +8,7 @@ import torch
 from sklearn.metrics import f1_score
 from support.runs import metrics, sample_rows, train, write_csv
 
-from branchfit.evaluation.constant import constant_answers
+from branchfit.evaluation.evaluator import constant_answers
 from branchfit.tasks.multi_label import MultiLabel
 from branchfit.tasks.regression import Regression
 from branchfit.tasks.single_label import SingleLabel

@@ -7,7 +7,7 @@ import torch
 from scipy.stats import binomtest
 
 from branchfit.evaluation import intervals
-from branchfit.evaluation.cross_validation import for_all_the_labels, for_other_class_shares
+from branchfit.evaluation.intervals import for_all_the_labels, for_other_class_shares
 from branchfit.tasks.single_label import SingleLabel
 
 

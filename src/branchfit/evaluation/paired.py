@@ -10,7 +10,6 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
-from torch.nn import functional
 
 from branchfit.tasks.base import Classes, Task
 from branchfit.tasks.multi_label import MultiLabel
@@ -45,7 +44,7 @@ def _group_sums(system: System, targets: Tensor, groups: Sequence[int]) -> NDArr
     task, logits = system
     denominators = torch.ones(len(targets))
     if isinstance(task, MultiLabel):
-        chosen = functional.pad(task.chosen(logits), (0, targets.shape[1] - len(task.labels)))
+        chosen, _ = task.flags(logits, targets)
         numerators = 2 * (chosen & targets).sum(1)
         denominators = chosen.sum(1) + targets.sum(1)
     elif isinstance(task, Classes):

@@ -6,15 +6,14 @@ Each counts as drift only if it is both large and unlikely to be chance, since a
 """
 
 import heapq
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from scipy.stats import chi2_contingency, fisher_exact
 
-from branchfit.data.readers.rows import Row, chunks
-from branchfit.errors import BranchFitError
+from branchfit.data.readers.rows import Rows, chunks
 from branchfit.fitting.summary import expected_counts
 from branchfit.inference.model import Model
 from branchfit.inference.review import summary_of
@@ -26,7 +25,7 @@ _LEAST_RISE_IN_NOVEL, _LEAST_SHIFT_OF_CLASSES = 0.04, 0.1
 _CHARACTERS_SHOWN = 500
 
 
-def drift(model: Model, head: SavedHead, rows: Iterable[Row], shown: int) -> dict[str, Any]:
+def drift(model: Model, head: SavedHead, rows: Rows, shown: int) -> dict[str, Any]:
     """As `branchfit drift` prints it."""
     summary, task = summary_of(plain := head.without_adapter()), head.description.task
     counts_classes = any(summary_of(head).evidence.predicted)
@@ -44,8 +43,6 @@ def drift(model: Model, head: SavedHead, rows: Iterable[Row], shown: int) -> dic
             for row, own in zip(chunk, novelty.tolist(), strict=True)
         )
         furthest = heapq.nlargest(shown, [*furthest, *found], key=lambda row: row["novelty"])
-    if not count:
-        raise BranchFitError("the file has no row to compare: give one with texts")
     return compared(head, count, novel, predicted.tolist()) | {"furthest": furthest}
 
 

@@ -32,14 +32,10 @@ def summary_of(head: SavedHead) -> Summary:
     return head.summary
 
 
-def check_accuracy(min_accuracy: float) -> None:
-    if not 0 < min_accuracy < 1:
-        raise BranchFitError(f"the accuracy {min_accuracy:g} is not between 0 and 1: give one such as 0.95")
-
-
 class Reviewer:
     def __init__(self, head: SavedHead, min_accuracy: float) -> None:
-        check_accuracy(min_accuracy)
+        if not 0 < min_accuracy < 1:
+            raise BranchFitError(f"the accuracy {min_accuracy:g} is not between 0 and 1: give one such as 0.95")
         if not isinstance(task := head.description.task, Classes):
             raise BranchFitError("a regression has no accuracy to promise: ask for none")
         self._task, self._summary = task, summary_of(head)

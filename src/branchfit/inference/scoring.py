@@ -19,7 +19,7 @@ from branchfit.inference.model import Model
 from branchfit.inference.review import Reviewer, marked_unread
 from branchfit.runtime.legibility import are_unread, unread_warning
 from branchfit.store.head import SavedHead
-from branchfit.tasks.base import Metrics, Task
+from branchfit.tasks.base import Metrics
 from branchfit.tasks.multi_label import Blank, MultiLabel
 from branchfit.text.tokenizer import Document
 
@@ -98,20 +98,8 @@ def evaluate_rows(
     label: Sequence[str] | None,
     blank: Blank | None = None,
 ) -> Metrics:
-    """Keyed as in a run's `metrics.json`. Among several heads, a group's head is scored on that group's rows."""
-    fields, rows = text_columns(heads, text), {}
-    tables: dict[object, LabelledRows] = {}
-    for name, head in heads.items():
-        task, columns = _reading(head, blank), _label_columns(head, label)
-        column, value = head.description.group or (None, None)
-        if (key := (columns, column, head.description.task.kind)) not in tables:
-            tables[key], skipped = read_table(source, task, fields, columns, column, group_needed=len(heads) > 1)
-            for warning in skipped:
-                log.warning(warning)
-        if own := labelled(row for row in tables[key] if row.group in (None, value)):
-            rows[name] = own
-    if not rows:
-        raise BranchFitError(f"no row of {source.name} is in the group of one of these heads: check the group column")
+    """Keyed as in a run's `metrics.json`."""
+    rows = labelled_rows(heads, source, text, label, blank)
     documents = {document for of_head in rows.values() for document in of_head.documents}
     unread = sum(are_unread(model.tokenizer, list(documents)))
     if unread:
@@ -131,29 +119,35 @@ def evaluate_rows(
 
 
 def labelled_rows(
-    head: SavedHead, source: Source, text: Sequence[str] | None, label: Sequence[str] | None, blank: Blank | None = None
-) -> Labelled:
-    """One head's. If the file has the column of its group, those of other groups are left out."""
-    column, value = head.description.group or (None, None)
-    fields, columns = text_columns({"": head}, text), _label_columns(head, label)
-    table, skipped = read_table(source, _reading(head, blank), fields, columns, column, group_needed=False)
-    for warning in skipped:
-        log.warning(warning)
-    if not (rows := labelled(row for row in table if row.group in (None, value))):
-        raise BranchFitError(f"no row of {source.name} is in this head's group: check the column {column!r}")
-    return rows
-
-
-def _reading(head: SavedHead, blank: Blank | None) -> Task:
-    """The head's task, which reads blank cells as training did unless `blank` says otherwise."""
-    task = head.description.task
-    return task.model_copy(update={"blank": blank}) if blank and isinstance(task, MultiLabel) else task
-
-
-def _label_columns(head: SavedHead, given: Sequence[str] | None) -> tuple[str, ...]:
-    if len(head.description.task.head_columns(columns := tuple(given or head.description.label))) > 1:
-        raise BranchFitError("this head has one label column: give --label once")
-    return columns
+    heads: Mapping[str, SavedHead],
+    source: Source,
+    text: Sequence[str] | None,
+    label: Sequence[str] | None,
+    blank: Blank | None = None,
+) -> dict[str, Labelled]:
+    """By head. A group's head gets that group's rows, or all if it is alone and the file lacks the group's column."""
+    fields = text_columns(heads, text)
+    tables: dict[object, LabelledRows] = {}
+    by_head = {}
+    for name, head in heads.items():
+        task = head.description.task
+        if blank and isinstance(task, MultiLabel):
+            task = task.model_copy(update={"blank": blank})
+        columns = tuple(label or head.description.label)
+        if len(task.head_columns(columns)) > 1:
+            raise BranchFitError("this head has one label column: give --label once")
+        column, value = head.description.group or (None, None)
+        key = (columns, column, task.kind)
+        if key not in tables:
+            tables[key], skipped = read_table(source, task, fields, columns, column, group_needed=len(heads) > 1)
+            for warning in skipped:
+                log.warning(warning)
+        if rows := labelled(row for row in tables[key] if row.group in (None, value)):
+            by_head[name] = rows
+    if not by_head:
+        group = "the group of one of these heads" if len(heads) > 1 else "this head's group"
+        raise BranchFitError(f"no row of {source.name} is in {group}: check the column {column!r}")
+    return by_head
 
 
 def _logits_of_own_rows(model: Model, heads: Mapping[str, SavedHead], rows: dict[str, Labelled]) -> dict[str, Tensor]:

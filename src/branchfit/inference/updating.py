@@ -66,7 +66,6 @@ def updated_head(
     task = head.description.task.with_classes_of(cells)
     given = Corrections(tokens, outputs, task.targets(cells))
     redefined = redefined_answers(head.summary, task, given, redefine)
-    ngrams = ngrams and head.readout.head_spec.may_hold_ngrams
     change = fit_change(head.readout, head.summary, task, given, ngrams, redefined)
     readout = changed_readout(head.readout, change)
     if not all(weights.isfinite().all() for weights in readout.state_dict().values()):
@@ -151,13 +150,10 @@ class Update:
         )
         parts = list(filter(len, folds(self._rows.documents, task.strata(cells), _FOLDS, seed=0)))
         if len(parts) > 1:
-            logits, ngrams = (
-                torch.zeros(len(cells), len(task.labels)),
-                self._ngrams and self.old.readout.head_spec.may_hold_ngrams,
-            )
+            logits = torch.zeros(len(cells), len(task.labels))
             for fold in parts:
                 others = given.rows(sorted(set(range(len(cells))) - set(fold)))
-                change = fit_change(self.old.readout, self.old.summary, task, others, ngrams, self.redefined)
+                change = fit_change(self.old.readout, self.old.summary, task, others, self._ngrams, self.redefined)
                 logits[fold] = change.logits(self._outputs.rows(fold), given.rows(fold).tokens)
             yield self._compared("corrections, cross-validated", cells, self._outputs.logits, logits)
 

@@ -27,24 +27,13 @@ def curves(history: History, score: str, metrics: Metrics) -> list[Plot]:
         ("Layer mix", "share", r"mix/.+"),
     )
     plots = []
+    if "curve/all" in metrics:
+        line = Line("mean pooling", [25, 50, 100], [metrics[f"curve/{at}"] for at in ("quarter", "half", "all")])
+        note = "If it still rises, more labels should help."
+        plots.append(Plot("Learning curve", "% of the labels", metric_name(score), [line], note))
     for title, unit, pattern in panels:
         keys = sorted(key for key in series if re.fullmatch(pattern, key))
         if lines := [Line(key, [step for step, _ in series[key]], [value for _, value in series[key]]) for key in keys]:
             lines += [saved[key] for key in keys if key in saved]
             plots.append(Plot(title, "step", unit, lines, logarithmic=unit == "perplexity"))
     return plots
-
-
-def learning_curve(metrics: Metrics, score: str) -> list[Plot]:
-    if "curve/all" not in metrics:
-        return []
-    line = Line("mean pooling", [25, 50, 100], [metrics[f"curve/{at}"] for at in ("quarter", "half", "all")])
-    return [
-        Plot(
-            "Learning curve",
-            "% of the labels",
-            metric_name(score),
-            [line],
-            "If it still rises, more labels should help.",
-        )
-    ]

@@ -1,6 +1,5 @@
 """Where a head goes wrong on the rows that it was scored on, as plain data."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import chain, zip_longest
 from typing import Any, NamedTuple
@@ -10,10 +9,10 @@ import torch
 from numpy.typing import NDArray
 
 from branchfit.evaluation.intervals import wilson
-from branchfit.inference.page.digits import value_text
 from branchfit.reports.plots import Line, Plot
 from branchfit.run.outcome import Scored
 from branchfit.tasks.base import Classes
+from branchfit.tasks.multi_label import MultiLabel
 
 MOST_CLASSES = 50
 _MOST_MISTAKES, _MOST_POINTS, _BINS = 50, 1000, 10
@@ -61,20 +60,20 @@ class Diagnosis:
 
 
 def diagnose(scored: Scored) -> Diagnosis:
-    return _DIAGNOSES[scored.task.model_dump()["kind"]](scored)
+    if not isinstance(scored.task, Classes):
+        return _regression(scored)
+    return (_multi_label if isinstance(scored.task, MultiLabel) else _single_label)(scored, scored.task)
 
 
-def _single_label(scored: Scored) -> Diagnosis:
+def _single_label(scored: Scored, task: Classes) -> Diagnosis:
     from torchmetrics.functional.classification import multiclass_confusion_matrix
 
-    task = scored.task
-    assert isinstance(task, Classes)
     labels = task.labels
     targets = scored.targets.numpy()
     decided = task.chosen(scored.logits).numpy()
     confidence = task.probabilities(scored.logits.double()).numpy()[range(len(decided)), decided]
     shown = _commonest(np.bincount(targets, minlength=len(labels))[: len(labels)])
-    classes = _classes(scored, shown)
+    classes = _classes(scored, task, shown)
 
     # A label that training never saw has an index past the others.
     place = torch.full([len(labels) + 1], len(shown))
@@ -91,19 +90,18 @@ def _single_label(scored: Scored) -> Diagnosis:
     plots = [
         _precision_recall(classes),
         _calibration(confidence, decided == targets, "probability of the prediction"),
-        _kept(scored),
+        _kept(scored, task),
     ]
     return Diagnosis(plots, mistakes, classes, Confusion([labels[index] for index in shown], counts))
 
 
-def _multi_label(scored: Scored) -> Diagnosis:
-    labels, targets = scored.task.labels, scored.targets.numpy()[:, : len(scored.task.labels)].astype(bool)
-    probabilities = scored.task.probabilities(scored.logits.double()).numpy()
-    decided = np.array(
-        [[label in chosen for label in labels] for chosen in map(set, scored.task.decide(scored.logits))]
-    )
+def _multi_label(scored: Scored, task: Classes) -> Diagnosis:
+    labels = task.labels
+    targets = scored.targets.numpy()[:, : len(labels)].astype(bool)
+    probabilities = task.probabilities(scored.logits.double()).numpy()
+    decided = task.chosen(scored.logits).numpy()
     shown = _commonest(targets.sum(0))
-    classes = _classes(scored, shown)
+    classes = _classes(scored, task, shown)
     errors = np.abs(probabilities - targets) * (decided != targets)
 
     def mistake(row: int, worst: _Array) -> Mistake:
@@ -122,7 +120,7 @@ def _multi_label(scored: Scored) -> Diagnosis:
         by_row.setdefault(candidate.row, candidate)
     mistakes = list(by_row.values())
     calibration = _calibration(probabilities.ravel(), targets.ravel(), "probability of a label")
-    return Diagnosis([_precision_recall(classes), calibration, _kept(scored)], mistakes, classes)
+    return Diagnosis([_precision_recall(classes), calibration, _kept(scored, task)], mistakes, classes)
 
 
 def _regression(scored: Scored) -> Diagnosis:
@@ -130,21 +128,19 @@ def _regression(scored: Scored) -> Diagnosis:
     drawn = np.random.default_rng(0).permutation(len(values))[:_MOST_POINTS]
     # Ticks have four digits, in which values such as dates would all be the same.
     origin = targets.min() if np.ptp(targets) < abs(targets.min()) / 100 else 0
-    less = f" − {value_text(origin)}".replace("− -", "+ ") if origin else ""
+    less = f" − {_value_text(origin)}".replace("− -", "+ ") if origin else ""
     points = Line(f"{len(drawn):,} of {len(values):,} rows", targets[drawn] - origin, values[drawn] - origin)
     mistakes = [
-        Mistake(row, value_text(targets[row]), value_text(values[row]), list(scored.task.labels))
+        Mistake(row, _value_text(targets[row]), _value_text(values[row]), list(scored.task.labels))
         for row in _worst(np.abs(values - targets))
     ]
     plot = Plot("Predictions", f"true value{less}", f"predicted{less}", [points], marks="points", diagonal=True)
     return Diagnosis([plot], mistakes)
 
 
-_DIAGNOSES: dict[str, Callable[[Scored], Diagnosis]] = {
-    "single_label": _single_label,
-    "multi_label": _multi_label,
-    "regression": _regression,
-}
+def _value_text(value: float) -> str:
+    """Six digits, or more if the whole part needs them: dates and prices differ in their last ones."""
+    return f"{value:.6g}" if abs(value) < 1e4 else f"{value:.2f}".removesuffix(".00")
 
 
 def _commonest(counts: _Array) -> list[int]:
@@ -155,14 +151,12 @@ def _worst(errors: _Array) -> list[int]:
     return [index for index in np.argsort(-errors, kind="stable")[:_MOST_MISTAKES].tolist() if errors[index] > 0]
 
 
-def _classes(scored: Scored, shown: list[int]) -> list[ClassScore]:
+def _classes(scored: Scored, task: Classes, shown: list[int]) -> list[ClassScore]:
     """Those of the classes `shown` that have a row."""
     from torchmetrics.functional import classification
 
     from branchfit.tasks.scores import class_average_precision
 
-    task = scored.task
-    assert isinstance(task, Classes)
     probabilities = task.probabilities(scored.logits.double())
     all_decided, all_true = task.flags(scored.logits, scored.targets)
     classes = []
@@ -202,10 +196,8 @@ def _precision_recall(classes: list[ClassScore]) -> Plot:
     return Plot("Precision and recall", "recall", "precision", curves, note, marks="steps", rates=True)
 
 
-def _kept(scored: Scored) -> Plot:
+def _kept(scored: Scored, task: Classes) -> Plot:
     """What is gained by leaving the least confident texts to a person."""
-    task = scored.task
-    assert isinstance(task, Classes)
     order = task.confidence(scored.logits).argsort(descending=True, stable=True)
     kept = np.arange(1, len(order) + 1)
     accuracy = task.are_right(scored.logits, scored.targets)[order].numpy().cumsum() / kept

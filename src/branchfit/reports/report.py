@@ -10,14 +10,13 @@ from markupsafe import Markup
 
 from branchfit.files import write_text
 from branchfit.inference.model import Model
-from branchfit.inference.page import colours
+from branchfit.inference.page.html import render
 from branchfit.inference.page.widget import SCRIPT, STYLE, fragment
 from branchfit.inference.review import lowest_safe
 from branchfit.reports.advice import advice
 from branchfit.reports.class_words import ClassWords, class_words
-from branchfit.reports.curves import curves, learning_curve
+from branchfit.reports.curves import curves
 from branchfit.reports.diagnosis import MOST_CLASSES, Confusion, Diagnosis, Mistake, diagnose
-from branchfit.reports.html import render
 from branchfit.reports.scores import MEANINGS, Score, better, metric_name, repeats_notes, score_rows
 from branchfit.run.folder import RunFolder
 from branchfit.run.outcome import History, Outcome, Scored
@@ -95,14 +94,13 @@ def write_report(
         advice=[] if settings.trains_language_model else list(advice(settings, outcome.metrics)),
         repeats=list(repeats_notes(outcome.metrics)),
         scores=_groups(settings, outcome),
-        curves=[*learning_curve(outcome.metrics, headline[0]), *curves(history, headline[0], outcome.metrics)],
+        curves=curves(history, headline[0], outcome.metrics),
         details=details,
         doubtful=_doubtful(outcome),
         has_linear_terms=not settings.trains_language_model and settings.head.has_linear_terms,
         config=(folder.path / "config.yaml").read_text(encoding="utf-8"),
         commonest_confusions=_commonest_confusions,
         most_classes=MOST_CLASSES,
-        colours=colours,
         style=STYLE,
         script=SCRIPT,
     )

@@ -145,12 +145,9 @@ class Task(Spec, ABC):
     @abstractmethod
     def decide(self, logits: Tensor) -> list[Any]: ...
 
+    @abstractmethod
     def predictions(self, logits: Tensor) -> list[dict[str, Any]]:
         """The decisions as JSON objects."""
-        return self._predictions(finite(logits))
-
-    @abstractmethod
-    def _predictions(self, logits: Tensor) -> list[dict[str, Any]]: ...
 
     @abstractmethod
     def doubts(self, logits: Tensor, targets: Tensor) -> Tensor:
@@ -223,8 +220,8 @@ class Classes(Task):
     def decide(self, logits: Tensor) -> list[Any]:
         return self.rule(vars(self)).named(self.chosen(logits).numpy(force=True))
 
-    def _predictions(self, logits: Tensor) -> list[dict[str, Any]]:
-        return self.rule(vars(self)).predictions(*self._with_probabilities(logits))
+    def predictions(self, logits: Tensor) -> list[dict[str, Any]]:
+        return self.rule(vars(self)).predictions(*self._with_probabilities(finite(logits)))
 
     def _with_probabilities(self, logits: Tensor) -> tuple[rules.Floats, rules.Floats]:
         # NumPy has no bf16.

@@ -12,7 +12,7 @@ from torch.nn import functional
 
 from branchfit.errors import BranchFitError
 from branchfit.runtime.tasks import NO_PROBABILITIES
-from branchfit.tasks.base import Affine, Task
+from branchfit.tasks.base import Affine, Task, finite
 from branchfit.tasks.cell import Cell, Value, only_label
 
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?", re.IGNORECASE)
@@ -91,8 +91,8 @@ class Regression(Task):
     def decide(self, logits: Tensor) -> list[float]:
         return list((logits[:, 0].double() + self.origin).tolist())
 
-    def _predictions(self, logits: Tensor) -> list[dict[str, Any]]:
-        return [{"value": value} for value in self.decide(logits)]
+    def predictions(self, logits: Tensor) -> list[dict[str, Any]]:
+        return [{"value": value} for value in self.decide(finite(logits))]
 
     def doubts(self, logits: Tensor, targets: Tensor) -> Tensor:
         errors = (logits[:, 0].double() - targets).abs()

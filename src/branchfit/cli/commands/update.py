@@ -44,7 +44,7 @@ def update(
     name = only_head(chosen, "--head NAME")
 
     def read(path: str) -> Labelled:
-        return labelled_rows(chosen[name], reading.files(path), text, label, blank)
+        return labelled_rows(chosen, reading.files(path), text, label, blank)[name]
 
     corrections = read(file)
     others = {title: read(path) for title, path in (("validation", validation), ("test", test)) if path}

@@ -8,9 +8,9 @@ from itertools import chain
 from typing import NamedTuple
 
 from branchfit.data.readers.exports import fasttext_cell
-from branchfit.data.readers.limits import MAX_ROW_BYTES, size_in_bytes
-from branchfit.data.readers.lines import top_lines
-from branchfit.data.readers.records import Record, column_key, distinct
+from branchfit.data.readers.limits import MAX_ROW_BYTES, AnyPath, size_in_bytes
+from branchfit.data.readers.lines import text_lines, top_lines
+from branchfit.data.readers.records import ReadOptions, Record, column_key, distinct
 from branchfit.errors import BranchFitError
 
 _SEPARATORS = ",;\t|"
@@ -30,10 +30,11 @@ class _Header(NamedTuple):
     """Whether a space follows each separator, as when the file was typed by hand."""
 
 
-def read_delimited(
-    name: str, lines: Iterator[str], wanted: Sequence[str], usual: str, given: Sequence[str] | None = None
-) -> Iterator[Record]:
-    """`usual` is the format's own separator, and `given` stands in for the header."""
+def read_delimited(path: AnyPath, wanted: Sequence[str], options: ReadOptions, usual: str) -> Iterator[Record]:
+    """`usual` is the format's own separator."""
+    name = str(path)
+    given = options.columns
+    lines = text_lines(path, options)
     top = top_lines(lines, LINES_ABOVE_HEADER)
     opening = [line[:_LONGEST_HEADER] for line in top]
     header = _given_header(opening, given, usual) if given else _find_header(opening, wanted, usual)

@@ -1,6 +1,7 @@
 """Readers of single files, by extension. Each yields cells as written."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from itertools import chain
 from pathlib import PurePath
 
@@ -32,11 +33,12 @@ def read_file(path: AnyPath, wanted: Sequence[str], options: ReadOptions) -> Ite
 
 
 def stored_class_names(path: AnyPath, options: ReadOptions) -> dict[str, list[str]]:
-    if (reader := READERS.get(options.format or extension(path))) not in (_parquet, _arrow):
+    kind = options.format or extension(path)
+    if kind not in ("parquet", "arrow"):
         return {}
     from branchfit.data.readers import arrow
 
-    return arrow.stored_class_names(path, is_parquet=reader is _parquet)
+    return arrow.stored_class_names(path, is_parquet=kind == "parquet")
 
 
 def _plain(path: AnyPath, wanted: Sequence[str], options: ReadOptions) -> Iterator[Record]:
@@ -54,25 +56,11 @@ def _plain(path: AnyPath, wanted: Sequence[str], options: ReadOptions) -> Iterat
         yield Record(f"{path} line {number}", cells if line.strip() else {})
 
 
-def _csv(path: AnyPath, wanted: Sequence[str], options: ReadOptions) -> Iterator[Record]:
-    return read_delimited(str(path), text_lines(path, options), wanted, ",", options.columns)
-
-
-def _tsv(path: AnyPath, wanted: Sequence[str], options: ReadOptions) -> Iterator[Record]:
-    return read_delimited(str(path), text_lines(path, options), wanted, "\t", options.columns)
-
-
 # pyarrow and the workbook reader take time to import, and most files need neither.
-def _parquet(path: AnyPath, wanted: Sequence[str], options: ReadOptions) -> Iterator[Record]:
+def _arrow(path: AnyPath, wanted: Sequence[str], options: ReadOptions, is_parquet: bool) -> Iterator[Record]:
     from branchfit.data.readers.arrow import read_arrow
 
-    return read_arrow(path, is_parquet=True)
-
-
-def _arrow(path: AnyPath, wanted: Sequence[str], options: ReadOptions) -> Iterator[Record]:
-    from branchfit.data.readers.arrow import read_arrow
-
-    return read_arrow(path, is_parquet=False)
+    return read_arrow(path, is_parquet)
 
 
 def _workbook(path: AnyPath, wanted: Sequence[str], options: ReadOptions) -> Iterator[Record]:
@@ -83,11 +71,11 @@ def _workbook(path: AnyPath, wanted: Sequence[str], options: ReadOptions) -> Ite
 
 READERS: dict[str, Reader] = {
     **dict.fromkeys(("xlsx", "xlsm", "xlsb", "xls", "ods"), _workbook),
-    "csv": _csv,
-    "tsv": _tsv,
+    "csv": partial(read_delimited, usual=","),
+    "tsv": partial(read_delimited, usual="\t"),
     **dict.fromkeys(("jsonl", "ndjson", "json"), lambda path, wanted, options: read_json(path, wanted[0], options)),
-    "parquet": _parquet,
-    "arrow": _arrow,
+    "parquet": partial(_arrow, is_parquet=True),
+    "arrow": partial(_arrow, is_parquet=False),
     "spacy": lambda path, wanted, options: read_doc_bin(path, wanted[0]),
     **dict.fromkeys(("txt", "md", "raw", "tokens", "train", "valid", "test", ""), _plain),
 }

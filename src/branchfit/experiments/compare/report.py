@@ -9,8 +9,7 @@ from branchfit.console import printable
 from branchfit.experiments.compare.comparison import Comparison
 from branchfit.experiments.compare.paired import Estimate, Result, Scores, results
 from branchfit.files import write_json, write_text
-from branchfit.inference.page import colours
-from branchfit.reports.html import render
+from branchfit.inference.page.html import render
 from branchfit.reports.plots import Line, Plot
 
 _NOTE = "± is a 95% interval over the samples of labels. It leaves out the draw of the test rows, which all share."
@@ -74,7 +73,7 @@ class ComparisonReport:
     def write(self) -> None:
         comparison = self._comparison
         heading, *rows = self._table()
-        shown = {"heading": heading, "rows": rows, "plots": self._plots(), "note": _NOTE, "colours": colours}
+        shown = {"heading": heading, "rows": rows, "plots": self._plots(), "note": _NOTE}
         write_text(self.page, render("comparison.html", title=comparison.name, file=comparison.file, **shown))
         listed = [
             row._asdict()

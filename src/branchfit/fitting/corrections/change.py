@@ -33,10 +33,6 @@ class Corrections(NamedTuple):
     def rows(self, chosen: Sequence[int]) -> "Corrections":
         return Corrections([self.tokens[row] for row in chosen], self.outputs.rows(chosen), self.targets[list(chosen)])
 
-    def have_new_class(self, task: Task) -> Tensor:
-        """`task` has the new classes after the head's own."""
-        return task.memberships(self.targets)[:, self.outputs.logits.shape[1] : len(task.labels)].sum(1) > 0
-
 
 class Change(NamedTuple):
     centre: Tensor

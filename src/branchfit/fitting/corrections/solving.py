@@ -43,7 +43,8 @@ def fit_change(
     else:
         rehearsal = anywhere(given.outputs.logits, centre)
 
-    in_new_class = given.have_new_class(task)
+    memberships = task.memberships(given.targets)
+    in_new_class = memberships[:, readout.outputs : outputs].sum(1) > 0
     is_meant = in_new_class | among(answers(task, given.outputs.logits), redefined)
     of_new_kind = ~is_meant & _are_of_a_new_kind(summary, given)
     is_ordinary = ~is_meant & ~of_new_kind
@@ -51,7 +52,7 @@ def fit_change(
     representative = _representative_share(summary, int(is_mistake.sum()), int((is_ordinary & ~is_mistake).sum()))
     weights = torch.where(is_ordinary, _ORDINARY_WEIGHT, 1) * torch.where(is_mistake, representative, 1)
     # A new class weighs as much as an old one.
-    groups = task.memberships(given.targets).argmax(1)
+    groups = memberships.argmax(1)
     rows_a_class = rehearsal.weights.sum() / readout.outputs
     weights = weights.where(~in_new_class, (rows_a_class / groups.bincount()[groups]).clamp(min=1))
     lessons = None
@@ -80,7 +81,7 @@ def fit_change(
 
     solved = unit * minimise(loss, (features.shape[1], outputs), _INVERSE_REGULARISATION)
     change = Change(centre, solved[:-1], solved[-1] + start, torch.zeros(0, dtype=torch.long), torch.zeros(0, outputs))
-    return remembering(change, readout.terms, task, given) if ngrams else change
+    return remembering(change, readout.terms, task, given) if ngrams and readout.head_spec.may_hold_ngrams else change
 
 
 def _centre(readout: Readout, summary: Summary | None, outputs: Outputs) -> Tensor:

@@ -11,6 +11,7 @@ There the words' weights are scaled to sum to 1, so Σ|contributions| is a typic
 
 import re
 from collections.abc import Iterator, Sequence
+from math import floor, log10
 from typing import NamedTuple
 
 import numpy as np
@@ -18,7 +19,6 @@ from numpy.typing import NDArray
 
 from branchfit.errors import BranchFitError
 from branchfit.inference.page.colours import STEPS
-from branchfit.inference.page.digits import LOGIT_DECIMALS, decimals_for, signed
 from branchfit.runtime.explanation import Explanation, Passage, score_name
 from branchfit.runtime.relevance import named_labels, unknown_label
 
@@ -28,6 +28,9 @@ LONG_TEXT_SENTENCES = 4
 DECIDING_SENTENCES = 3
 QUOTED_CHARACTERS = 240
 """The most of a sentence or a word that a list repeats: a stack trace or an address may have no end."""
+LOGIT_DECIMALS = 2
+SIGNIFICANT_DIGITS = 3
+"""Of the largest contribution to a regression's value, whose unit may be millions or millionths."""
 
 # Controls, and the marks that reorder whatever follows them.
 _OBEYED = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
@@ -87,7 +90,8 @@ class Overlay:
 
     def _decimals_of_a_value(self) -> int:
         sizes = [abs(share) for word in self.explanation.words for share in (word.contributions or {}).values()]
-        return decimals_for(max(sizes, default=0) or self.explanation.prediction["value"])
+        size = max(sizes, default=0) or abs(self.explanation.prediction["value"])
+        return max(0, SIGNIFICANT_DIGITS - 1 - floor(log10(size))) if size else 0
 
     @property
     def chosen(self) -> list[str]:
@@ -195,6 +199,10 @@ class Overlay:
         if self.explanation.exact:
             return Quote(inert(text), signed(amount, self.decimals), bool(amount > 0))
         return Quote(inert(text), f"{amount:.1%}", None)
+
+
+def signed(amount: float, decimals: int) -> str:
+    return f"{amount:+z.{decimals}f}"
 
 
 def inert(text: str) -> str:

@@ -6,13 +6,11 @@ from typing import Any
 
 from markupsafe import Markup
 
-from branchfit.inference.page import colours
-from branchfit.inference.page.digits import signed
 from branchfit.inference.page.html import render
-from branchfit.inference.page.overlay import Overlay, Shade, View, inert
+from branchfit.inference.page.overlay import Overlay, Shade, View, inert, signed
 from branchfit.runtime.explanation import Explanation
 
-STYLE = render("explanation.css", colours=colours)
+STYLE = render("explanation.css")
 SCRIPT = render("explanation.js")
 LISTED_WORDS = 6
 
@@ -45,7 +43,6 @@ def fragment(explanation: Explanation, labels: Sequence[str] | None = None, firs
         unexplained=[label for label in listed if label not in offered],
         data=json.dumps(drawn, separators=(",", ":")),
         predicted=json.dumps(overlay.labels()[0]),
-        steps=colours.STEPS,
     )
 
 
