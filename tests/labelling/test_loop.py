@@ -222,9 +222,9 @@ def test_on_a_full_disk_nothing_counts_as_saved_and_labelling_goes_on_once_there
 def test_search_and_doubts(tmp_path):
     with opened(unlabelled(tmp_path, 200)) as loop:
         views, turns = Views(loop, loop.file), answer(loop, 10)
-        found = views.search("MONEY film", by_meaning=False)["rows"]
+        found = views.search("MONEY film", meaning=False)["rows"]
         assert found and all({"money", "film"} <= set(row["text"].split()) for row in found)
-        assert views.search(found[0]["text"], by_meaning=True)["rows"][0] == found[0]
+        assert views.search(found[0]["text"], meaning=True)["rows"][0] == found[0]
         free = [row for row in range(100) if row not in loop.snapshot().labels]
         for row in free:
             loop.act("ann", SetLabel(keys=[loop.pool.keys[row]], cell=true_class(loop.pool.documents[row][0])))

@@ -22,7 +22,7 @@ from branchfit.store.encoder import AUTO
 from branchfit.store.hub.download import DownloadError
 from branchfit.store.hub.pooling import pooling_warning
 from branchfit.store.named import encoder_for, find_named
-from branchfit.text.tokenizer import Document, Ids
+from branchfit.text.tokenizer import Document
 
 # Of each field. It bounds the wait for one explanation, and the memory of a pool of long texts.
 _CHARACTERS_READ = 2000
@@ -46,7 +46,7 @@ class Embedder:
         if warning := pooling_warning(self.model.saved.manifest):
             log.warning(warning)
         self.width = self.model.encoder.widths[-1]
-        self.selection = LayersSpec().selection(len(self.model.encoder.widths))
+        self._selection = LayersSpec().selection(len(self.model.encoder.widths))
         self.tokenising = threading.Lock()
         self._caching = threading.Lock()
         folder = (
@@ -69,7 +69,8 @@ class Embedder:
             if cached := [at for at, key in enumerate(keys) if key not in lacking]:
                 means[cached] = self._means.read([keys[at] for at in cached])[:, 0]
         if new := [at for at, key in enumerate(keys) if key in lacking]:
-            means[new] = mean_vectors(self.states(tokens), new, side_by_side).cpu()
+            states = LiveStates(tokens, self.model.encoder, [self._selection], self.model.compute)
+            means[new] = mean_vectors(states, new, side_by_side).cpu()
             if keep:
                 self._means.add({keys[at]: means[at, None] for at in new})
         return Embedded(means, tokens)
@@ -82,6 +83,3 @@ class Embedder:
     def names(self, classes: Mapping[str, str]) -> Embedded:
         """Each class's name and description, in a task's order, or none if they are codes."""
         return self.embed(name_documents(sorted(classes), classes))
-
-    def states(self, tokens: Sequence[Ids]) -> LiveStates:
-        return LiveStates(tokens, self.model.encoder, [self.selection], self.model.compute)

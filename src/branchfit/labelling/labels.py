@@ -1,6 +1,5 @@
 """A project's classes and labels, as they follow from its events. An event is what a person or the file did."""
 
-from collections import Counter
 from collections.abc import Container, Iterable
 from typing import Annotated, Literal, NamedTuple, assert_never
 
@@ -99,9 +98,6 @@ class Labels:
 
     def cell(self, key: str) -> Cell | None:
         return self.by_key[key].cell if key in self.by_key else None
-
-    def counts(self) -> Counter[str]:
-        return Counter(name for label in self.by_key.values() for name in classes_in(label.cell))
 
     def apply(self, event: Event) -> None:
         match event:

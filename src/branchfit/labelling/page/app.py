@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable
 from typing import Annotated
 
-from fastapi import APIRouter, Body, Depends, FastAPI, Header, Query, Request, Response
+from fastapi import APIRouter, Body, Depends, FastAPI, Header, Request, Response
 from fastapi.exceptions import RequestValidationError
 
 from branchfit.errors import BranchFitError
@@ -18,7 +18,6 @@ from branchfit.serving.http.responses import json_response
 
 # Another site's page cannot send a header of our own, so it cannot act in a visitor's name.
 Labeller = Annotated[str, Header(min_length=1, max_length=64)]
-Words = Annotated[str, Query(max_length=2000)]
 _MOST_BODY_BYTES = 1_000_000
 _STATUSES: dict[type[BranchFitError], int] = {ConflictError: 409, StorageError: 507}
 _SCRIPTS = (
@@ -66,29 +65,8 @@ def create_app(loop: Loop, views: Views, finisher: Finisher, token: str | None, 
     def redo(labeller: Labeller) -> Json:
         return {"redone": views.action(loop.redo(labeller))}
 
-    @api.get("/row")
-    def row(key: str) -> Json:
-        return views.row(key)
-
-    @api.get("/explanation")
-    def explanation(key: str, name: str) -> Json:
-        return views.explanation(key, name)
-
-    @api.get("/search")
-    def search(words: Words, meaning: bool = False) -> Json:
-        return views.search(words, meaning)
-
-    @api.get("/labelled")
-    def labelled(name: str = "", words: Words = "", start: Annotated[int, Query(ge=0)] = 0) -> Json:
-        return views.labelled(name, words, start)
-
-    @api.get("/skipped")
-    def skipped(start: Annotated[int, Query(ge=0)] = 0) -> Json:
-        return views.skipped(start)
-
-    @api.get("/doubts")
-    def doubts() -> Json:
-        return views.doubts()
+    for view in (views.row, views.explanation, views.search, views.labelled, views.skipped, views.doubts):
+        api.add_api_route(f"/{view.__name__}", view)
 
     @api.post("/finish")
     def finish(train: bool) -> Json:

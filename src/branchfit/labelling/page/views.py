@@ -1,11 +1,13 @@
-"""What the page is told of a project, as JSON values."""
+"""What the page is told of a project, as JSON values. The parameters of a view that is a route are its query."""
 
+from collections import Counter
 from collections.abc import Iterable
 from functools import cached_property
 from itertools import islice
-from typing import Any
+from typing import Annotated, Any
 
 import torch
+from fastapi import Query
 
 from branchfit.errors import BranchFitError
 from branchfit.inference.explanation import Question
@@ -24,6 +26,8 @@ from branchfit.nn.readout import Readout
 from branchfit.store.head import HeadDescription, SavedHead
 
 Json = dict[str, Any]
+Words = Annotated[str, Query(max_length=2000)]
+Start = Annotated[int, Query(ge=0)]
 _CHARACTERS_SHOWN, _CHARACTERS_LISTED = 20_000, 400
 _LISTED, _FEWEST_TO_DOUBT, _LEAST_DOUBT = 50, 20, 0.6
 
@@ -34,10 +38,9 @@ class Views:
         self._explainer: tuple[LoopClassifier, SavedHead] | None = None
 
     def status(self) -> Json:
-        loop, (classes, labels, skipped) = self._loop, self._loop.snapshot()
-        counts = dict.fromkeys(classes, 0)
-        for name in (name for label in labels.values() for name in classes_in(label.cell)):
-            counts[name] += 1
+        loop = self._loop
+        classes, labels, skipped = loop.snapshot()
+        counts = Counter(name for label in labels.values() for name in classes_in(label.cell))
         score = loop.score and {
             "curve": [own._asdict() for own in loop.score.curve],
             "levelled": loop.score.levelled_off,
@@ -123,21 +126,21 @@ class Views:
         self._explainer = classifier, head
         return head
 
-    def search(self, query: str, by_meaning: bool) -> Json:
+    def search(self, words: Words, meaning: bool = False) -> Json:
         """Rows that have no label."""
         labels = self._loop.snapshot().labels
-        if by_meaning:
-            rows: Iterable[int] = self._texts.nearest(query, _LISTED + len(labels))
+        if meaning:
+            rows: Iterable[int] = self._texts.nearest(words, _LISTED + len(labels))
         else:
-            words = folded(query).split()
-            rows = (row for row, text in enumerate(self._searchable) if all(word in text for word in words))
+            wanted = folded(words).split()
+            rows = (row for row, text in enumerate(self._searchable) if all(word in text for word in wanted))
         return {"rows": [self._listed(row) for row in islice((row for row in rows if row not in labels), _LISTED)]}
 
     @cached_property
     def _searchable(self) -> list[str]:
         return [folded(" ".join(document)) for document in self._pool.documents]
 
-    def labelled(self, name: str, words: str, start: int) -> Json:
+    def labelled(self, name: str = "", words: Words = "", start: Start = 0) -> Json:
         """The newest first, of one class or of all."""
         wanted = folded(words).split()
         rows = [
@@ -150,7 +153,7 @@ class Views:
             "rows": [self._listed(row) | {"cell": label.cell} for row, label in rows[start : start + _LISTED]],
         }
 
-    def skipped(self, start: int) -> Json:
+    def skipped(self, start: Start = 0) -> Json:
         """The newest first."""
         rows = self._loop.snapshot().skipped[::-1]
         return {"count": len(rows), "rows": list(map(self._listed, rows[start : start + _LISTED]))}
