@@ -4,12 +4,12 @@ import json
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import yaml
 
-from branchfit import __version__
 from branchfit.console import log
 from branchfit.errors import BranchFitError
 from branchfit.files import PARTIAL, atomic, digest, file_digest, remove, write_json, write_text
@@ -23,6 +23,7 @@ from branchfit.run.stop import Stop
 from branchfit.settings.run import Settings
 from branchfit.store.tensors import DamagedFileError, with_format, without_format
 
+_RELEASE = version("branchfit")
 _RECORD, _STOPPED = "run.json", ".stopped"
 # In the order of removal: without its metrics, a half-cleared folder does not pass for finished.
 _OUTPUTS = ("metrics.json", "model", "checkpoints", "lightning", "report.html", PREDICTIONS, "history.csv", CONFIG)
@@ -54,7 +55,7 @@ class RunFolder:
         """Of the run that the folder holds. Another release had other settings, so its run's are read again."""
         record = self.record()
         recorded: dict[str, Any] = record.get("identity", {})
-        stored = stored_settings(self.path) if recorded and record.get("release") != __version__ else None
+        stored = stored_settings(self.path) if recorded and record.get("release") != _RELEASE else None
         return recorded | identity(stored) if stored else recorded
 
     @property
@@ -121,7 +122,7 @@ class RunFolder:
                 if "release" not in record and has_repeats():
                     log.warning(f"{self.path} was begun with other folds, so it trains again from its first step")
                     remove(self.checkpoints)
-            write_json(self.path / _RECORD, with_format(record | {"release": __version__, "identity": self._identity}))
+            write_json(self.path / _RECORD, with_format(record | {"release": _RELEASE, "identity": self._identity}))
             for leftover in [*self.path.glob(f".*{PARTIAL}"), *self.checkpoints.glob(".*")]:
                 remove(leftover)
             config = self._settings.model_dump(mode="json", exclude={"trial"})

@@ -14,10 +14,11 @@ from branchfit.reports.report import write_report
 from branchfit.run.stop import Stop, Stopped
 from branchfit.tracking.selection import check_trackers, tracking
 from branchfit.tracking.tracker import Tracked, Tracker
+from branchfit.training.classifier.stage import ClassifierStage
 from branchfit.training.engine.checkpoints import keep_newest
+from branchfit.training.language.imitation import language_stage
 from branchfit.training.locating import find_folder
 from branchfit.training.stage import Stage
-from branchfit.training.stages import stage_of
 
 if TYPE_CHECKING:
     from branchfit.training.engine.module import StageModule
@@ -33,7 +34,9 @@ class Run:
 
     def prepare(self) -> Stage:
         """Download, check and tokenise. Bad input fails here, before the folder is touched."""
-        return stage_of(self._setup)
+        if self._context.settings.trains_language_model:
+            return language_stage(self._setup)
+        return ClassifierStage(self._setup)
 
     def complete(self, stop_signal: StopSignal) -> None:
         """Raises `Stopped` if the run has to end early."""

@@ -7,8 +7,10 @@ from torch import Tensor
 
 from branchfit.core.head_steps import HeadSteps
 from branchfit.core.heads import split_logits
+from branchfit.core.planning.setup import Setup
 from branchfit.data.head_plan import HeadPlan
 from branchfit.tasks.base import Metrics
+from branchfit.training.classifier.stage import ClassifierStage
 from branchfit.training.engine.data import Batches, StageDataModule
 from branchfit.training.engine.module import StageModule
 
@@ -17,6 +19,9 @@ class ClassifierDataModule(StageDataModule):
     """Labelled rows, with their held-out rows or folds."""
 
     stages = ("classifier",)
+
+    def _read(self, setup: Setup) -> ClassifierStage:
+        return ClassifierStage(setup)
 
     def val_dataloader(self) -> Batches:
         """One batch, which is the split's name: scores are those of heads calibrated on the whole of it."""

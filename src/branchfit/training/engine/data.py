@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Self
 from pytorch_lightning import LightningDataModule, Trainer
 
 from branchfit.core.context import Context
-from branchfit.core.planning.setup import set_up
+from branchfit.core.planning.setup import Setup, set_up
 from branchfit.distributed.placement import check_batch
 from branchfit.distributed.ranks import Ranks
 from branchfit.errors import BranchFitError
@@ -17,7 +17,6 @@ from branchfit.settings.compose import compose_settings
 from branchfit.settings.run import Settings
 from branchfit.settings.trainer import PRECISIONS
 from branchfit.training.stage import Stage
-from branchfit.training.stages import stage_of
 
 
 @dataclass(frozen=True)
@@ -66,7 +65,10 @@ class StageDataModule(LightningDataModule):
         assert self.trainer is not None
         context = _context_under(self.trainer, self.settings)
         with context.ranks.global_zero_first():
-            self.stage = stage_of(set_up(context))
+            self.stage = self._read(set_up(context))
+
+    def _read(self, setup: Setup) -> Stage:
+        raise NotImplementedError
 
     def train_dataloader(self) -> Batches:
         """An epoch of the phase that is training, from wherever the module stands."""

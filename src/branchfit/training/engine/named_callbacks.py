@@ -6,9 +6,9 @@ from collections.abc import Collection, Sequence
 from pkgutil import resolve_name
 
 import torch
+from lightning_fabric.utilities.exceptions import MisconfigurationException
 from pytorch_lightning import Callback
 from pytorch_lightning.callbacks import EarlyStopping
-from pytorch_lightning.utilities.exceptions import MisconfigurationException
 from torch import Tensor
 
 from branchfit.console import log

@@ -5,6 +5,7 @@ from torch import Tensor, nn
 
 from branchfit.console import log
 from branchfit.core.context import Context
+from branchfit.core.planning.setup import Setup
 from branchfit.data.corpus import Corpus, tokenise
 from branchfit.distributed.stop_signal import StopSignal
 from branchfit.errors import BranchFitError
@@ -113,3 +114,8 @@ class ImitationStage(LanguageStage):
         with self.context.ranks.global_zero_first():
             targets = build_teacher_targets(self._pool, self._whole, student, teacher.tokenizer, states, entry)
         return ImitationSteps(self.context, objective, self._train, targets)
+
+
+def language_stage(setup: Setup) -> LanguageStage:
+    """One that imitates, if the settings name a teacher."""
+    return ImitationStage(setup) if setup.context.settings.imitation.teacher else LanguageStage(setup)

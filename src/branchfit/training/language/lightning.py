@@ -2,8 +2,10 @@
 
 from typing import Any
 
+from branchfit.core.planning.setup import Setup
 from branchfit.training.engine.data import Batches, StageDataModule
 from branchfit.training.engine.module import StageModule
+from branchfit.training.language.imitation import language_stage
 from branchfit.training.language.scores import LanguageScores, ScoredWindow, ValidationWindows
 from branchfit.training.language.stage import LanguageStage
 from branchfit.training.language.steps import LanguageSteps
@@ -14,6 +16,9 @@ class LanguageModelDataModule(StageDataModule):
 
     stages = ("pretrain", "finetune")
     stage: LanguageStage
+
+    def _read(self, setup: Setup) -> LanguageStage:
+        return language_stage(setup)
 
     def val_dataloader(self) -> Any:
         """This rank's windows of the held-out text."""
