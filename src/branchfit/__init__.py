@@ -1,6 +1,6 @@
 """Text classification from few labels, in any language.
 
-The names in `__all__` are the public Python interface, with those of `branchfit.lightning`. Other submodules are private.
+The names in `__all__` and in `branchfit.lightning` are the public Python interface. Other submodules are private.
 """
 
 from importlib import import_module
