@@ -25,7 +25,7 @@ from branchfit.nn.encoders.base import LayerSelection
 from branchfit.nn.encoders.bilstm import BiLstm, BiLstmSpec
 from branchfit.nn.encoders.int8 import try_int8, use_int8
 from branchfit.nn.heads.branching import Branching, BranchingSpec
-from branchfit.nn.kernels.int8.weights import quantised
+from branchfit.nn.kernels.int8 import quantised
 from branchfit.serving.engine.jobs import Job, Text, respond
 from branchfit.serving.engine.readers import reader_for
 

@@ -107,7 +107,7 @@ def test_locked_dropout_has_one_mask_for_all_tokens():
 
 def test_embedding_dropout_drops_whole_rows(encoder):
     encoder.train().set_dropouts(Dropouts(embedding=0.5))
-    first, second = encoder.embed(torch.arange(50).repeat(2, 1))
+    first, second = encoder.embed(torch.arange(50).repeat(2, 1), encoder.embedding)
     assert torch.equal(first, second)
     assert set((first / encoder.embedding).round().mean(1).tolist()) == {0, 2}
 

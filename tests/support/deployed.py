@@ -11,9 +11,8 @@ import torch
 from branchfit.features.compute import Compute
 from branchfit.inference.model import Model
 from branchfit.nn.encoders import build_encoder
-from branchfit.nn.encoders.awd_lstm import AwdLstmSpec
+from branchfit.nn.encoders.awd_lstm import AwdLstmSpec, PairSpec
 from branchfit.nn.encoders.bilstm import BiLstmSpec
-from branchfit.nn.encoders.pair import PairSpec
 from branchfit.nn.readout import Readout
 from branchfit.serving.http.app import create_app
 from branchfit.serving.http.limits import Limits

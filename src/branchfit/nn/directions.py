@@ -15,12 +15,8 @@ def backward_positions(positions: Positions, lengths: Positions | int, marker: b
     return (lengths - positions - int(not marker)) % lengths  # type: ignore[return-value]
 
 
-def backward_order(mask: Tensor, marker: bool = True) -> Tensor:
-    """For a batch [batch, tokens]. The padding stays where it is."""
-    positions = torch.arange(mask.shape[1], device=mask.device)[None]
-    return torch.where(mask, backward_positions(positions, mask.sum(1, keepdim=True), marker), positions)
-
-
 def flipped(values: Tensor, mask: Tensor, marker: bool = True) -> Tensor:
-    """Each document of [batch, tokens, ...] in that order."""
-    return values[torch.arange(len(mask), device=mask.device)[:, None], backward_order(mask, marker)]
+    """Each document of [batch, tokens, ...] in that order. The padding stays where it is."""
+    positions = torch.arange(mask.shape[1], device=mask.device)[None]
+    order = torch.where(mask, backward_positions(positions, mask.sum(1, keepdim=True), marker), positions)
+    return values[torch.arange(mask.shape[0], device=mask.device)[:, None], order]

@@ -14,7 +14,7 @@ from torch.nn import functional
 
 from branchfit.nn.autocast import no_autocast
 from branchfit.nn.dropout import Dropouts, keep_mask, masked
-from branchfit.nn.kernels.int8.lstm import Int8Lstm
+from branchfit.nn.kernels.int8 import Int8Lstm
 from branchfit.nn.kernels.lstm_steps import gains_by_stepping, stepped_lstm
 
 State = list[Tensor]

@@ -8,10 +8,9 @@ from collections.abc import Iterator, Sequence
 from pydantic import ValidationError
 
 from branchfit.errors import BranchFitError
-from branchfit.nn.encoders.awd_lstm import AwdLstmSpec
+from branchfit.nn.encoders.awd_lstm import AwdLstmSpec, PairSpec
 from branchfit.nn.encoders.base import BaseEncoderSpec
 from branchfit.nn.encoders.hub import HubSpec
-from branchfit.nn.encoders.pair import PairSpec
 from branchfit.settings.run import Settings
 from branchfit.spec import first_problem
 from branchfit.store.encoder import AUTO, HUB, SavedEncoder

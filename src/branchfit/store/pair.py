@@ -5,7 +5,7 @@ from pathlib import Path
 
 from branchfit.cache import cached_entry
 from branchfit.files import digest
-from branchfit.nn.encoders.pair import Pair, PairSpec
+from branchfit.nn.encoders.awd_lstm import Pair, PairSpec
 from branchfit.store.encoder import SavedEncoder, save_encoder
 
 

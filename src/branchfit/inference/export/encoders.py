@@ -1,20 +1,18 @@
 """Each kind of encoder as a module to trace, from ids and a mask to the layers that a head reads."""
 
-from collections.abc import Callable
+import copy
 from dataclasses import asdict
-from typing import Any
 
 import onnx
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from branchfit.nn.directions import backward_order
-from branchfit.nn.encoders.base import Encoder, LayerSelection, OneWay, side_by_side
-from branchfit.nn.encoders.bilstm import BiLstm
+from branchfit.nn.encoders.base import LayerSelection
 from branchfit.nn.encoders.hub import HubEncoder
-from branchfit.nn.kernels.int8.lstm import onnx_gates
-from branchfit.nn.lstm import LstmLayer
+from branchfit.nn.encoders.recurrent import RecurrentEncoder
+from branchfit.nn.kernels.int8 import onnx_gates
+from branchfit.nn.lstm import Draw, LstmLayer, LstmStack
 
 _OPEN_GATE = 30.0
 
@@ -58,57 +56,30 @@ class OnnxLstm(nn.Module):
         return (states[..., : self.width], states[..., self.width :]) if self.cells else (states, states)
 
 
-class OnnxStack(nn.Module):
-    def __init__(self, part: OneWay, layers: tuple[int, ...], cells: bool) -> None:
+class OnnxRecurrent(OnnxEncoder):
+    """The encoder's own code, with ONNX's operator in the place of its reading in windows."""
+
+    def __init__(self, encoder: RecurrentEncoder, selection: LayerSelection) -> None:
         super().__init__()
-        self.embedding, self.backward, self.layers = part.embedding, part.backward, layers
-        needed = enumerate(part.stack.layers[: max(layers) + 1])
-        self.lstms = nn.ModuleList(OnnxLstm(layer, cells and index in layers) for index, layer in needed)
+        self.encoder, self.selection = copy.copy(encoder), selection
+        self.encoder.read = self._read  # type: ignore[assignment, method-assign]
+        selected = {weight for layer in selection.layers for weight in encoder.layer_groups()[layer + 1]}
+        self._layers = [layer for stack, _ in encoder.lstm_inputs() for layer in stack.layers]
+        self.lstms = nn.ModuleList(
+            OnnxLstm(layer, selection.cells and layer.weight_hh in selected) for layer in self._layers
+        )
 
     def forward(self, ids: Tensor, mask: Tensor) -> list[Tensor]:
-        order = backward_order(mask)
-        inputs = functional.embedding((ids.gather(1, order) if self.backward else ids).T, self.embedding)
-        read = []
-        for index, lstm in enumerate(self.lstms):
-            inputs, states = lstm(inputs)
-            if index in self.layers:
-                states = states.transpose(0, 1)
-                read.append(_reordered(states, order) if self.backward else states)
-        return read
+        return self.encoder.forward(ids, mask, self.selection)
 
-
-class OnnxAwdLstm(OnnxEncoder):
-    def __init__(self, encoder: Encoder, selection: LayerSelection) -> None:
-        super().__init__()
-        stacks = encoder.one_way_stacks()
-        self.stacks = nn.ModuleList(OnnxStack(part, selection.layers, selection.cells) for part in stacks)
-
-    def forward(self, ids: Tensor, mask: Tensor) -> list[Tensor]:
-        return side_by_side([stack(ids, mask) for stack in self.stacks])
-
-
-class OnnxBiLstm(OnnxEncoder):
-    def __init__(self, encoder: BiLstm, selection: LayerSelection) -> None:
-        super().__init__()
-        self.embedding, self.layers = encoder.embedding, selection.layers
-        levels = [
-            [OnnxLstm(side.layers[0], selection.cells and index in self.layers) for side in sides]
-            for index, sides in enumerate(encoder.sides[: max(self.layers) + 1])
-        ]
-        self.ahead, self.behind = map(nn.ModuleList, zip(*levels, strict=True))
-
-    def forward(self, ids: Tensor, mask: Tensor) -> list[Tensor]:
-        order = backward_order(mask, marker=False)
-        inputs, read = functional.embedding(ids, self.embedding), []
-        for index, (ahead, behind) in enumerate(zip(self.ahead, self.behind, strict=True)):
-            results = zip(ahead(inputs.transpose(0, 1)), behind(_reordered(inputs, order).transpose(0, 1)), strict=True)
-            inputs, states = (
-                torch.cat([left.transpose(0, 1), _reordered(right.transpose(0, 1), order)], -1)
-                for left, right in results
-            )
-            if index in self.layers:
-                read.append(states)
-        return read
+    def _read(
+        self, stack: LstmStack, inputs: Tensor, mask: Tensor, draws: list[Draw], selection: LayerSelection, _: object
+    ) -> list[Tensor]:
+        inputs, states = inputs.transpose(0, 1), []
+        for layer in stack.layers[: len(draws)]:
+            inputs, cells = self.lstms[self._layers.index(layer)](inputs)
+            states.append(cells if selection.cells else inputs)
+        return [states[layer].transpose(0, 1) for layer in selection.layers]
 
 
 class OnnxTransformer(OnnxEncoder):
@@ -120,15 +91,3 @@ class OnnxTransformer(OnnxEncoder):
 
     def forward(self, ids: Tensor, mask: Tensor) -> list[Tensor]:
         return self.encoder.read_windows(ids, mask, self.selection)
-
-
-def _reordered(states: Tensor, order: Tensor) -> Tensor:
-    return states.gather(1, order[..., None].expand_as(states))
-
-
-ONNX_ENCODERS: dict[str, Callable[[Any, LayerSelection], OnnxEncoder]] = {
-    "awd_lstm": OnnxAwdLstm,
-    "pair": OnnxAwdLstm,
-    "bilstm": OnnxBiLstm,
-    "hub": OnnxTransformer,
-}

@@ -16,7 +16,7 @@ from branchfit.errors import BranchFitError
 from branchfit.features.compute import Compute
 from branchfit.files import atomic
 from branchfit.inference.export.check import largest_difference
-from branchfit.inference.export.encoders import ONNX_ENCODERS, OnnxEncoder
+from branchfit.inference.export.encoders import OnnxEncoder, OnnxRecurrent, OnnxTransformer
 from branchfit.inference.export.graphs import OnnxClassifier, OnnxNgrams, OnnxReader
 from branchfit.inference.export.int8 import OnnxInt8Transformer
 from branchfit.inference.export.relevance import relevance_graph
@@ -25,6 +25,7 @@ from branchfit.inference.model import Model, only_head
 from branchfit.nn.encoders.base import Encoder
 from branchfit.nn.encoders.compiled import CompiledEncoder
 from branchfit.nn.encoders.hub import HubEncoder
+from branchfit.nn.encoders.recurrent import RecurrentEncoder
 from branchfit.nn.wordless import has_ngrams
 from branchfit.runtime.explanation import score_name
 from branchfit.store.head import SavedHead
@@ -72,7 +73,10 @@ def _encoder_to_trace(model: Model, head: SavedHead) -> OnnxEncoder:
         return OnnxInt8Transformer(model.encoder, head.readout.selection)
     encoder = model.torch_encoder()
     _refuse_if_too_large(encoder, head)
-    return ONNX_ENCODERS[encoder.spec.kind](encoder, head.readout.selection)
+    if isinstance(encoder, RecurrentEncoder):
+        return OnnxRecurrent(encoder, head.readout.selection)
+    assert isinstance(encoder, HubEncoder)
+    return OnnxTransformer(encoder, head.readout.selection)
 
 
 def _add_relevance(graph: onnx.ModelProto, model: Model, head: SavedHead) -> dict[str, Any] | None:

@@ -10,7 +10,7 @@ from dataclasses import asdict
 import numpy as np
 import onnx
 import torch
-from onnx import numpy_helper, parser
+from onnx import compose, numpy_helper, parser
 from torch import Tensor
 
 from branchfit.inference.export.encoders import OnnxEncoder
@@ -41,7 +41,7 @@ class OnnxInt8Transformer(OnnxEncoder):
 
     def completed(self, traced: onnx.ModelProto) -> onnx.ModelProto:
         graph = traced.graph
-        _rename_inner_values(graph)
+        compose.add_prefix_graph(graph, _TRACED, rename_inputs=False, rename_outputs=False, inplace=True)
         compiled = onnx.load_from_string(self.encoder.graph)
         highest = f"states{max(self.selection.layers)}"
         end = next(index for index, node in enumerate(compiled.graph.node) if highest in node.output) + 1
@@ -113,17 +113,3 @@ def _inputs(nodes: Iterable[onnx.NodeProto]) -> Iterator[str]:
         yield from node.input
         for attribute in node.attribute:
             yield from _inputs(attribute.g.node)
-
-
-def _rename_inner_values(graph: onnx.GraphProto) -> None:
-    # An optional input that is left out has no name.
-    kept = {"", *(value.name for value in (*graph.input, *graph.output))}
-
-    def renamed(name: str) -> str:
-        return name if name in kept else _TRACED + name
-
-    for node in graph.node:
-        node.input[:] = map(renamed, list(node.input))
-        node.output[:] = map(renamed, list(node.output))
-    for value in (*graph.initializer, *graph.value_info):
-        value.name = renamed(value.name)

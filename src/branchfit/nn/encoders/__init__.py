@@ -5,11 +5,10 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from branchfit.nn.encoders.awd_lstm import AwdLstm, AwdLstmSpec
+from branchfit.nn.encoders.awd_lstm import AwdLstm, AwdLstmSpec, Pair, PairSpec
 from branchfit.nn.encoders.base import Encoder
 from branchfit.nn.encoders.bilstm import BiLstm, BiLstmSpec
 from branchfit.nn.encoders.hub import HubEncoder, HubSpec
-from branchfit.nn.encoders.pair import Pair, PairSpec
 from branchfit.nn.randomness import BUILDING_LAYERS
 
 ArchitectureSpec = Annotated[AwdLstmSpec | BiLstmSpec, Field(discriminator="kind")]

@@ -38,7 +38,7 @@ class LayerSelection(NamedTuple):
 class OneWay(NamedTuple):
     """A stack of LSTMs that reads in one direction, for code that runs it in a way of its own."""
 
-    embedding: Tensor
+    embedding: nn.Parameter
     stack: LstmStack
     backward: bool
 

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from branchfit.nn.directions import flipped
 from branchfit.nn.encoders.base import BaseEncoderSpec, LayerSelection
-from branchfit.nn.encoders.recurrent import RecurrentEncoder
+from branchfit.nn.encoders.recurrent import RecurrentEncoder, random_embedding
 from branchfit.nn.encoders.sweep import Sweep, part_bounds
 from branchfit.nn.lstm import Draw, LstmStack
 
@@ -30,8 +30,9 @@ class BiLstm(RecurrentEncoder):
     spec: BiLstmSpec
 
     def __init__(self, spec: BiLstmSpec, vocab_size: int) -> None:
-        super().__init__(vocab_size, spec.embedding)
+        super().__init__()
         self.spec = spec
+        self.embedding = random_embedding(vocab_size, spec.embedding)
         self.sides = [
             (LstmStack([inputs, spec.hidden]), LstmStack([inputs, spec.hidden]))
             for inputs in [spec.embedding, *self.widths[:-1]]
@@ -52,22 +53,21 @@ class BiLstm(RecurrentEncoder):
     def forward(
         self, ids: Tensor, mask: Tensor, selection: LayerSelection, grad_tokens: int | None = None
     ) -> list[Tensor]:
-        def both_ways(inputs: Tensor, start: list[Tensor], draws: list[list[Draw]], cells: bool) -> Tensor:
-            (ahead,) = self.read(inputs, mask, start, draws[0], LayerSelection((0,), cells), grad_tokens)
-            (behind,) = self.read(
-                flipped(inputs, mask, marker=False), mask, start, draws[1], LayerSelection((0,), cells), grad_tokens
-            )
+        def both_ways(layer: int, inputs: Tensor, draws: list[list[Draw]], cells: bool) -> Tensor:
+            stacks, only = self.sides[layer], LayerSelection((0,), cells)
+            (ahead,) = self.read(stacks[0], inputs, mask, draws[0], only, grad_tokens)
+            (behind,) = self.read(stacks[1], flipped(inputs, mask, marker=False), mask, draws[1], only, grad_tokens)
             return torch.cat([ahead, flipped(behind, mask, marker=False)], -1)
 
-        inputs, dropouts, top = self.embed(ids), self.active_dropouts, max(selection.layers)
+        inputs, dropouts, top = self.embed(ids, self.embedding), self.active_dropouts, max(selection.layers)
         states = {}
         for layer, sides in enumerate(self.sides[: top + 1]):
-            start, draws = sides[0].initial_state(len(ids)), [side.draw(len(ids), dropouts) for side in sides]
+            draws = [side.draw(ids.shape[0], dropouts) for side in sides]
             if layer in selection.layers:
-                states[layer] = both_ways(inputs, start, draws, selection.cells)
+                states[layer] = both_ways(layer, inputs, draws, selection.cells)
             if layer < top:
                 reusable = layer in states and not selection.cells
-                inputs = states[layer] if reusable else both_ways(inputs, start, draws, cells=False)
+                inputs = states[layer] if reusable else both_ways(layer, inputs, draws, cells=False)
                 dropouts = dropouts.model_copy(update={"input": dropouts.hidden})
         return [states[layer] for layer in selection.layers]
 
@@ -77,7 +77,7 @@ class BiLstm(RecurrentEncoder):
 
         def states(layer: int, part: int, cells: bool = False) -> Tensor:
             if layer < 0:
-                return self.embed(ids[None, bounds[part]])
+                return self.embed(ids[None, bounds[part]], self.embedding)
             return torch.cat([sweep.read(part, cells)[0] for sweep in sweeps[layer]], -1)
 
         sweeps = [

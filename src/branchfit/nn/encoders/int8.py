@@ -4,7 +4,7 @@ import torch
 
 from branchfit.errors import BranchFitError
 from branchfit.nn.encoders.base import Encoder, LayerSelection
-from branchfit.nn.kernels.int8.lstm import Int8Lstm
+from branchfit.nn.kernels.int8 import Int8Lstm
 
 # Of the states' spread. Trained encoders measure about half of this.
 _MOST_ERROR = 0.04

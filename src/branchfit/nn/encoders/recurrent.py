@@ -7,31 +7,32 @@ from torch.nn import functional
 from branchfit.nn.dropout import keep_mask, masked
 from branchfit.nn.encoders.base import Encoder, LayerSelection
 from branchfit.nn.encoders.segments import segments
-from branchfit.nn.lstm import Draw, State, run_window
+from branchfit.nn.lstm import Draw, LstmStack, run_window
+
+
+def random_embedding(vocab_size: int, width: int) -> nn.Parameter:
+    return nn.Parameter(torch.empty(vocab_size, width).uniform_(-0.1, 0.1))
 
 
 class RecurrentEncoder(Encoder):
     window = 256
 
-    def __init__(self, vocab_size: int, width: int) -> None:
-        super().__init__()
-        self.embedding = nn.Parameter(torch.empty(vocab_size, width).uniform_(-0.1, 0.1))
-
-    def embed(self, ids: Tensor) -> Tensor:
-        rows_kept = keep_mask((len(self.embedding), 1), self.active_dropouts.embedding, ids.device)
-        return masked(functional.embedding(ids, self.embedding), None if rows_kept is None else rows_kept[ids])
+    def embed(self, ids: Tensor, table: Tensor) -> Tensor:
+        rows_kept = keep_mask((len(table), 1), self.active_dropouts.embedding, ids.device)
+        return masked(functional.embedding(ids, table), None if rows_kept is None else rows_kept[ids])
 
     def read(
         self,
+        stack: LstmStack,
         inputs: Tensor,
         mask: Tensor,
-        state: State,
         draws: list[Draw],
         selection: LayerSelection,
         grad_tokens: int | None,
     ) -> list[Tensor]:
         """Run from left to right in windows. The state is carried between them, and the gradient is not."""
         plan, results = list(segments(mask, self.window)), []
+        state = stack.initial_state(len(mask))
         for (start, _, rows), part in zip(plan, inputs.split([segment.size for segment in plan], 1), strict=True):
             within = start % self.window
             state = [values[:rows] if within else values[:rows].detach() for values in state]

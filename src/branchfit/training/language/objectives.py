@@ -101,7 +101,8 @@ class NextToken(Objective):
         per_stack = len(state) // len(self.directions)
         tops = []
         carried = []
-        for index, (stack, embedded) in enumerate(zip(self.encoder.lstms, self.encoder.embed(inputs), strict=True)):
+        by_direction = self.encoder.embed(inputs, self.encoder.embedding)
+        for index, (stack, embedded) in enumerate(zip(self.encoder.lstms, by_direction, strict=True)):
             stack_state = state[index * per_stack : (index + 1) * per_stack]
             outputs, stack_state = run_window(embedded, stack_state, stack.draw(len(embedded), dropouts))
             tops.append(outputs[-1])

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from branchfit.nn.kernels.bert.graph import BertConfig, graph_text
-from branchfit.nn.kernels.int8.weights import quantised
+from branchfit.nn.kernels.int8 import quantised
 
 VERSION = 1
 """Part of the cache's key. Raise it with any change to the constants, or to the peaks that they are given."""

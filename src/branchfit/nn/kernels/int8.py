@@ -1,4 +1,4 @@
-"""An LSTM layer on ONNX Runtime's 8-bit kernel.
+"""Weights in 8 bits, and an LSTM layer on ONNX Runtime's 8-bit kernel.
 
 That kernel scales its inputs by their range over the whole batch, which would tie a text's result to
 its neighbours. So the range is pinned: the inputs and the hidden state each get two more features, which
@@ -9,11 +9,22 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from branchfit.nn.kernels.int8.operator import Operator
-from branchfit.nn.kernels.int8.weights import quantised
+from branchfit.nn.kernels.operator import operator_session
 
 _PINS = torch.tensor([1.0, -1.0])
 _SATURATED = 30.0
+
+
+def quantised(weight: Tensor) -> tuple[Tensor, Tensor]:
+    """Integers [outputs, inputs] and scales [outputs].
+
+    A CPU without VNNI adds each two neighbouring products in 16 bits. With inputs up to 255, that
+    saturates unless the two weights sum to 128 or less. The usual cure of 7 bits rounds more coarsely.
+    """
+    even = functional.pad(weight, (0, weight.shape[1] % 2))
+    pairs = (even[:, ::2] + even[:, 1::2]).abs_().amax(1)
+    scales = torch.maximum(pairs, weight.abs().amax(1)).clamp(min=1e-20) / 127
+    return (weight / scales[:, None]).round_().to(torch.int8), scales
 
 
 class Int8Lstm:
@@ -28,36 +39,36 @@ class Int8Lstm:
             for weight in (weight_ih * bounds, weight_hh)
         )
         zeros = torch.zeros(1, len(input_scales), dtype=torch.int8)
-        self._kernel = Operator(
+        self._session = operator_session(
             "DynamicQuantizeLSTM",
             {
                 "X": None,
                 "W": inputs.T[None],
                 "R": recurrent.T[None],
                 "B": torch.cat([biases, torch.zeros_like(biases)]).view(1, -1),
-                "_lengths": None,
+                "lengths": None,
                 "hidden": None,
                 "cell": None,
-                "_peepholes": None,
+                "peepholes": None,
                 "W_scale": input_scales[None],
                 "W_zero": zeros,
                 "R_scale": recurrent_scales[None],
                 "R_zero": zeros,
             },
-            ["Y", "last_hidden", "last_cell"],
+            given=["X", "hidden", "cell"],
+            outputs=["Y", "last_hidden", "last_cell"],
             hidden_size=self._width + len(_PINS),
         )
 
     def __call__(self, inputs: Tensor, hidden: Tensor, cell: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """As `torch.lstm`: outputs [batch, tokens, width], and the last states [1, batch, width]."""
-        outputs, last_hidden, last_cell = (
-            values[..., : self._width]
-            for values in self._kernel(
-                _pinned(inputs.transpose(0, 1) * self._shrink, _PINS),
-                _pinned(hidden[None], _PINS),
-                _pinned(cell[None], _SATURATED * _PINS),
-            )
-        )
+        feed = {
+            "X": _pinned(inputs.transpose(0, 1) * self._shrink, _PINS).numpy(),
+            "hidden": _pinned(hidden[None], _PINS).numpy(),
+            "cell": _pinned(cell[None], _SATURATED * _PINS).numpy(),
+        }
+        results = self._session.run(None, feed)
+        outputs, last_hidden, last_cell = (torch.from_numpy(values[..., : self._width]) for values in results)
         return outputs[:, 0].transpose(0, 1), last_hidden, last_cell
 
 

@@ -1,1 +1,0 @@
-"""Frozen LSTMs in 8-bit integers, on the CPU."""
