@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from branchfit.core.heads import Head
 from branchfit.core.reader import Reader
 from branchfit.core.steps import Batch, Steps
-from branchfit.features.pooling import mean_vectors, side_by_side
+from branchfit.features.pooling import mean_vectors
 from branchfit.features.states import LiveStates, States
 from branchfit.fitting.adapter import AdapterJob, adapter_schedule, new_adapter
 from branchfit.fitting.phases import Phase
@@ -67,7 +67,7 @@ class AdapterSteps(Steps):
         encoder, frozen = self._sources
         job = self._jobs[phase]
         if self._banked_from != phase.steps.start:
-            self._bank = mean_vectors(frozen, job.documents, side_by_side)
+            self._bank = mean_vectors(frozen, job.documents)
             self._banked_from = phase.steps.start
         tokens = [_opening(frozen.tokens[index], self._most_tokens) for index in job.documents]
         selection = self._selection._replace(adapter=job.adapter)
@@ -80,7 +80,7 @@ class AdapterSteps(Steps):
         shard = [rows[position] for position in self.ranks.shard(len(rows))]
         self.tokens_seen += int(live.lengths[shard].sum())
         # A rank with no row of its own must still give every weight a gradient.
-        means = mean_vectors(live, shard or rows[:1], side_by_side)[: len(shard)]
+        means = mean_vectors(live, shard or rows[:1])[: len(shard)]
         loss, self._bank = job.loss(rows, self.ranks.all_gather_rows(means, len(rows)), self._bank.to(live.device))
         return loss, loss
 

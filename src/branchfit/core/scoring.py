@@ -9,7 +9,7 @@ from branchfit.core.heads import Head, split_logits
 from branchfit.core.planning.plan import Plan
 from branchfit.evaluation.evaluator import Evaluator
 from branchfit.evaluation.metrics import head_scores, keyed
-from branchfit.features.pooling import mean_vectors, side_by_side
+from branchfit.features.pooling import mean_vectors
 from branchfit.features.states import States
 from branchfit.fitting.parts.hybrid import PARTS
 from branchfit.run.outcome import Outcome, Scored
@@ -34,7 +34,7 @@ def score_heads(plan: Plan, heads: Sequence[Head], frozen: States, encoder_name:
 
     @torch.no_grad()
     def means(documents: Sequence[int]) -> Tensor:
-        return mean_vectors(frozen, documents, side_by_side).cpu()
+        return mean_vectors(frozen, documents).cpu()
 
     evaluator = Evaluator(plan.heads, plan.names_heads, plan.context.settings.baselines, means)
     for head in heads:

@@ -33,7 +33,7 @@ class CachedStates(States):
         return StateBatch(self._by_layer(states), *self._padded(documents))
 
     def packed(self, documents: Sequence[int]) -> Mapping[LayerKey, Tensor]:
-        return self._by_layer(self._cache.read_packed([self._keys[index] for index in documents]))
+        return self._by_layer(self._cache.read([self._keys[index] for index in documents], packed=True))
 
     def _by_layer(self, states: Tensor) -> dict[LayerKey, Tensor]:
         return dict(zip(self._selection.keys, states.to(self.device).split(self._selected_widths, -1), strict=True))

@@ -54,24 +54,16 @@ class Compute:
 
         int8 changes a label or two in a hundred on a transformer, so `auto` takes it only for heads that learn from it.
         """
-        if found := self._compiled(saved, cache, heads_suit_int8):
-            return found
-        return (encoder := saved.load()), self.prepare_frozen(encoder, saved.manifest.vocab_size)
-
-    def _compiled(
-        self, saved: SavedEncoder, cache: Path | None, heads_suit_int8: bool
-    ) -> tuple[Encoder, "Compute"] | None:
-        """As `open_frozen`, if a compiled graph is the fastest form."""
-        if not (_has_int8(self.device) and (config := bert_config(saved))):
-            return None
-        if self.precision == "int8" or (self.automatic and heads_suit_int8):
-            if not (found := compiled(saved, config, True, cache)):
-                return None
-            if found.error <= _MOST_INT8_ERROR or not self.automatic:
-                return found.encoder, Compute(self.device, "int8")
-        if self.precision == "fp32" and (found := compiled(saved, config, False, cache)):
-            return found.encoder, Compute(self.device, "fp32")
-        return None
+        config = bert_config(saved) if _has_int8(self.device) else None
+        wants_int8 = self.precision == "int8" or (self.automatic and heads_suit_int8)
+        if config and (wants_int8 or self.precision == "fp32"):
+            graph = compiled(saved, config, wants_int8, cache)
+            if graph and (graph.error <= _MOST_INT8_ERROR or not self.automatic):
+                return graph.encoder, Compute(self.device, "int8" if wants_int8 else "fp32")
+            if graph:
+                return self.open_frozen(saved, cache, heads_suit_int8=False)
+        encoder = saved.load()
+        return encoder, self.prepare_frozen(encoder, saved.manifest.vocab_size)
 
     def prepare_frozen(self, encoder: Encoder, vocab_size: int) -> "Compute":
         """As `open_frozen`, for one that is loaded already. Gradients can still pass through a transformer."""

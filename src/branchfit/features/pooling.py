@@ -1,6 +1,6 @@
 """From states to what heads make of them. Training, predicting and serving all go through here."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
@@ -18,33 +18,30 @@ _PACKED_LENGTH = 80
 
 
 @torch.no_grad()
-def read_logits(
-    states: States, documents: Sequence[int], readouts: Sequence[Readout], part: slice = slice(None)
-) -> list[Tensor]:
-    """Each readout's logits [documents, outputs], on the CPU, from one reading of the states.
+def read_outputs(
+    states: States, documents: Sequence[int], readouts: Sequence[Readout], part: slice = slice(None), means: bool = True
+) -> list[Outputs]:
+    """Each readout's, on the CPU, from one reading of the states. A thousand heads would have no room for `means`.
 
     Rows outside `part` of the micro-batches stay zero, so ranks that share them out can sum their results.
     """
-    logits = [torch.zeros(len(documents), readout.outputs) for readout in readouts]
-    for positions, batch in states.batches(documents, part):
-        for readout, own in zip(readouts, logits, strict=True):
-            own[positions] = readout.classify(batch.pool(readout).vector).cpu()
-    return logits
-
-
-@torch.no_grad()
-def read_outputs(states: States, documents: Sequence[int], readouts: Sequence[Readout]) -> list[Outputs]:
-    """As `read_logits`, with the mean states."""
-    found = [
-        Outputs(torch.zeros(len(documents), readout.outputs), torch.zeros(len(documents), readout.join.width))
+    rows = len(documents)
+    by_readout = [
+        Outputs(torch.zeros(rows, readout.outputs), torch.zeros(rows, readout.join.width if means else 0))
         for readout in readouts
     ]
-    for positions, batch in states.batches(documents):
-        for readout, own in zip(readouts, found, strict=True):
-            own.logits[positions] = readout.classify(batch.pool(readout).vector).cpu()
-            with no_autocast(states.device):
-                own.means[positions] = mean_state(readout.join(batch.select(readout.selection)), batch.mask).cpu()
-    return found
+    for positions, batch in states.batches(documents, part):
+        for readout, outputs in zip(readouts, by_readout, strict=True):
+            outputs.logits[positions] = readout.classify(batch.pool(readout).vector).cpu()
+            if means:
+                outputs.means[positions] = _mean(batch, readout).cpu()
+    return by_readout
+
+
+def read_logits(
+    states: States, documents: Sequence[int], readouts: Sequence[Readout], part: slice = slice(None)
+) -> list[Tensor]:
+    return [outputs.logits for outputs in read_outputs(states, documents, readouts, part, means=False)]
 
 
 def pooled_vectors(
@@ -81,22 +78,19 @@ def _suit_packing(states: States, documents: Sequence[int]) -> bool:
     return bool(lengths.mean() <= _PACKED_LENGTH and lengths.max() * len(lengths) <= states.token_budget)
 
 
-def mean_vectors(states: States, documents: Sequence[int], join: Callable[[StateBatch], Tensor]) -> Tensor:
-    """[documents, width]: the mean over each document's tokens of what `join` makes of its layers, in fp32."""
-    means, grouped = [], []
-    for positions, batch in states.batches(documents):
-        with no_autocast(states.device):
-            means.append(mean_state(join(batch).float(), batch.mask))
-        grouped.append(positions)
-    return in_input_order(means, grouped)
-
-
-def side_by_side(batch: StateBatch) -> Tensor:
-    """For a source with one selection."""
-    return torch.cat(list(batch.layers.values()), -1)
+def mean_vectors(states: States, documents: Sequence[int], readout: Readout | None = None) -> Tensor:
+    """[documents, width], in fp32: of the states that the readout reads, or else of all the source's side by side."""
+    means = [_mean(batch, readout) for _, batch in states.batches(documents)]
+    return in_input_order(means, states.micro_batches(documents))
 
 
 @torch.no_grad()
 def joined_means(states: States, documents: Sequence[int], readout: Readout) -> Tensor:
     """Of the states that a readout's linear terms read, on the CPU."""
-    return mean_vectors(states, documents, lambda batch: readout.join(batch.select(readout.selection))).cpu()
+    return mean_vectors(states, documents, readout).cpu()
+
+
+def _mean(batch: StateBatch, readout: Readout | None) -> Tensor:
+    with no_autocast(batch.mask.device):
+        joined = readout.join(batch.select(readout.selection)) if readout else torch.cat([*batch.layers.values()], -1)
+        return mean_state(joined.float(), batch.mask)

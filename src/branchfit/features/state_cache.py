@@ -9,13 +9,12 @@ checksum, which is checked before its first use.
 import hashlib
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from itertools import accumulate, groupby
+from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from branchfit.cache import note_use
@@ -90,34 +89,24 @@ class StateCache:
         with atomic(self._folder / f"{checksum.hexdigest()[:32]}.states") as scratch, scratch.open("wb") as file:
             file.writelines(blocks)
 
-    def read(self, keys: Sequence[bytes]) -> Tensor:
-        """Padded states [batch, tokens, width]."""
+    def read(self, keys: Sequence[bytes], packed: bool = False) -> Tensor:
+        """Padded states [batch, tokens, width], or if `packed`, laid end to end [tokens, width]."""
         places = [self._places[key] for key in keys]
-        states = torch.empty(len(places), max(place.tokens for place in places), self._width, dtype=self._dtype)
-        rows = list(zip(states.view(torch.uint8).numpy(), places, strict=True))
-        for row, place in rows:
-            row[place.tokens :] = 0
-        _fill((row[: place.tokens], place) for row, place in rows)
+        longest = max(place.tokens for place in places)
+        shape = [sum(place.tokens for place in places)] if packed else [len(places), longest]
+        states = torch.empty(*shape, self._width, dtype=self._dtype)
+        room = states.view(torch.uint8).view(-1, self.token_bytes).numpy()
+        # Opening a file takes longer than reading a short text's states.
+        for shard, in_shard in groupby(places, lambda place: place.shard):
+            with shard.open("rb") as file:
+                for _, offset, tokens in in_shard:
+                    file.seek(offset)
+                    if file.readinto(room[:tokens].data) != tokens * self.token_bytes:
+                        raise BranchFitError(f"{shard} was cut short during the run: run the command again to resume")
+                    end = tokens if packed else longest
+                    room[tokens:end] = 0
+                    room = room[end:]
         return states
-
-    def read_packed(self, keys: Sequence[bytes]) -> Tensor:
-        """States laid end to end [tokens, width]."""
-        places = [self._places[key] for key in keys]
-        ends = list(accumulate(place.tokens for place in places))
-        states = torch.empty(ends[-1], self._width, dtype=self._dtype)
-        room = states.view(torch.uint8).numpy()
-        _fill((room[end - place.tokens : end], place) for end, place in zip(ends, places, strict=True))
-        return states
-
-
-def _fill(wanted: Iterable[tuple[NDArray[np.uint8], _Place]]) -> None:
-    # Opening a file takes longer than reading a short text's states.
-    for shard, own in groupby(wanted, lambda pair: pair[1].shard):
-        with shard.open("rb") as file:
-            for room, place in own:
-                file.seek(place.offset)
-                if file.readinto(room.data) != room.nbytes:
-                    raise BranchFitError(f"{shard} was cut short during the run: run the command again to resume")
 
 
 def _is_whole(shard: Path) -> bool:

@@ -2,7 +2,7 @@
 
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -17,7 +17,7 @@ from branchfit.data.batches import TOKEN_BUDGET
 from branchfit.errors import BranchFitError
 from branchfit.features.compute import Compute
 from branchfit.features.long_text import long_text_outputs
-from branchfit.features.pooling import read_logits, read_outputs
+from branchfit.features.pooling import read_outputs
 from branchfit.features.states import LiveStates
 from branchfit.inference.explanation import Explanation, Question, explain_states
 from branchfit.inference.relevance import explain_by_relevance, predict_with_totals
@@ -27,7 +27,7 @@ from branchfit.nn.encoders.compiled import CompiledEncoder
 from branchfit.nn.encoders.hub import HubEncoder, HubSpec
 from branchfit.nn.kernels.session import cores_lent_to_engine
 from branchfit.nn.randomness import global_generators_kept
-from branchfit.nn.readout import Outputs, Readout
+from branchfit.nn.readout import Outputs
 from branchfit.runtime.batches import MOST_PADDING
 from branchfit.runtime.legibility import why_unread
 from branchfit.runtime.limits import refuse_if_unanswerable
@@ -156,27 +156,22 @@ class Model:
         self, documents: Sequence[Document], heads: Mapping[str, SavedHead], encoded: Sequence[Ids] = ()
     ) -> dict[str, Tensor]:
         """Each head's logits [documents, outputs], in input order. `encoded` are their ids, if those are at hand."""
-        by_head = self._read(encoded or self.encode(documents), heads, _logits_alone)
+        by_head = self._read(encoded or self.encode(documents), heads, means=False)
         return {name: outputs.logits for name, outputs in by_head.items()}
 
     def outputs(
         self, documents: Sequence[Document], heads: Mapping[str, SavedHead], encoded: Sequence[Ids] = ()
     ) -> dict[str, Outputs]:
         """As `logits`, with the mean states."""
-        return self._read(encoded or self.encode(documents), heads, read_outputs)
+        return self._read(encoded or self.encode(documents), heads, means=True)
 
-    def _read(
-        self,
-        encoded: Sequence[Ids],
-        heads: Mapping[str, SavedHead],
-        read: Callable[[LiveStates, list[int], list[Readout]], list[Outputs]],
-    ) -> dict[str, Outputs]:
+    def _read(self, encoded: Sequence[Ids], heads: Mapping[str, SavedHead], means: bool) -> dict[str, Outputs]:
         found: dict[str, Outputs] = {}
         for own, states in self._passes(encoded, heads):
             readouts, is_long = [head.readout for head in own.values()], states.lengths > TOKEN_BUDGET
             short, long = np.flatnonzero(~is_long).tolist(), np.flatnonzero(is_long).tolist()
             with torch.inference_mode(), self.sharing_cores(states.lengths.sum() * len(readouts)):
-                parts = [read(states, short, readouts)]
+                parts = [read_outputs(states, short, readouts, means=means)]
             parts += [long_text_outputs(self.encoder, self.compute, states.tokens[at], readouts) for at in long]
             for name, (first, *others) in zip(own, zip(*parts, strict=True), strict=True):
                 found[name] = _in_order(first, others, short + long)
@@ -266,11 +261,6 @@ def _in_order(short: Outputs, long: Sequence[Outputs], positions: list[int]) -> 
     width = short.means.shape[1]
     joined = Outputs.joined((logits, means[:, :width]) for logits, means in (short, *long))
     return joined.rows(torch.tensor(positions).argsort())
-
-
-def _logits_alone(states: LiveStates, documents: list[int], readouts: list[Readout]) -> list[Outputs]:
-    """With means of no width, which a thousand heads would have no room for."""
-    return [Outputs(logits, logits[:, :0]) for logits in read_logits(states, documents, readouts)]
 
 
 def only_head(heads: Mapping[str, SavedHead], option: str) -> str:

@@ -10,7 +10,7 @@ from branchfit.console import log
 from branchfit.data.class_names import name_documents
 from branchfit.errors import BranchFitError
 from branchfit.features.compute import Compute
-from branchfit.features.pooling import mean_vectors, side_by_side
+from branchfit.features.pooling import mean_vectors
 from branchfit.features.state_cache import StateCache, document_key
 from branchfit.features.states import LiveStates
 from branchfit.files import digest
@@ -70,7 +70,7 @@ class Embedder:
                 means[cached] = self._means.read([keys[at] for at in cached])[:, 0]
         if new := [at for at, key in enumerate(keys) if key in lacking]:
             states = LiveStates(tokens, self.model.encoder, [self._selection], self.model.compute)
-            means[new] = mean_vectors(states, new, side_by_side).cpu()
+            means[new] = mean_vectors(states, new).cpu()
             if keep:
                 self._means.add({keys[at]: means[at, None] for at in new})
         return Embedded(means, tokens)

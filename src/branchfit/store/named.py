@@ -1,13 +1,15 @@
 """Encoders as `pretrained=` names them."""
 
 import heapq
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from itertools import chain
 from pathlib import Path
 
+from branchfit.cache import cached_entry
 from branchfit.data.readers.rows import repeat_key
-from branchfit.files import shipped
-from branchfit.store.encoder import HUB, SavedEncoder, find_encoder
+from branchfit.files import digest, shipped
+from branchfit.nn.encoders.awd_lstm import Pair, PairSpec
+from branchfit.store.encoder import HUB, SavedEncoder, find_encoder, save_encoder
 from branchfit.store.hub.convert import hub_encoder
 from branchfit.text.language import has_foreign_minority, is_english
 from branchfit.text.tokenizer import Document
@@ -24,6 +26,23 @@ def find_named(location: str, cache: Path, prefix: str | None = None) -> SavedEn
     if location.startswith(HUB):
         return hub_encoder(location.removeprefix(HUB), prefix, cache)
     return find_encoder(shipped("data") / "encoder" if location == "bundled" else location)
+
+
+def pair_encoder(models: Sequence[SavedEncoder], cache: Path) -> SavedEncoder:
+    """A forward and a backward language model, in either order, as one encoder's folder in the cache."""
+    by_direction = {model.manifest.encoder.model_dump()["direction"]: model for model in models}
+    forward, backward = by_direction["forward"], by_direction["backward"]
+    name = f"{forward.manifest.name} + {backward.manifest.name}"
+
+    def build(folder: Path) -> None:
+        sides = {direction: model.manifest.encoder for direction, model in by_direction.items()}
+        pair = Pair(PairSpec.model_validate({"kind": "pair", **sides}), forward.manifest.vocab_size)
+        pair.ahead.load_state_dict(forward.load().state_dict())
+        pair.behind.load_state_dict(backward.load().state_dict())
+        save_encoder(folder, pair, forward.tokenizer, name, forward.manifest.pieces_per_letter)
+
+    key = digest(forward.fingerprint, backward.fingerprint, name)[:32]
+    return SavedEncoder(cached_entry(cache / "encoders" / key, build))
 
 
 def encoder_for(*sources: Iterable[Document]) -> str:

@@ -16,8 +16,7 @@ from branchfit.nn.encoders.base import Encoder
 from branchfit.settings.refusals import refusals
 from branchfit.settings.run import Settings
 from branchfit.store.encoder import SavedEncoder, save_encoder
-from branchfit.store.named import find_named
-from branchfit.store.pair import pair_encoder
+from branchfit.store.named import find_named, pair_encoder
 from branchfit.text.coverage import pieces_per_letter
 from branchfit.text.tokenizer import Document
 
