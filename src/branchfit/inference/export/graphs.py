@@ -5,7 +5,8 @@ from torch import Tensor, nn
 
 from branchfit.inference.export.encoders import OnnxEncoder
 from branchfit.inference.export.terms import OnnxTerms
-from branchfit.nn.heads.base import Pooled, mean_state
+from branchfit.nn.heads.base import Pooled
+from branchfit.nn.layers import Join
 from branchfit.nn.terms import ORDERS
 from branchfit.store.head import SavedHead
 
@@ -17,8 +18,10 @@ _NO_MASS = -1e30
 class _OnnxHead(nn.Module):
     def __init__(self, head: SavedHead) -> None:
         super().__init__()
-        self.readout, self.task = head.readout, head.description.task
-        self.terms = OnnxTerms(head.readout.terms) if head.readout.terms else None
+        self.task = head.description.task
+        # A copy, since its parts are replaced.
+        self.readout = head.readout.grown(head.readout.outputs)
+        self.terms = self.readout.terms = OnnxTerms(head.readout.terms) if head.readout.terms else None
 
     def pool(self, states: Tensor, mask: Tensor) -> Pooled:
         return self.readout.head.pool(self.readout.standardised(states), mask)
@@ -36,7 +39,7 @@ class OnnxClassifier(_OnnxHead):
         states = self.readout.join(self.encoder(ids, mask))
         vector = self.pool(states, mask).vector
         if terms := self.terms:
-            vector = torch.cat([vector, terms(mean_state(states, mask), terms.counts(terms.places(ids, mask)))], 1)
+            vector = torch.cat([vector, terms(states, terms.places(ids, mask), mask)], 1)
         logits = self.readout.classify(vector)
         probabilities = {"probabilities": self.task.probabilities(logits)} if self.task.has_classes else {}
         return {"logits": self.with_offset(logits), **probabilities, STATES: states}
@@ -47,8 +50,8 @@ class OnnxNgrams(_OnnxHead):
 
     def forward(self, ids: Tensor) -> dict[str, Tensor]:
         assert self.terms
-        by_token = self.terms.ngram_contributions(self.terms.places(ids, torch.ones_like(ids, dtype=torch.bool)))
-        return {"contributions": by_token * self.readout.calibration[: self.readout.outputs]}
+        places = self.terms.places(ids, torch.ones_like(ids, dtype=torch.bool))
+        return {"contributions": self.readout.ngram_contributions(places[0])}
 
 
 class OnnxReader(_OnnxHead):
@@ -62,6 +65,8 @@ class OnnxReader(_OnnxHead):
     def __init__(self, head: SavedHead) -> None:
         super().__init__(head)
         width, pooled = self.readout.join.width, self.pool(*self.blank_text())
+        # Its states are joined already.
+        self.readout.join = Join([width])
         rows = 1 if pooled.scores is None else pooled.scores.shape[-1]
         counts = self.terms.unknown + 1 if self.terms else 1
         self.sizes = [1, rows, pooled.vector.shape[1], width, counts, max(ORDERS) - 1]
@@ -78,17 +83,21 @@ class OnnxReader(_OnnxHead):
         log_mass = torch.cat([log_mass.where(started, _NO_MASS)[None], scores]).logsumexp(0)
         own, share = pooled.vector[0].double(), (scores.logsumexp(0) - log_mass).exp()
         vector = self.readout.head.merge(vector.where(started, own), own, share)
-        read, features, places = read + mask.sum(), vector[None].float(), None
+        read, features, places = read + mask.sum(), vector[None].float(), ids
         if terms := self.terms:
             before = len(last_ids)
             joined = torch.cat([last_ids.long()[None], ids], 1)
             places = terms.places(joined, torch.ones_like(joined, dtype=torch.bool))[:, before:]
             fits = torch.arange(ids.shape[1])[:, None] + 1 >= torch.tensor(ORDERS)
             places = places.where(fits | started, terms.unknown)
-            state_sum, counts = state_sum + states[0].double().sum(0), counts + terms.counts(places)[0]
+            state_sum, counts = state_sum + states[0].double().sum(0), counts + terms.dense_counts(places)[0]
             last_ids = joined[0, -before:].double()
-            features = torch.cat([features, terms((state_sum / read)[None].float(), counts[None].float())], 1)
-        logits, attribution = self.readout.classify(features)[0], self._attribution(pooled, states, mask, places)
+            linear = terms.from_counts((state_sum / read)[None].float(), counts[None].float())
+            features = torch.cat([features, linear], 1)
+        logits, attribution = self.readout.classify(features)[0], {}
+        if parts := self.readout.attribute(pooled._replace(vector=features), [states], mask, places):
+            attribution["contributions"] = self.task.centred(parts.contributions[0])
+            attribution["bias"] = self.with_offset(self.task.centred(parts.bias))
         contributions = attribution["contributions"][None] if attribution else None
         return {
             "logits": self.with_offset(logits),
@@ -97,17 +106,4 @@ class OnnxReader(_OnnxHead):
             "centred_logits": self.with_offset(self.task.centred(logits) + 0),
             "weights": self.readout.shown_weights(pooled, mask, contributions)[0],
             **attribution,
-        }
-
-    def _attribution(self, pooled: Pooled, states: Tensor, mask: Tensor, places: Tensor | None) -> dict[str, Tensor]:
-        if (parts := self.readout.head.attribute(pooled, mask)) is None:
-            return {}
-        contributions, bias = parts.contributions[0], parts.bias
-        if self.terms and (own := self.readout.terms) and places is not None:
-            contributions = contributions * own.attention_weight + self.terms.contributions(states, mask, places)
-            bias = bias * own.attention_weight + own.bias
-        scales, shifts = self.readout.calibration.view(2, -1)
-        return {
-            "contributions": self.task.centred(contributions * scales),
-            "bias": self.with_offset(self.task.centred(bias * scales + shifts)),
         }

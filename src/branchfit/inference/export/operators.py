@@ -86,12 +86,6 @@ def _permute(writer: GraphWriter, result: Tensor, values: Value, dims: Sequence[
     return writer.node("Transpose", values.name, perm=[dim % result.ndim for dim in dims])
 
 
-def _transpose(writer: GraphWriter, result: Tensor, values: Value, first: int = 0, second: int = -1) -> str:
-    dims = list(range(result.ndim))
-    dims[first], dims[second] = dims[second], dims[first]
-    return _permute(writer, result, values, dims)
-
-
 def _slice(
     writer: GraphWriter,
     result: Tensor,
@@ -148,17 +142,9 @@ def _where(writer: GraphWriter, result: Tensor, condition: Value, chosen: _Opera
     return writer.node("Where", condition.name, writer.cast(chosen, result.dtype), writer.cast(other, result.dtype))
 
 
-def _masked_fill(writer: GraphWriter, result: Tensor, values: Value, mask: Value, value: _Operand) -> str:
-    return _where(writer, result, mask, value, values)
-
-
 def _clamp(writer: GraphWriter, result: Tensor, values: Value, *bounds: _Operand | None) -> str:
     limits = ["" if bound is None else writer.cast(bound, result.dtype) for bound in bounds]
     return writer.node("Clip", writer.cast(values, result.dtype), *limits)
-
-
-def _addcmul(writer: GraphWriter, result: Tensor, values: Value, left: Value, right: Value) -> str:
-    return writer.node("Add", values.name, _plain("Mul")(writer, result, left, right))
 
 
 def _addmm(writer: GraphWriter, result: Tensor, bias: Value, left: Value, right: Value) -> str:
@@ -199,7 +185,6 @@ OPERATORS: dict[str, Operator] = {
     **dict.fromkeys(("view", "_unsafe_view", "squeeze", "unsqueeze"), _reshape),
     **dict.fromkeys(("expand", "scalar_tensor"), _expand),
     **dict.fromkeys(("full", "full_like"), _full),
-    **dict.fromkeys(("t", "transpose"), _transpose),
     **dict.fromkeys(("split", "split_with_sizes"), _split),
     **dict.fromkeys(("select", "index_select"), _select),
     **dict.fromkeys(("bitwise_and", "logical_and"), _plain("And")),
@@ -228,9 +213,7 @@ OPERATORS: dict[str, Operator] = {
     "gather": _gather,
     "index": _index,
     "where": _where,
-    "masked_fill": _masked_fill,
     "clamp": _clamp,
-    "addcmul": _addcmul,
     "addmm": _addmm,
     "rsqrt": _rsqrt,
     "gelu": _gelu,

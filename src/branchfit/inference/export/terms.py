@@ -5,7 +5,7 @@ has a count for every n-gram that the head knows.
 """
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional
 
 from branchfit.nn.heads.base import mean_state
@@ -15,59 +15,54 @@ _ABOVE_EVERY_KEY = 2**31
 _TINY = 1e-6
 
 
-def _ngram_keys(ids: Tensor, mask: Tensor) -> Tensor:
-    keys, found = torch.zeros_like(ids), []
-    for order in ORDERS:
-        keys = extended(keys, ids.roll(order - 1, 1))
-        found.append(keys.where(mask & (torch.arange(ids.shape[1]) >= order - 1), -1))
-    return torch.stack(found, -1)
+class OnnxTerms(LinearTerms):
+    """Its methods take `places` for ids, so that a graph searches only once."""
 
-
-class OnnxTerms(nn.Module):
     def __init__(self, terms: LinearTerms) -> None:
-        super().__init__()
-        self.centre, self.mean_weight = nn.Buffer(terms.centre), nn.Buffer(terms.mean_weight)
+        super().__init__(*terms.mean_weight.shape)
+        self.load_state_dict(terms.state_dict())
         self.unknown = len(terms.keys)
         """The place of every n-gram that the head does not know. It weighs nothing."""
         spare = 2 ** self.unknown.bit_length() - self.unknown
-        self.keys = nn.Buffer(functional.pad(terms.keys.long(), (0, spare), value=_ABOVE_EVERY_KEY))
-        self.idf = nn.Buffer(functional.pad(terms.idf.float(), (0, 1)))
-        self.ngram_weight = nn.Buffer(functional.pad(terms.ngram_weight, (0, 0, 0, 1)))
+        self.keys = functional.pad(terms.keys.long(), (0, spare), value=_ABOVE_EVERY_KEY)
+        self.idf = functional.pad(terms.idf.float(), (0, 1))
+        self.ngram_weight = functional.pad(terms.ngram_weight, (0, 0, 0, 1))
 
     def places(self, ids: Tensor, mask: Tensor) -> Tensor:
         """[batch, tokens, orders], of the n-gram that ends at each token."""
-        keys = _ngram_keys(ids, mask)
+        keys, by_order = torch.zeros_like(ids), []
+        for order in ORDERS:
+            keys = extended(keys, ids.roll(order - 1, 1))
+            by_order.append(keys.where(mask & (torch.arange(ids.shape[1]) >= order - 1), -1))
+        keys = torch.stack(by_order, -1)
         places = torch.zeros_like(keys)
         for bit in reversed(range(self.unknown.bit_length())):
             places = torch.where(self.keys[places + (2**bit - 1)] < keys, places + 2**bit, places)
         return places.where(self.keys[places] == keys, self.unknown)
 
-    def counts(self, places: Tensor) -> Tensor:
+    def dense_counts(self, places: Tensor) -> Tensor:
         """[batch, n-grams]"""
         places = places.flatten(1)
         return torch.zeros(places.shape[0], self.unknown + 1).scatter_add(1, places, torch.ones_like(places).float())
 
-    def forward(self, mean: Tensor, counts: Tensor) -> Tensor:
-        """[batch, outputs], without the bias."""
+    def forward(self, states: Tensor, places: Tensor, mask: Tensor) -> Tensor:
+        return self.from_counts(mean_state(states, mask), self.dense_counts(places))
+
+    def from_counts(self, mean: Tensor, counts: Tensor) -> Tensor:
+        """For a batch."""
         return unit_centred(mean, self.centre) @ self.mean_weight + self._tf_idf(counts) @ self.ngram_weight
 
-    def contributions(self, states: Tensor, mask: Tensor, places: Tensor) -> Tensor:
-        """[tokens, outputs], for a batch of one text."""
-        length = (mean_state(states, mask) - self.centre).norm(dim=-1).clamp(min=_TINY)
-        by_state: Tensor = (states[0] - self.centre) @ self.mean_weight / (length * mask.sum())
-        return by_state + self.ngram_contributions(places)
-
-    def ngram_contributions(self, places: Tensor) -> Tensor:
-        """[tokens, outputs], for a batch of one text."""
+    def ngram_contributions(self, places: Tensor, mask: Tensor) -> Tensor:
+        """For a batch of one text."""
         parts = torch.zeros(())
-        counts = self.counts(places)
+        counts = self.dense_counts(places)
         each = (self._tf_idf(counts) / counts.clamp(min=1))[0]
         for index, order in enumerate(ORDERS):
-            own = places[0, :, index]
-            shares = each[own][:, None] * self.ngram_weight[own] / order
+            ending = places[0, :, index]
+            shares = each[ending][:, None] * self.ngram_weight[ending] / order
             # No n-gram ends before it can start, so only zeros roll around to the end.
             parts = parts + sum((shares.roll(-back, 0) for back in range(1, order)), shares)
-        return parts
+        return parts[None]
 
     def _tf_idf(self, counts: Tensor) -> Tensor:
         occurs = (counts > 0).float()
