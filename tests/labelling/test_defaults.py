@@ -3,10 +3,11 @@
 import csv
 import shutil
 
+import httpx
 import pytest
 import torch
 from support.deployed import wait_until
-from support.labelling import CLASSES, answer, opened, true_class, unlabelled
+from support.labelling import CLASSES, answer, opened, served, true_class, unlabelled
 from support.tickets import tickets
 
 from branchfit import BranchFitError
@@ -175,6 +176,23 @@ def test_an_action_on_what_another_has_changed_is_refused_unless_they_agree(tmp_
         loop.act("bob", SetLabel(keys=[first], cell="billing", was=None))
         # Or an earlier release could not read the project.
         assert not loop.project._database.execute("SELECT * FROM events WHERE event LIKE '%\"was\"%'").fetchall()
+
+
+def test_each_view_answers_at_its_route_and_checks_its_query(tmp_path):
+    with opened(unlabelled(tmp_path)) as loop:
+        key = loop.pool.keys[answer(loop, 20)[0].row]
+        with (
+            served(loop) as url,
+            httpx.Client(base_url=f"{url}/api", headers={"Labeller": "ann"}, timeout=60) as client,
+        ):
+            assert client.get("row", params={"key": key}).json()["key"] == key
+            assert client.get("explanation", params={"key": key, "name": "billing"}).json()["fields"]
+            assert len(client.get("search?words=money&meaning=true").json()["rows"]) == 50
+            assert len(client.get("labelled?start=15").json()["rows"]) == 5
+            assert client.get("skipped").json() == {"count": 0, "rows": []}
+            assert list(client.get("doubts").json()) == ["rows"]
+            for query in ("labelled?start=-1", "skipped?start=-1", f"search?words={'a' * 2001}"):
+                assert client.get(query).status_code == 422
 
 
 def test_a_search_ignores_only_the_marks_that_people_leave_out():

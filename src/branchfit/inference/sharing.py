@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from branchfit.files import shipped
-from branchfit.nn.summary import PackedClusters, Summary, WordlessEvidence
+from branchfit.nn.summary import PackedClusters, Summary
 from branchfit.nn.wordless import has_ngrams, without_ngrams
 from branchfit.store.encoder import SavedEncoder, find_encoder
 from branchfit.store.head import SavedHead
@@ -39,7 +39,8 @@ def shared_head(head: SavedHead, run_scores: Mapping[str, float], whole: bool) -
     lost_summary = head.summary is not None and summary is None
     if not has_ngrams(head.readout):
         return SharedHead(replace(head, summary=summary), run_scores, lost_summary=lost_summary)
-    measured = _wordless_evidence(head)
+    # What was measured without the n-grams no longer holds once the head has learned corrections.
+    measured = head.summary.evidence.wordless if head.summary and not head.summary.evidence.corrections else None
     if summary:
         remeasured = {
             "cut_offs": measured.cut_offs if measured else (),
@@ -54,13 +55,6 @@ def shared_head(head: SavedHead, run_scores: Mapping[str, float], whole: bool) -
         lost_ngrams=True,
         lost_summary=lost_summary,
     )
-
-
-def _wordless_evidence(head: SavedHead) -> WordlessEvidence | None:
-    """None if the head was not measured without its n-grams, or has learned corrections since."""
-    if head.summary is None or head.summary.evidence.corrections:
-        return None
-    return head.summary.evidence.wordless
 
 
 def _without_small_clusters(summary: Summary) -> Summary | None:
