@@ -10,7 +10,7 @@ from branchfit.features.states import States
 from branchfit.fitting.calibration import calibrate, round_as_saved
 from branchfit.fitting.examples import Examples
 from branchfit.fitting.parts.hybrid import Member, complete
-from branchfit.fitting.parts.new_classes import Reader, add_classes
+from branchfit.fitting.parts.new_classes import add_classes
 from branchfit.fitting.summary import summarise
 from branchfit.nn.summary import Summary
 from branchfit.tasks.base import Classes
@@ -51,13 +51,15 @@ def add_classes_from_names(head: Head) -> None:
     plan = head.plan
     if not plan.from_names:
         return
-    judged = {fold: examples.documents for fold, examples in head.held_out(plan.evidence).items()}
-    judged = judged or {head.folds[0]: plan.documents["train"]}
-    readers = [Reader(fold.readout, fold.states, judged.get(fold, ())) for fold in head.folds]
+    held_out = head.held_out(plan.evidence)
+    members = [
+        Member(fold.readout, fold.states, head.examples("train", fold.rows), held_out.get(fold), plan.name_documents)
+        for fold in head.folds
+    ]
     assert isinstance(plan.task, Classes)
     plan.task = plan.task.with_labels(list(plan.from_names))
     plan.targets = {split: plan.task.targets(rows.cells) for split, rows in plan.rows.items()}
-    for fold, grown in zip(head.folds, add_classes(readers, plan.task, plan.name_documents), strict=True):
+    for fold, grown in zip(head.folds, add_classes(members, plan.task), strict=True):
         fold.readout = grown
     round_as_saved(head.readouts[0])
 

@@ -7,7 +7,6 @@ would cost, so the bias is the highest at which it takes only a small share of t
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import torch
 from scipy.special import stdtrit
@@ -15,8 +14,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from branchfit.features.pooling import joined_means, read_outputs
-from branchfit.features.states import States
 from branchfit.fitting.calibration import round_as_saved
+from branchfit.fitting.parts.hybrid import Member
 from branchfit.nn.readout import Readout
 from branchfit.nn.terms import unit_centred
 from branchfit.tasks.base import Classes
@@ -28,41 +27,36 @@ SHARE_TAKEN = 0.02
 LEAST_SPREAD = 1e-6
 
 
-class Reader(NamedTuple):
-    """A readout of the head, its states, and the documents that it is judged on."""
-
-    readout: Readout
-    states: States
-    documents: Sequence[int]
-
-
-def add_classes(readers: Sequence[Reader], task: Classes, names: Sequence[int]) -> list[Readout]:
-    """`task` has the new labels, and `names` the document of every label's name. Gives a readout for each reader."""
-    directions = [_name_directions(reader, names) for reader in readers]
+def add_classes(members: Sequence[Member], task: Classes) -> list[Readout]:
+    """A readout for each member. `task` and the members' names include the new classes."""
+    directions = [_name_directions(member) for member in members]
     judged = [
-        _likeness_and_bar(reader, direction, task)
-        for reader, direction in zip(readers, directions, strict=True)
-        if reader.documents
+        _likeness_and_bar(member, member.held_out.documents, direction, task)
+        for member, direction in zip(members, directions, strict=True)
+        if member.held_out
     ]
+    judged = judged or [_likeness_and_bar(members[0], members[0].train.documents, directions[0], task)]
     likeness, bar = map(torch.cat, zip(*judged, strict=True))
     scale = SHARPNESS / likeness.std(0, correction=0).clamp(min=LEAST_SPREAD)
     bias = -_seldom_exceeded(scale * likeness - bar[:, None], SHARE_TAKEN / len(scale))
     return [
-        _grown(reader.readout, scale * direction, bias) for reader, direction in zip(readers, directions, strict=True)
+        _grown(member.readout, scale * direction, bias) for member, direction in zip(members, directions, strict=True)
     ]
 
 
-def _name_directions(reader: Reader, names: Sequence[int]) -> Tensor:
+def _name_directions(member: Member) -> Tensor:
     """[width, new classes]: what sets each new name apart from those of the learned classes."""
-    unit = functional.normalize(joined_means(reader.states, names, reader.readout))
-    learned = reader.readout.outputs
+    unit = functional.normalize(joined_means(member.states, member.names, member.readout))
+    learned = member.readout.outputs
     return (unit[learned:] - unit[:learned].mean(0)).T
 
 
-def _likeness_and_bar(reader: Reader, directions: Tensor, task: Classes) -> tuple[Tensor, Tensor]:
+def _likeness_and_bar(
+    member: Member, documents: Sequence[int], directions: Tensor, task: Classes
+) -> tuple[Tensor, Tensor]:
     """For each document, its likeness to each new name, and the logit over which a new class is chosen for it."""
-    readout = reader.readout
-    [outputs] = read_outputs(reader.states, reader.documents, [readout])
+    readout = member.readout
+    [outputs] = read_outputs(member.states, documents, [readout])
     likeness = unit_centred(outputs.means, readout.add_terms().centre.cpu()) @ directions
     if isinstance(task, SingleLabel):
         return likeness, (outputs.logits + task.weights[: readout.outputs].log()).amax(1)
