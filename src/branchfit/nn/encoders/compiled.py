@@ -157,10 +157,8 @@ class CompiledEncoder(Encoder):
         """One window's."""
         if self.pooling is None or layer < self._config.num_hidden_layers - 1:
             return states
-        moved: Values = self.pooling(torch.from_numpy(states)[None], torch.ones(1, len(states), dtype=torch.bool))[
-            0
-        ].numpy()
-        return moved
+        whole = torch.ones(1, len(states), dtype=torch.bool)
+        return self.pooling.forward(torch.from_numpy(states)[None], whole)[0].numpy()
 
     def probe(self, windows: Sequence[Reading], outputs: Sequence[str]) -> list[Values]:
         """Any of the graph's outputs, each [all the windows' tokens, width]."""

@@ -17,7 +17,7 @@ from branchfit.errors import BranchFitError
 from branchfit.files import contents, digest, file_digest
 from branchfit.nn.encoders.base import LayerSelection
 from branchfit.nn.encoders.hub import HubEncoder, HubSpec, find_blocks, language_model_class, safe_config, without_code
-from branchfit.nn.encoders.pooling import NormalizeSpec, PoolingSpec
+from branchfit.nn.encoders.pooling import NormalizeSpec, Pooling, PoolingSpec
 from branchfit.nn.randomness import BUILDING_LAYERS
 from branchfit.runtime.hub_tokenizer import Frame
 from branchfit.spec import first_problem
@@ -135,7 +135,7 @@ def _convert(checkpoint: Checkpoint, prefix: str | None, target: Path) -> None:
         _check(encoder.eval(), model.base_model, probe, len(library))
         if pooling:
             skipped = 0 if includes_prompt(checkpoint) else _prompt_length(library, prefix)
-            encoder = _with_pooling(encoder, pooling.model_copy(update={"skipped": skipped}), checkpoint, probe)
+            _add_pooling(encoder, pooling.model_copy(update={"skipped": skipped}), checkpoint, probe)
     has_head = not report["missing_keys"] and (
         objective == "causal" or (objective == "masked" and spec.mask is not None)
     )
@@ -144,18 +144,14 @@ def _convert(checkpoint: Checkpoint, prefix: str | None, target: Path) -> None:
     save_encoder(target, encoder, tokenizer, checkpoint.name, None, head if has_head else None)
 
 
-def _with_pooling(plain: HubEncoder, pooling: PoolingSpec, checkpoint: Checkpoint, probe: Tensor) -> HubEncoder:
-    changes = {
-        "pooling": None if pooling.is_plain_mean else pooling,
-        "unit_length": pooling.steps[-1:] == (NormalizeSpec(),),
-    }
-    encoder = HubEncoder(plain.spec.model_copy(update=changes), plain.vocab_size).eval()
-    encoder.model.load_state_dict(plain.model.state_dict(), assign=True)
-    if encoder.pooling:
+def _add_pooling(encoder: HubEncoder, pooling: PoolingSpec, checkpoint: Checkpoint, probe: Tensor) -> None:
+    encoder.spec = encoder.spec.model_copy(update={"unit_length": pooling.steps[-1:] == (NormalizeSpec(),)})
+    if not pooling.is_plain_mean:
+        encoder.pooling = Pooling(pooling)
         encoder.pooling.load_state_dict(step_weights(checkpoint))
         # It fails if the modules' sizes do not fit one another.
-        encoder.pooling(torch.zeros(*probe.shape, plain.widths[-1]), torch.ones_like(probe, dtype=torch.bool))
-    return encoder
+        encoder.pooling(torch.zeros(*probe.shape, encoder.widths[-1]), torch.ones_like(probe, dtype=torch.bool))
+        encoder.spec = encoder.spec.model_copy(update={"pooling": pooling})
 
 
 def _prompt_length(library: Any, prefix: str) -> int:
