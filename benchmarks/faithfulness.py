@@ -9,7 +9,8 @@ that OUT holds. Each compares its methods on the rows that all of them have.
 
 drop         the fall in the predicted class's probability, once the top tenth of the tokens is deleted
 agreement    the average precision of the ranking for the true class, against the tokens that people marked
-correlation  of the words' sum with a class's logit, over the rows: the mean of the classes, and their range
+             It is also given for the rightly predicted rows alone, where the model has a reason for that class.
+correlation  of the words' sum with a class's logit, over the rows that explain it: the classes' mean, and their range
 """
 
 import argparse
@@ -17,6 +18,7 @@ import hashlib
 import json
 import time
 from collections import defaultdict
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
@@ -87,14 +89,15 @@ def measured(subject, document, row, ranking):
     return record
 
 
-def sums(subject, document):
-    """The words' sum and the logit for every class, with the time that a prediction takes."""
-    labels = subject.task.labels
-    explanation = subject.explain(document, labels)
-    [logits], seconds = cpu_seconds(lambda: subject.model.logits([document], {"": subject.head})[""])
-    logits = subject.task.centred(logits[None])[0].tolist()
-    words = [sum(word.contributions[label] for word in explanation.words) for label in labels]
-    return {"words": words, "logits": logits, "seconds": seconds}
+def sums(subject, document, row):
+    """The words' sum and the logit for each class that is explained unasked, with the time that a prediction takes."""
+    explanation = subject.explain(document, ())
+    _, seconds = cpu_seconds(subject.model.logits, [document], {"": subject.head})
+    pairs = {
+        label: [sum(word.contributions[label] for word in explanation.words), explanation.logits[label]]
+        for label in explanation.bias
+    }
+    return {"pairs": pairs, "right": explanation.prediction["label"] == row["label"], "seconds": seconds}
 
 
 class Ledger:
@@ -141,7 +144,7 @@ def measure(options, ledger, name, sample):
                 warmed.add(method)
             ledger.add(name, sample, method, number, measured(subject, document, row, ranking))
         if number not in ledger.records[name, sample, SUMS]:
-            ledger.add(name, sample, SUMS, number, sums(subject, document))
+            ledger.add(name, sample, SUMS, number, sums(subject, document, row))
 
 
 def values(samples, method, key):
@@ -160,9 +163,23 @@ def mean_and_error(numbers):
 
 def correlations(records):
     """For each class."""
-    words = np.array([record["words"] for record in records]).T
-    logits = np.array([record["logits"] for record in records]).T
-    return [np.corrcoef(pair)[0, 1] for pair in zip(words, logits, strict=True)]
+    by_label = defaultdict(list)
+    for record in records:
+        for label, pair in record["pairs"].items():
+            by_label[label].append(pair)
+    return [np.corrcoef(np.array(pairs).T)[0, 1] for pairs in by_label.values() if len(pairs) > 2]
+
+
+def agreement_where_right(samples, method):
+    """The mean of the samples' means, since each is right on other rows."""
+    means = []
+    for sample in samples:
+        rightly_predicted = compress(sample[method], (record["right"] for record in sample[SUMS]))
+        scores = [record["agreement"] for record in rightly_predicted if "agreement" in record]
+        if not scores:
+            return ""
+        means.append(np.mean(scores))
+    return f"{np.mean(means):.3f}"
 
 
 def print_table(header, rows):
@@ -197,7 +214,7 @@ def print_sets(ledger):
 
 
 def print_methods(ledger, name, methods):
-    if not (samples := ledger.shared(name, methods)):
+    if not (samples := ledger.shared(name, [*methods, SUMS])):
         return
     texts, marked = (len(values(samples, "relevance", key)) for key in KEYS)
     print(f"{name}: {texts} rows in {len(samples)} samples, {marked} of them with marked spans\n")
@@ -206,12 +223,14 @@ def print_methods(ledger, name, methods):
             method,
             mean_and_error(values(samples, method, "drop")),
             mean_and_error(values(samples, method, "agreement")),
+            agreement_where_right(samples, method),
             *(mean_and_error(values(samples, "relevance", key) - values(samples, method, key)) for key in KEYS),
             f"{1000 * np.mean(values(samples, method, 'seconds')):.0f}",
         ]
         for method in methods
     ]
-    print_table(["ranked by", *KEYS, *(f"relevance's lead in {key}" for key in KEYS), "CPU ms a text"], rows)
+    leads = [f"relevance's lead in {key}" for key in KEYS]
+    print_table(["ranked by", *KEYS, "agreement where right", *leads, "CPU ms a text"], rows)
 
 
 def main():

@@ -22,6 +22,7 @@ class Subject:
         self.model = Model(folder, Compute.choose("cpu", "fp32"))
         [self.head] = self.model.load_heads().values()
         self.task = self.head.description.task
+        self._explanation = None
 
     @cached_property
     def torch_encoder(self):
@@ -40,8 +41,11 @@ class Subject:
         return self.task.centred(read_logits(states, range(len(encoded)), [self.head.readout])[0])
 
     def explain(self, document, labels):
-        """With the likeliest classes too, so that it costs what a user's call does."""
-        return self.model.explain([document], {"": self.head}, [labels])[""][0]
+        """With the likeliest classes too, so that it costs what a user's call does. The last one is kept."""
+        last = self._explanation
+        if last is None or tuple(last.text.values()) != document or not set(labels) <= set(last.bias):
+            [self._explanation] = self.model.explain([document], {"": self.head}, [labels])[""]
+        return self._explanation
 
 
 def relevance(subject, document, label):

@@ -4,6 +4,7 @@ import json
 import pickle
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -18,8 +19,8 @@ from branchfit.features import relevance as relevance_module
 from branchfit.features.relevance import relevance
 from branchfit.inference import relevance as explaining
 from branchfit.inference.relevance import predict_with_totals
-from branchfit.nn.readout import Totals
-from branchfit.nn.relevance import Linearised, activation
+from branchfit.nn.relevance import Faded
+from branchfit.runtime.relevance import scaled_to
 
 LABELS = tuple("abcdef")
 HYBRID = {"kind": "hybrid", "att": [4], "agg": [6, 5]}
@@ -54,41 +55,71 @@ def contributions(explanation, label):
         ("gpt2", HYBRID, {}),
     ],
 )
-def test_all_relevance_and_the_heads_constant_add_up_to_the_logits(
+def test_words_add_up_to_what_the_text_changes_and_a_faded_word_is_seen_by_no_other(
     tmp_path, tmp_path_factory, architecture, head, layers
 ):
-    """With the markers' shares, and so without the help of a bias that takes whatever is left."""
     random_transformer(tmp_path, tmp_path_factory, architecture)
     enrich(random_head(tmp_path, "head", LABELS[:3], head=head, layers=layers), ngrams=128, adapter=True)
     model = open_model(tmp_path)
     heads = model.load_heads()
-    readout = heads["head"].readout
-    states = model.states(model.tokenizer.encode(DOCUMENTS), heads.values())
-    assert states.lengths.min() < WINDOW < states.lengths.max() / 3
-    _, totals = zip(*predict_with_totals(states, model.compute, readout), strict=True)
-    totals = Totals(*map(torch.cat, zip(*totals, strict=True)))
-    results = relevance(
-        model.torch_encoder(), readout, states.tokens, totals, torch.eye(3).expand(len(DOCUMENTS), 3, 3)
-    )
+    lengths = [len(ids) for ids in model.tokenizer.encode(DOCUMENTS)]
+    assert min(lengths) < WINDOW < max(lengths) / 3
+    logits = model.logits([("",), *DOCUMENTS], heads)["head"]
+    empty, *logits = logits - logits.mean(1, keepdim=True)
+    assert torch.stack(logits).std(0).min() > 0.02
+    for explanation, text_logits in zip(model.explain(DOCUMENTS, heads)["head"], logits, strict=True):
+        summed = [sum(contributions(explanation, label)) for label in LABELS[:3]]
+        np.testing.assert_allclose(list(explanation.bias.values()), empty, rtol=0, atol=1e-4)
+        np.testing.assert_allclose(summed, text_logits - empty, rtol=0, atol=1e-4)
 
-    batch = states([0])
-    constant = batch.attribute(readout, batch.pool(readout)).bias
-    logits = model.logits(DOCUMENTS, heads)["head"]
-    assert logits.std(0).min() > 0.02
-    summed = torch.stack([result.contributions.sum(0) for result in results])
-    np.testing.assert_allclose(summed + constant, logits, rtol=0, atol=1e-4)
+    ids = torch.tensor([[7, 8, 9, 10, 11], [7, 8, 12, 10, 11]])
+    differs = (ids[0] != ids[1]).expand(2, -1)
+
+    def states(mode):
+        with mode:
+            return model.torch_encoder().read_windows(ids, ids > 0, heads["head"].readout.selection)[-1]
+
+    plain = states(nullcontext())
+    torch.testing.assert_close(states(Faded(differs * 0.0, ids == 11)), plain, rtol=0, atol=1e-4)
+    faded = states(Faded(differs * -100.0, ids == 11))
+    assert (plain[0] - plain[1])[3:].abs().max() > 1e-3
+    torch.testing.assert_close(faded[0, 3:], faded[1, 3:], rtol=0, atol=1e-5)
 
 
-def test_a_token_is_credited_with_what_attention_takes_from_it():
-    values = torch.tensor([[[2.0], [-3.0], [5.0]]])
-    presence = torch.ones(1, 3, requires_grad=True)
-    with Linearised(presence):
-        embedded = torch.nn.functional.embedding(torch.tensor([[0, 1, 2]]), values[0])
-        weights = (embedded @ embedded.mT / 10).softmax(-1)
-        first_state = activation(torch.tanh, weights @ embedded)[0, 0, 0]
-    [shares] = torch.autograd.grad(first_state, presence)[0]
-    taken = weights[0, 0] * values[0, :, 0]
-    torch.testing.assert_close(shares, taken * taken.sum().tanh() / taken.sum())
+def test_a_token_is_credited_with_how_far_it_draws_the_others_to_its_value():
+    values = torch.tensor([2.0, -3.0, 5.0]).view(1, 1, 3, 1)
+    change = torch.zeros(1, 3, requires_grad=True)
+    with Faded(change, torch.tensor([[False, False, True]])):
+        attended = torch.nn.functional.scaled_dot_product_attention(values / 10, values, values)
+    [shares] = torch.autograd.grad(attended.sum(), change)[0]
+    pulls = (values / 10 * values.mT).softmax(-1) * (values.mT - attended)
+    # Only the last token's pull on itself counts.
+    torch.testing.assert_close(shares, (pulls[0, 0] * (1 - torch.diag(torch.tensor([1, 1, 0])))).sum(0))
+
+
+def test_a_state_is_credited_with_how_it_differs_from_the_mean_of_all_windows(monkeypatch, tmp_path, folder):
+    shutil.copytree(folder / "encoder", tmp_path / "encoder")
+    enrich(random_head(tmp_path, "head", LABELS, head=HYBRID | {"att": None}), ngrams=0)
+    model = open_model(tmp_path)
+    [head] = model.load_heads().values()
+    states = model.states(model.tokenizer.encode(DOCUMENTS[-1:]), [head])
+    [(_, totals)] = predict_with_totals(states, model.compute, head.readout)
+    monkeypatch.setattr(relevance_module, "Faded", lambda *_: nullcontext())
+    [shares] = relevance(model.torch_encoder(), head.readout, states.tokens, [totals], torch.eye(6)[None])
+    [terms] = states([0]).attribute(head.readout, states([0]).pool(head.readout)).contributions
+    assert len(terms) > 3 * WINDOW
+    torch.testing.assert_close(shares, terms - terms.mean(0), rtol=0, atol=1e-5)
+
+
+@pytest.mark.parametrize("total", [-40, -1, 0, 1, 40])
+def test_scaling_keeps_the_order_and_needs_no_word_on_the_right_side(total):
+    unscaled = np.array([[3, 3, 0], [1, 2, 0], [0, 1, 0], [-2, 0, 0]], float)
+    scaled = scaled_to(np.full(3, total), unscaled)
+    np.testing.assert_allclose(scaled.sum(0), total, atol=1e-9)
+    assert (np.diff(scaled[:, :2], axis=0) < 0).all()
+    np.testing.assert_allclose(scaled[:, 2], total / 4, atol=1e-9)
+    np.testing.assert_allclose(scaled_to(np.full(3, -total), -unscaled), -scaled)
+    np.testing.assert_allclose(scaled_to(unscaled.sum(0), unscaled), unscaled, atol=1e-9)
 
 
 @pytest.mark.parametrize("precision", ["fp32", "bf16", "int8"])

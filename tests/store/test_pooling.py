@@ -18,8 +18,6 @@ import branchfit_runtime
 from branchfit.core.planning.suitability import unsuited
 from branchfit.errors import BranchFitError
 from branchfit.features import compute
-from branchfit.features.relevance import relevance
-from branchfit.inference.relevance import predict_with_totals
 from branchfit.labelling.embedding import Embedder
 from branchfit.store.encoder import find_encoder
 
@@ -150,18 +148,14 @@ def test_what_is_not_known_is_refused_by_name(embedding_model, change, cause):
     [("headless", "cls", [dense(bias=False), NORMALIZE]), ("causal", "lasttoken", []), ("mpnet", "max", [])],
 )
 def test_relevance_reaches_the_words_and_adds_up(embedding_model, architecture, mode, steps):
-    """With the markers' shares, and so without a starting point that takes whatever is left."""
     folder, path = with_random_head(embedding_model(architecture, mode, steps))
     enrich(path, ngrams=0, adapter=True)
     model = open_model(folder)
-    head = model.load_heads()["head"]
-    for text in (SHORT[2], TEXTS[-1]):
-        states = model.states(model.tokenizer.encode([(text,)]), [head])
-        [(logits, totals)] = predict_with_totals(states, model.compute, head.readout)
-        [result] = relevance(model.torch_encoder(), head.readout, states.tokens, totals, torch.eye(3)[None])
-        constant = states([0]).attribute(head.readout, states([0]).pool(head.readout)).bias
-        np.testing.assert_allclose(result.contributions.sum(0) + constant, logits, rtol=0, atol=1e-4)
-        assert result.contributions[1:-1].std(0).min() > 1e-4
+    heads = model.load_heads()
+    empty, *explanations = model.explain([("",), (SHORT[2],), (TEXTS[-1],)], heads)["head"]
+    for explanation in explanations:
+        assert explanation.starting_point == pytest.approx(empty.logits, abs=1e-4)
+        assert np.std([list(word.contributions.values()) for word in explanation.words], axis=0).min() > 1e-4
 
 
 def test_training_and_labelling_take_the_models_own_vector(embedding_model, tmp_path):

@@ -28,24 +28,28 @@ class Backward:
     def _ngrams(self) -> Any:
         return open_session(self._file.attached("ngrams.onnx"), self._threads)
 
-    def relevance(self, ids: Ids, totals: Floats, targets: Floats) -> tuple[Floats | None, Floats]:
-        """The attention [tokens], if the head shows it, and the contributions [tokens, targets].
+    def relevance(self, ids: Ids, outputs: dict[str, Floats], targets: Floats) -> tuple[Floats | None, Floats]:
+        """The attention [tokens], if the head shows it, and the relevance [tokens, targets].
 
-        `totals` are from the head's graph. Each of `targets` weighs the logits into one number to explain.
+        `outputs` are those of the head's graph. Each of `targets` weighs the logits into one number to explain.
         """
-        attention = np.zeros(len(ids))
-        contributions = np.zeros((len(ids), len(targets)))
+        attention = np.exp(outputs["scores"] - outputs["scores"].max())
+        attention /= attention.sum()
+        relevance = np.zeros((len(ids), len(targets)))
+        levels = np.zeros_like(relevance)
         tokens = ids.astype(np.int64)
         for part in self._windowing.cut(0, len(ids)):
             positions = self._windowing.tokens(part, np.arange(len(ids)))
             kept = np.zeros(len(positions), bool)
             kept[self._windowing.kept(part)] = True
             is_last = kept & (positions == len(ids) - 1)
-            window = {"ids": tokens[None, positions], "kept": kept[None], "is_last": is_last[None]}
-            weights, shares = self._windows.run(None, window | {"totals": totals, "targets": targets})
-            attention[positions[kept]] = weights[kept]
-            contributions[positions] += shares.T
+            window = {"ids": tokens[positions], "kept": kept, "is_last": is_last, "attention": attention[positions]}
+            feed = {name: values[None] for name, values in window.items()}
+            shares, level = self._windows.run(None, feed | {"totals": outputs["totals"], "targets": targets})
+            relevance[positions] += shares.T
+            levels[positions[kept]] = level.T
+        relevance += levels - levels.mean(0)
         if self._settings["ngrams"]:
             [by_output] = self._ngrams.run(None, {"ids": tokens[None]})
-            contributions += by_output @ targets.T
-        return attention if self._settings["attention"] else None, finite(contributions)
+            relevance += by_output @ targets.T
+        return attention if self._settings["attention"] else None, finite(relevance)

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import cached_property
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -85,10 +86,16 @@ class Classifier:
             )
         labels = labels_to_explain(explanation.logits, explanation.prediction, asked)
         plan = plan_passes(labels, self._task.targets(labels))
-        attention, by_pass = self._backward.relevance(ids, outputs["totals"], plan.targets)
+        attention, by_pass = self._backward.relevance(ids, outputs, plan.targets)
         logits = {label: explanation.logits[label] for label in labels}
-        tokens, bias = tokens_and_bias(explanation.text, spans, logits, by_pass @ plan.mixing, attention)
+        relevance = by_pass @ plan.mixing
+        tokens, bias = tokens_and_bias(explanation.text, spans, logits, self._starting_point, relevance, attention)
         return replace(explanation, tokens=tokens, bias=bias)
+
+    @cached_property
+    def _starting_point(self) -> dict[str, float]:
+        [empty] = self._tokenizer.encode([("",) * len(self._fields)])
+        return self._by_label(self._graphs.read_in_parts(empty)["centred_logits"])
 
     def _by_label(self, values: Floats) -> dict[str, float]:
         return dict(zip(self._task.labels, values.tolist(), strict=True))

@@ -60,14 +60,16 @@ class Graphs:
         return self._run_head(ids, np.concatenate(list(self._states(ids)), 1), memory)
 
     def read_in_parts(self, ids: Ids) -> dict[str, Floats]:
-        """As `explained`, but it holds only one window's states, and so only the logits and the totals are of use."""
+        """As `explained`, but it holds only one window's states, so only the logits, totals and scores are of use."""
         outputs = {"next_memory": self._blank_memory()}
+        scores = []
         start = 0
         for states in self._states(ids):
             end = start + states.shape[1]
             outputs = self._run_head(ids[start:end], states, outputs["next_memory"])
+            scores.append(outputs.get("scores", np.zeros(0)))  # Release 0.2 wrote none.
             start = end
-        return outputs
+        return outputs | {"scores": np.concatenate(scores)}
 
     def _run_head(self, ids: Ids, states: Floats, memory: Floats) -> dict[str, Floats]:
         names = [output.name for output in self._head.get_outputs()]

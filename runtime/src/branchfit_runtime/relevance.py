@@ -11,6 +11,8 @@ from .explanation import Token, tokens_of
 LIKELIEST = 3
 """How many labels are explained without being asked for."""
 _LEAST_SIZE = 1e-12
+# Of all relevance. Both sides have this much more, spread evenly, so that neither is scaled up from nothing.
+_FLOOR = 0.02
 
 
 class Plan(NamedTuple):
@@ -56,20 +58,37 @@ def plan_passes(labels: list[str], targets: NDArray[Any]) -> Plan:
     return Plan(labels, targets, mixing)
 
 
+def scaled_to(sums: NDArray[Any], relevance: NDArray[Any]) -> NDArray[Any]:
+    """`relevance` [tokens, labels], in the same order of tokens, so that it adds up to `sums` [labels].
+
+    What raises a label is multiplied by s, and what lowers it is divided by s, where s·raising - lowering/s = sum.
+    """
+    floor = _FLOOR * np.abs(relevance).mean(0) + _LEAST_SIZE
+    raising = relevance.clip(min=0) + floor
+    lowering = (-relevance).clip(min=0) + floor
+    # The two sides' new totals have `sums` as their difference, and this as their sum.
+    both = np.sqrt(sums**2 + 4 * raising.sum(0) * lowering.sum(0))
+    scaled: NDArray[Any] = (raising / raising.sum(0) * (both + sums) - lowering / lowering.sum(0) * (both - sums)) / 2
+    return scaled
+
+
 def tokens_and_bias(
     text: dict[str, str],
     spans: Sequence[tuple[int, int | None, int | None]],
     logits: dict[str, float],
-    contributions: NDArray[Any],
+    empty_logits: dict[str, float],
+    relevance: NDArray[Any],
     attention: NDArray[Any] | None,
 ) -> tuple[list[Token], dict[str, float]]:
-    """`contributions` [tokens, labels] are to these `logits`. Without `attention`, their sizes are the weights.
+    """`relevance` [tokens, labels] is to these `logits`. Without `attention`, the contributions' sizes are the weights.
 
-    The bias is all that the text's own tokens do not explain: the head's constant, the markers' relevance, and whatever
-    rounding in a lower precision did to the logit.
+    The bias is the logit of the empty text. The text's own tokens share the rest, and the markers get nothing.
     """
     is_text = np.array([start is not None for _, start, _ in spans])
-    contributions = np.where(is_text[:, None], contributions.astype(np.float64), 0)
+    contributions = np.zeros(relevance.shape)
+    if is_text.any():
+        effects = np.array([logit - empty_logits[label] for label, logit in logits.items()])
+        contributions[is_text] = scaled_to(effects, relevance[is_text].astype(np.float64))
     weights = np.linalg.norm(contributions, axis=1).clip(_LEAST_SIZE) if attention is None else attention
     tokens = tokens_of(text, spans, weights[:, None] / weights.sum(), list(logits), contributions)
     explained = contributions.sum(0).tolist()

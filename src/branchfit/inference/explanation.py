@@ -51,7 +51,7 @@ def unexplained(head: SavedHead, document: Document, logits: Tensor) -> Explanat
         prediction=prediction,
         exact=head.readout.head.splits,
         note=head.readout.head.explains.replace("logit", score_name(prediction)),
-        logits=_by_label(head, logits),
+        logits=logits_by_label(head, logits),
         bias=None,
         tokens=[],
         threshold=threshold if isinstance(threshold, float) else None,
@@ -59,7 +59,7 @@ def unexplained(head: SavedHead, document: Document, logits: Tensor) -> Explanat
     )
 
 
-def _by_label(head: SavedHead, logits: Tensor) -> dict[str, float]:
+def logits_by_label(head: SavedHead, logits: Tensor) -> dict[str, float]:
     task = head.description.task
     return dict(zip(task.labels, (task.centred(logits).cpu().double() + task.offset).tolist(), strict=True))
 
@@ -91,6 +91,6 @@ def _explain_batch(
         explanation = unexplained(head, document, logits[row])
         shares = None if contributions is None else contributions[row].numpy(force=True)
         tokens = tokens_of(explanation.text, spans[row], weights[row], task.labels, shares)
-        bias = _by_label(head, attribution.bias) if attribution else None
+        bias = logits_by_label(head, attribution.bias) if attribution else None
         explanations.append(replace(explanation, tokens=tokens, bias=bias))
     return explanations

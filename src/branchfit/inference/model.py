@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
@@ -27,7 +28,7 @@ from branchfit.nn.encoders.compiled import CompiledEncoder
 from branchfit.nn.encoders.hub import HubEncoder, HubSpec
 from branchfit.nn.kernels.session import cores_lent_to_engine
 from branchfit.nn.randomness import global_generators_kept
-from branchfit.nn.readout import Outputs
+from branchfit.nn.readout import Outputs, Readout
 from branchfit.runtime.batches import MOST_PADDING
 from branchfit.runtime.legibility import why_unread
 from branchfit.runtime.limits import refuse_if_unanswerable
@@ -69,6 +70,7 @@ class Model:
         self.encoder = opened
         self.compute = compute
         self._torch_encoder: Encoder | None = None
+        self._empty_logits: WeakKeyDictionary[Readout, Tensor] = WeakKeyDictionary()
         self._runs_on_engine = isinstance(self.encoder, CompiledEncoder) or self.compute.precision == "int8"
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -203,7 +205,7 @@ class Model:
     def answer(
         self, questions: Sequence[Question], heads: Mapping[str, SavedHead], likeliest: int = LIKELIEST
     ) -> dict[str, list[Explanation]]:
-        """As `explain`, without the notices. It needs no tokenizer, so threads may share it."""
+        """As `explain`, without the notices. Threads may share it."""
         for head in heads.values():
             for question in questions:
                 refuse_if_unanswerable(len(question.ids), question.labels, head.description.task.labels)
@@ -227,10 +229,15 @@ class Model:
         states = self.states([question.ids for question in questions], [head])
         with self.sharing_cores(states.lengths.sum()):
             predicted = predict_with_totals(states, self.compute, head.readout)
+        if head.readout not in self._empty_logits:
+            empty = self.states(self.tokenizer.encode([("",) * len(head.description.text)]), [head])
+            self._empty_logits[head.readout] = predict_with_totals(empty, self.compute, head.readout)[0][0]
         encoder = self.torch_encoder()
         assert isinstance(encoder, HubEncoder)
         with no_autocast(self.compute.device):
-            return explain_by_relevance(encoder, head, questions, predicted, likeliest)
+            return explain_by_relevance(
+                encoder, head, questions, predicted, self._empty_logits[head.readout], likeliest
+            )
 
     def encode(self, documents: Sequence[Document]) -> list[Ids]:
         return self.tokenizer.encode(documents) if documents else []

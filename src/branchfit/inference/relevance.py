@@ -17,7 +17,7 @@ from branchfit.features.compute import Compute
 from branchfit.features.long_text import long_text_outputs
 from branchfit.features.relevance import relevance
 from branchfit.features.states import LiveStates
-from branchfit.inference.explanation import Explanation, Question, unexplained
+from branchfit.inference.explanation import Explanation, Question, logits_by_label, unexplained
 from branchfit.nn.encoders.hub import HubEncoder
 from branchfit.nn.readout import Readout, Totals
 from branchfit.runtime.batches import micro_batches
@@ -51,9 +51,11 @@ def explain_by_relevance(
     head: SavedHead,
     questions: Sequence[Question],
     predicted: Sequence[tuple[Tensor, Totals]],
+    empty_logits: Tensor,
     likeliest: int,
 ) -> list[Explanation]:
-    """`predicted` is from `predict_with_totals`."""
+    """`predicted` is from `predict_with_totals`, and `empty_logits` are those of a text with nothing in it."""
+    starting_point = logits_by_label(head, empty_logits)
     explanations = [
         unexplained(head, question.document, logits) for question, (logits, _) in zip(questions, predicted, strict=True)
     ]
@@ -62,17 +64,18 @@ def explain_by_relevance(
         for question, explanation in zip(questions, explanations, strict=True)
     ]
     for group in _groups(questions, plans):
-        totals = Totals(*map(torch.cat, zip(*(predicted[index][1] for index in group), strict=True)))
-        targets = torch.from_numpy(np.stack([plans[index].targets for index in group])).to(totals.mean.device)
+        totals = [predicted[index][1] for index in group]
+        targets = torch.from_numpy(np.stack([plans[index].targets for index in group])).to(totals[0].mean.device)
         results = relevance(encoder, head.readout, [questions[index].ids for index in group], totals, targets)
-        for index, (attention, by_pass) in zip(group, results, strict=True):
+        for index, text_totals, by_pass in zip(group, totals, results, strict=True):
             explanation, plan = explanations[index], plans[index]
             tokens, bias = tokens_and_bias(
                 explanation.text,
                 questions[index].spans,
                 {label: explanation.logits[label] for label in plan.labels},
+                starting_point,
                 finite(by_pass).numpy(force=True) @ plan.mixing,
-                None if head.readout.head_spec.has_linear_terms else attention.numpy(force=True),
+                None if head.readout.head_spec.has_linear_terms else text_totals.attention[0].numpy(force=True),
             )
             explanations[index] = replace(explanation, tokens=tokens, bias=bias)
     return explanations

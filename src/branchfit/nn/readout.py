@@ -40,9 +40,9 @@ class Totals(NamedTuple):
     """All that ties a token's terms to the rest of its text. Each has a row for each text."""
 
     tokens: Tensor
-    log_mass: Tensor
-    """log Σ exp(score), of the attention."""
     mean: Tensor
+    attention: Tensor
+    """[texts, tokens]"""
 
 
 class Readout(nn.Module):
@@ -172,26 +172,29 @@ class Readout(nn.Module):
 
     def totals(self, parts: Iterable[list[Tensor]]) -> Totals:
         """Of one text, from its layers [1, tokens, width], a part at a time."""
-        tokens = 0
-        log_masses, sums = [], []
+        scores, sums = [], []
         for layers in parts:
             with no_autocast(self.calibration.device):
                 joined = self.join(layers)
-                scores = self.head.pool(self.standardised(joined), torch.ones_like(joined[..., 0]).bool()).scores
-            assert scores is not None
-            tokens += joined.shape[1]
-            log_masses.append(scores.logsumexp(1))
+                pooled = self.head.pool(self.standardised(joined), torch.ones_like(joined[..., 0]).bool())
+            assert pooled.scores is not None
+            scores.append(pooled.scores[..., 0])
             sums.append(joined.sum(1))
-        mean = torch.stack(sums).sum(0) / tokens
-        return Totals(mean.new_tensor([tokens]), torch.cat(log_masses, 1).logsumexp(1), mean)
+        attention = torch.cat(scores, 1).softmax(1)
+        tokens = attention.shape[1]
+        return Totals(attention.new_tensor([tokens]), torch.stack(sums).sum(0) / tokens, attention)
 
-    def attribute_part(self, layers: list[Tensor], totals: Totals, is_last: Tensor) -> tuple[Tensor, Tensor]:
-        """As the head's own, with the mean state's term and the calibration. The n-grams do not depend on states."""
+    def part_logits(self, layers: list[Tensor], totals: Totals, counted: Tensor, is_last: Tensor) -> Tensor:
+        """As the head's own, with the mean state's term and the calibration. The n-grams do not depend on states.
+
+        `counted` [batch, tokens] is how often each state counts in the mean.
+        """
         joined = self.join(layers)
-        attention, by_state = self.head.attribute_part(self.standardised(joined), totals.log_mass, is_last)
+        logits = self.head.part_logits(self.standardised(joined), totals.attention, is_last)
         if terms := self.terms:
-            by_state = by_state * terms.attention_weight + terms.mean_contributions(joined, totals.mean, totals.tokens)
-        return attention, by_state * self.calibration[: self.outputs]
+            by_state = terms.mean_contributions(joined, totals.mean, totals.tokens)
+            logits = logits * terms.attention_weight + (counted[..., None] * by_state).sum(1)
+        return logits * self.calibration[: self.outputs]
 
     def ngram_contributions(self, ids: Tensor) -> Tensor:
         """[tokens, outputs], for one text's ids."""

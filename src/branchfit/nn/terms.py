@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional
 
-from branchfit.nn.heads.base import centred_linear, mean_state
+from branchfit.nn.heads.base import mean_state
 
 ORDERS = (1, 2)
 # Odd, and small enough for a product with a key to stay in 63 bits.
@@ -139,7 +139,7 @@ class LinearTerms(nn.Module):
     def mean_contributions(self, states: Tensor, mean: Tensor, tokens: Tensor) -> Tensor:
         """[batch, tokens, outputs], for any states of texts that have this `mean` and so many `tokens`."""
         length: Tensor = (mean - self.centre).norm(dim=-1).clamp(min=_TINY)
-        return centred_linear(states, self.centre, self.mean_weight.T) / (length * tokens)[:, None, None]
+        return (states - self.centre) @ self.mean_weight / (length * tokens)[:, None, None]
 
     def ngram_contributions(self, ids: Tensor, mask: Tensor) -> Tensor:
         """[batch, tokens, outputs]. An n-gram's tokens get equal parts of it."""

@@ -58,8 +58,8 @@ class OnnxReader(_OnnxHead):
     """As `features/long_text.py` does, it mixes each part of one text into what it has read.
 
     All that it remembers is one fp64 vector, which starts as zeros. So the runtime knows nothing of any head. The
-    logits, and the `totals` that relevance needs, are of all parts so far. The weights and the split over the states
-    hold for a text that is read as one part.
+    logits, and the `totals` that relevance needs, are of all parts so far. The attention's `scores` are this part's.
+    The weights and the split over the states hold for a text that is read as one part.
     """
 
     def __init__(self, head: SavedHead) -> None:
@@ -102,7 +102,8 @@ class OnnxReader(_OnnxHead):
         return {
             "logits": self.with_offset(logits),
             "next_memory": torch.cat([read, log_mass, vector, state_sum, counts, last_ids]),
-            "totals": torch.cat([read, log_mass, state_sum / read]).float(),
+            "totals": torch.cat([read, state_sum / read]).float(),
+            "scores": scores[:, 0].float(),
             "centred_logits": self.with_offset(self.task.centred(logits) + 0),
             "weights": self.readout.shown_weights(pooled, mask, contributions)[0],
             **attribution,

@@ -27,7 +27,7 @@ from branchfit.nn.readout import Readout, Totals
 _TOLERANCE = 1e-3
 _IR_VERSION = 10
 # The graph's inputs for a window. The targets follow them.
-_INPUTS = ("ids", "kept", "is_last", "totals")
+_INPUTS = ("ids", "kept", "is_last", "attention", "totals")
 
 
 class RelevanceGraph(NamedTuple):
@@ -57,17 +57,19 @@ def relevance_graph(encoder: HubEncoder, readout: Readout) -> RelevanceGraph:
     """It raises if the architecture cannot be traced, or if the graph then disagrees with it."""
     width = readout.join.width
 
-    def of_window(ids: Tensor, kept: Tensor, is_last: Tensor, totals: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
+    def of_window(
+        ids: Tensor, kept: Tensor, is_last: Tensor, attention: Tensor, totals: Tensor, target: Tensor
+    ) -> tuple[Tensor, Tensor]:
         # The views fix every size but the tokens'.
-        tokens, log_mass, mean = totals.view(2 + width).split([1, 1, width])
-        whole_text = Totals(tokens, log_mass, mean[None])
+        tokens, mean = totals.view(1 + width).split([1, width])
+        whole_text = Totals(tokens, mean[None], attention)
         targets = target.view(1, 1, readout.outputs)
         real = torch.ones_like(kept)
-        attention, shares = window_relevance(encoder, readout, ids, real, kept, is_last, whole_text, targets)
-        return attention[0], shares[0, :, 0]
+        shares, levels = window_relevance(encoder, readout, ids, real, kept, is_last, whole_text, targets)
+        return shares[0, :, 0], levels[0]
 
     # The tracer takes sizes that are equal for one size.
-    tokens = min({5, 6, 7} - {2 + width, readout.outputs})
+    tokens = min({5, 6, 7} - {1 + width, readout.outputs})
     example = _window(encoder, readout, tokens)
     rewritten = {key: rule for key, rule in core_aten_decompositions().items() if operator_name(key) not in OPERATORS}
     traced = make_fx(of_window, rewritten, "symbolic", _allow_non_fake_inputs=True)(*example)
@@ -86,7 +88,7 @@ def _window(encoder: HubEncoder, readout: Readout, tokens: int) -> tuple[Tensor,
     with torch.no_grad():
         totals = readout.totals([encoder.read_windows(ids, everywhere, readout.selection)])
     target = torch.randn(readout.outputs, generator=generator)
-    return ids, slots > 0, slots == tokens - 1, torch.cat([total.flatten() for total in totals]), target
+    return ids, slots > 0, slots == tokens - 1, totals.attention, torch.cat([totals.tokens, totals.mean[0]]), target
 
 
 def _written(traced: fx.GraphModule) -> RelevanceGraph:
@@ -99,11 +101,11 @@ def _written(traced: fx.GraphModule) -> RelevanceGraph:
     *steps, output = list(traced.graph.nodes)[len(placeholders) :]
     for node in steps:
         values[node] = _write(writer, traced, node, *fx.map_arg((node.args, node.kwargs), values.__getitem__))
-    attention, shares = (values[node].name for node in output.args[0])
+    shares, level = (values[node].name for node in output.args[0])
     types = [element_type(node.meta["val"].dtype) for node in placeholders]
-    shapes: list[list[int | str]] = [[1, "tokens"], [1, "tokens"], [1, "tokens"], ["totals"], ["targets", "outputs"]]
+    shapes: list[Any] = [*4 * [[1, "tokens"]], ["totals"], ["targets", "outputs"]]
     inputs = list(map(helper.make_tensor_value_info, (*_INPUTS, "targets"), types, shapes))
-    return RelevanceGraph(writer.graph(inputs, {"attention": attention}, {"relevance": shares}), writer.weights)
+    return RelevanceGraph(writer.graph(inputs, {"relevance": shares, "level": level}), writer.weights)
 
 
 def _write(writer: GraphWriter, traced: fx.GraphModule, node: fx.Node, arguments: Any, options: Any) -> Any:

@@ -80,23 +80,17 @@ class GraphWriter:
         ]
         return self.node("Concat", *parts, axis=0)
 
-    def graph(
-        self, inputs: Sequence[onnx.ValueInfoProto], once: Mapping[str, str], by_target: Mapping[str, str]
-    ) -> onnx.GraphProto:
-        """Without its weights. The last input holds the targets. Each output is a number for each token."""
+    def graph(self, inputs: Sequence[onnx.ValueInfoProto], outputs: Mapping[str, str]) -> onnx.GraphProto:
+        """Without its weights. The last input holds the targets. Each output is a vector for each target."""
 
-        def floats(name: str, *shape: str) -> onnx.ValueInfoProto:
+        def floats(name: str, *shape: str | None) -> onnx.ValueInfoProto:
             return helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, shape)
 
-        body_outputs = [floats(name, "tokens") for name in by_target.values()]
+        body_outputs = [floats(name, None) for name in outputs.values()]
         body = helper.make_graph(self._by_target, "backward", [floats(TARGET, "outputs")], body_outputs)
-        nodes = [
-            *self._once,
-            *(helper.make_node("Identity", [name], [output]) for output, name in once.items()),
-            helper.make_node("Scan", [inputs[-1].name], list(by_target), body=body, num_scan_inputs=1),
-        ]
-        outputs = [floats(name, "tokens") for name in once] + [floats(name, "targets", "tokens") for name in by_target]
-        return helper.make_graph(nodes, "relevance", inputs, outputs)
+        scan = helper.make_node("Scan", [inputs[-1].name], list(outputs), body=body, num_scan_inputs=1)
+        stacked = [floats(name, "targets", None) for name in outputs]
+        return helper.make_graph([*self._once, scan], "relevance", inputs, stacked)
 
     def _size(self, expression: Any) -> str:
         if _is_number(expression):

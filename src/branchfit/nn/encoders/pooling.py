@@ -16,7 +16,6 @@ from torch.nn import functional
 
 from branchfit.nn.autocast import no_autocast
 from branchfit.nn.heads.base import mean_state
-from branchfit.nn.relevance import activation
 from branchfit.spec import Spec
 
 Mode = Literal["cls", "max", "mean", "mean_sqrt_len_tokens", "weightedmean", "lasttoken"]
@@ -74,7 +73,7 @@ class Dense(nn.Module):
     def forward(self, values: Tensor) -> Tensor:
         outputs = functional.linear(values, self.weight, self.bias)
         if self._spec.activation != "Identity":
-            outputs = activation(_ACTIVATIONS[self._spec.activation], outputs)
+            outputs = _ACTIVATIONS[self._spec.activation](outputs)
         if self._spec.residual:
             outputs = outputs + (values if self.projection is None else functional.linear(values, self.projection))
         return outputs
@@ -100,15 +99,6 @@ class Pooling(nn.Module):
             vector: Tensor = self.steps(torch.cat([self._pooled(mode, states, mask) for mode in self._spec.modes], -1))
             by_token: Tensor = self.steps(torch.cat([states] * len(self._spec.modes), -1))
             return by_token + (vector - mean_state(by_token, mask)[:, None])
-
-    def moved(self, presence: Tensor, mask: Tensor) -> Tensor:
-        """For relevance: ones [batch, tokens], moved as the states are.
-
-        A head subtracts what all texts' vectors have in common. That must offset the tokens that brought it.
-        """
-        weights = torch.cat([self._weights(mode, mask)[None] for mode in self._spec.modes]).sum(0)
-        shift = weights / weights.sum(1, keepdim=True) - mask / mask.sum(1, keepdim=True)
-        return presence + (shift * presence).sum(1, keepdim=True)
 
     def _pooled(self, mode: Mode, states: Tensor, mask: Tensor) -> Tensor:
         """[batch, 1, width]"""

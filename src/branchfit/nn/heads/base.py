@@ -9,7 +9,6 @@ from typing import ClassVar, NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from branchfit.nn.dropout import scale_rate
 from branchfit.nn.randomness import Dropout, Linear
@@ -62,7 +61,7 @@ class Head(nn.Module, ABC):
     explains: ClassVar[str]
     """What its explanations show, in a sentence for readers."""
     splits: ClassVar[bool] = False
-    """Whether it has `attribute` and `attribute_part`."""
+    """Whether it has `attribute` and `part_logits`."""
     trains_packed: ClassVar[bool] = False
     """Whether it has `pool_packed`."""
 
@@ -92,11 +91,10 @@ class Head(nn.Module, ABC):
         """Each token's share of the logits at inference, in heads that can give it exactly."""
         return None
 
-    def attribute_part(self, states: Tensor, log_mass: Tensor, is_last: Tensor) -> tuple[Tensor, Tensor]:
-        """For a part of each text: its attention [batch, tokens], and its states' terms [batch, tokens, outputs].
+    def part_logits(self, states: Tensor, attention: Tensor, is_last: Tensor) -> Tensor:
+        """What a part of each text adds to its logits [batch, outputs].
 
-        `log_mass` [batch] is log Σ exp(score) over the whole text, and `is_last` [batch, tokens] marks where that ends.
-        Gradients take the attention as fixed.
+        `attention` [batch, tokens] is the part's share of the whole text's, and `is_last` marks where that text ends.
         """
         raise NotImplementedError
 
@@ -112,11 +110,6 @@ def last_state(states: Tensor, mask: Tensor) -> Tensor:
 
 def mean_state(states: Tensor, mask: Tensor) -> Tensor:
     return ((mask / mask.sum(1, keepdim=True))[:, None] @ states)[:, 0]
-
-
-def centred_linear(values: Tensor, centre: Tensor, weight: Tensor) -> Tensor:
-    """W(x − centre). Written with a bias, which relevance gives to the token, so that the centre offsets its share."""
-    return functional.linear(values, weight, -(weight @ centre))
 
 
 def dense_block(inputs: int, outputs: int, dropout: float, drop_mult: float) -> nn.Sequential:

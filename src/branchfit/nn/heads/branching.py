@@ -16,7 +16,7 @@ from pydantic import PositiveInt
 from torch import Tensor, nn
 
 from branchfit.nn.dropout import Rate, keep_mask, locked_mask, masked, scale_rate
-from branchfit.nn.heads.base import Attribution, BaseHeadSpec, Head, Pooled, attend, centred_linear, last_state
+from branchfit.nn.heads.base import Attribution, BaseHeadSpec, Head, Pooled, attend, last_state
 from branchfit.nn.randomness import Dropout, Linear
 
 FEW_CLASSES = 10
@@ -109,16 +109,12 @@ class Branching(Head):
             contributions[rows, mask.sum(1) - 1] += (pooled.vector - mean)[:, width:] @ folded[:, width:].T
         return Attribution(contributions, self.output(self.norm.bias))
 
-    def attribute_part(self, states: Tensor, log_mass: Tensor, is_last: Tensor) -> tuple[Tensor, Tensor]:
-        held = states.detach()
-        scores = torch.zeros_like(held[..., :1]) if self.att is None else self.att(held).detach()
-        weights = (scores - log_mass[:, None, None]).exp()
+    def part_logits(self, states: Tensor, attention: Tensor, is_last: Tensor) -> Tensor:
         folded, mean = self._folded()
-        averaged, last = slice(self._averaged), slice(self._averaged, None)
-        terms = weights * centred_linear(self.agg(states), mean[averaged], folded[:, averaged])
+        vector: Tensor = (attention[..., None] * (self.agg(states) - mean[: self._averaged])).sum(1)
         if self._last_token:
-            terms = terms + is_last[..., None] * centred_linear(states, mean[last], folded[:, last])
-        return weights[..., 0], terms
+            vector = torch.cat([vector, (is_last[..., None] * (states - mean[self._averaged :])).sum(1)], 1)
+        return vector @ folded.T
 
     def _folded(self) -> tuple[Tensor, Tensor]:
         """W′ and μ."""
