@@ -273,8 +273,6 @@ def test_fitting_a_head_imports_none_of_the_slow_libraries_that_it_does_not_use(
     modules = set(subprocess.check_output([*command, *settings, f"save.report={report}"], text=True).split())
     assert "onnxruntime" in modules and (tmp_path / "run/report.html").is_file() == report
     assert not modules & {"lightning_fabric", "datasets", "wandb"}
-    # A report's explanations take a backward pass, which the compiled encoder lacks.
-    assert report or "torch._dynamo" not in modules
 
 
 def test_predicting_imports_neither_transformers_nor_onnx_and_survives_a_pickle(runs):

@@ -48,6 +48,10 @@ class Learner:
             raise BranchFitError(
                 "this architecture's attention has no matrix that an adapter knows: use schedule=head_only"
             )
+        for line in plan.description:
+            log.info(line)
+        for warning in plan.warnings:
+            log.warning(warning)
         self._head_steps: HeadSteps | None = None
         self._verdict = Verdict({}, [])
 

@@ -19,7 +19,7 @@ def score_heads(plan: Plan, heads: Sequence[Head], frozen: States, encoder_name:
     """`frozen` holds the states without an adapter. Every rank is asked, and rank 0 gets the scores."""
     ranks = plan.context.ranks
     logits = {split: split_logits(heads, split, ranks) for split in ("validation", "test")}
-    outcome = Outcome(encoder_name, {}, list(plan.warnings), method=plan.method)
+    outcome = Outcome(encoder_name, {}, plan.start.warnings + plan.warnings, method=plan.method)
     if not ranks.is_global_zero:
         return outcome
     for head in heads:

@@ -49,8 +49,9 @@ def window_relevance(
         return torch.autograd.grad(logits, change, target, retain_graph=True)[0]
 
     levels = (targets * logits.detach()[:, None]).sum(2) / kept.sum(1, keepdim=True)
-    if targets.shape[1] == 1:
-        return backward(targets[:, 0])[..., None], levels
+    # Batched backward passes are tested only with a CPU's kernels, and a GPU is quick without them.
+    if targets.shape[1] == 1 or ids.device.type != "cpu":
+        return torch.stack([backward(target) for target in targets.unbind(1)], 2), levels
     together = max(1, _TOKENS_BACK // ids.numel())
     return torch.vmap(backward, in_dims=1, out_dims=2, chunk_size=together)(targets), levels
 

@@ -3,7 +3,7 @@
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import torch
 from pydantic import BeforeValidator, Field, PositiveFloat
@@ -14,9 +14,6 @@ from branchfit.errors import BranchFitError
 from branchfit.runtime import tasks as rules
 from branchfit.spec import Spec
 from branchfit.tasks.cell import Cell, Value
-
-if TYPE_CHECKING:
-    from torchmetrics import MetricCollection
 
 Metrics = dict[str, float]
 Affine = tuple[Tensor, Tensor]
@@ -159,16 +156,6 @@ class Task(Spec, ABC):
 
         scores = {name: SCORES[name](self, logits, targets) for name in self.score_names if len(targets)}
         return {name: round(float(score), 7) for name, score in scores.items() if score is not None}
-
-    def metric_collection(self, prefix: str | None = None) -> "MetricCollection":
-        """The same scores, to `update` with each batch's logits and targets. Every rank must call its `compute`."""
-        from branchfit.tasks.scores import collection
-
-        return collection(self, prefix)
-
-    def as_targets(self, numbers: Tensor) -> Tensor:
-        """Targets that were turned into floats [rows, columns], as they were before."""
-        return numbers[:, 0]
 
     @abstractmethod
     def constant_logits(self, targets: Tensor) -> Tensor:

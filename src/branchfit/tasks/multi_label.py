@@ -166,9 +166,6 @@ class MultiLabel(Classes):
     def flags(self, logits: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
         return functional.pad(self.chosen(logits), (0, targets.shape[1] - len(self.labels))), targets
 
-    def as_targets(self, numbers: Tensor) -> Tensor:
-        return numbers.bool()
-
     def constant_logits(self, targets: Tensor) -> Tensor:
         return ((targets.sum(0) + 0.5) / (len(targets) + 1)).logit()
 

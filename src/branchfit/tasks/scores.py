@@ -10,9 +10,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torchmetrics import Metric, MetricCollection
 from torchmetrics.functional import classification, regression
-from torchmetrics.utilities.data import dim_zero_cat
 
 # A task imports this module, and so cannot be imported by it.
 AnyTask = Any
@@ -87,40 +85,3 @@ SCORES: dict[str, Callable[[AnyTask, Tensor, Tensor], Tensor | None]] = {
     score.__name__: score
     for score in (accuracy, micro_f1, macro_f1, average_precision, calibration_error, mae, rmse, r2)
 }
-
-
-class Score(Metric):
-    """One of a task's scores, over all batches and ranks. It is NaN where the rows have no such score.
-
-    It keeps the rows: a ranking needs them all, and they may have classes that the task has never seen.
-    """
-
-    full_state_update = False
-    logits: list[Tensor]
-    targets: list[Tensor]
-
-    def __init__(self, task: AnyTask, name: str) -> None:
-        super().__init__()
-        self.task = task
-        self.name = name
-        self.add_state("logits", [], dist_reduce_fx="cat")
-        self.add_state("targets", [], dist_reduce_fx="cat")
-
-    def update(self, logits: Tensor, targets: Tensor) -> None:
-        # Flat and in fp32, like the empty tensor that torchmetrics sends for a rank that had no rows.
-        self.logits.append(logits.detach().float().flatten())
-        self.targets.append(targets.float().flatten())
-
-    def compute(self) -> Tensor:
-        score = None
-        if len(self.logits) and len(logits := dim_zero_cat(self.logits).cpu()):
-            logits = logits.view(-1, len(self.task.labels))
-            targets = self.task.as_targets(dim_zero_cat(self.targets).cpu().view(len(logits), -1))
-            score = SCORES[self.name](self.task, logits, targets)
-        return torch.tensor(torch.nan if score is None else float(score), device=self.device)
-
-
-def collection(task: AnyTask, prefix: str | None) -> MetricCollection:
-    names = list(task.score_names)
-    # One group, so that the rows are kept once.
-    return MetricCollection({name: Score(task, name) for name in names}, prefix=prefix, compute_groups=[names])

@@ -129,8 +129,5 @@ class SingleLabel(Classes):
         classes = torch.arange(max(len(self.labels), int(targets.max()) + 1), device=targets.device)
         return self.chosen(logits)[:, None] == classes, targets[:, None] == classes
 
-    def as_targets(self, numbers: Tensor) -> Tensor:
-        return numbers[:, 0].long()
-
     def constant_logits(self, targets: Tensor) -> Tensor:
         return targets.bincount(minlength=len(self.labels)).float().log()

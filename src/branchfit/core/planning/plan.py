@@ -1,9 +1,9 @@
 """What a fit will do: its encoder, its heads with their rows and folds, and whether it trains adapters."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from branchfit.console import log
 from branchfit.core.context import Context
 from branchfit.core.planning.automatic import why_no_adapter
 from branchfit.core.planning.class_warnings import lost_class_warnings, lost_classes
@@ -36,6 +36,8 @@ class Plan:
     """What is trained, in words, if there was a choice."""
     warnings: list[str]
     counts: Metrics
+    description: Sequence[str] = ()
+    """Lines that count the rows and classes."""
     has_labels: bool = True
     names_heads: bool = False
     """Whether metrics carry their head's name."""
@@ -62,10 +64,6 @@ def make_plan(setup: Setup) -> Plan:
         counts |= {"classes/lost": lost} if lost else {}
     if settings.out:
         warnings += lost_class_warnings(head_plans.heads, Path(settings.out).expanduser() / "model")
-    for line in head_plans.description:
-        log.info(line)
-    for warning in warnings:
-        log.warning(warning)
 
     pool = _unlabelled_pool(setup, head_plans) if settings.self_training_rounds else []
     teacher = None
@@ -81,8 +79,9 @@ def make_plan(setup: Setup) -> Plan:
         documents,
         pool=range(len(head_plans.documents), len(documents)),
         method=method,
-        warnings=start.warnings + warnings,
+        warnings=warnings,
         counts=counts | ({"unlabelled/rows": len(pool)} if pool else {}),
+        description=head_plans.description + [f"unlabelled: {len(pool):,} texts"] * bool(pool),
         names_heads=head_plans.named,
         teacher=teacher,
     )
@@ -92,8 +91,6 @@ def _zero_shot_plan(setup: Setup) -> Plan:
     head, documents, pool, warnings = plan_from_names(setup)
     context = _with_schedule(setup.context, adapter=None, cache_states=True)
     start = StartingPoint(context, setup.pretrained, lambda: pool, digest(pool))
-    for warning in warnings:
-        log.warning(warning)
     return Plan(
         context,
         setup.pretrained,
@@ -102,7 +99,7 @@ def _zero_shot_plan(setup: Setup) -> Plan:
         documents + pool,
         pool=range(len(documents), len(documents) + len(pool)),
         method="a head from the classes' names" + (f" and {len(pool):,} unlabelled texts" if pool else ""),
-        warnings=start.warnings + warnings,
+        warnings=warnings,
         counts={"train/rows": 0, "unlabelled/rows": len(pool)},
         has_labels=False,
     )
@@ -132,5 +129,4 @@ def _unlabelled_pool(setup: Setup, head_plans: HeadPlans) -> list[Document]:
     pool = draw_pool(setup.inputs.documents("unlabelled"), head_plans.repeat_keys(), most)
     if not pool:
         raise BranchFitError("every text of data.unlabelled is blank, excluded or labelled already: give others")
-    log.info(f"unlabelled: {len(pool):,} texts")
     return pool
