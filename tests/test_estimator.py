@@ -59,6 +59,14 @@ def test_it_is_saved_and_pickled_after_the_cache_is_cleared(tmp_path, tmp_path_f
         assert again.explain(TEXTS[0]).to_dict() == fitted.explain(TEXTS[0]).to_dict()
 
 
+@pytest.mark.parametrize("schedule", ["gradual", "full"])
+def test_a_schedule_that_trains_the_encoder_needs_no_other_argument(tiny_lm, schedule):
+    estimator = branchfit.BranchFitClassifier(tiny_lm, schedule=schedule, settings={"trainer.max_steps": 2})
+    fitted = estimator.fit(TEXTS, LABELS)
+    assert len(fitted.predict(TEXTS)) == len(TEXTS)
+    assert fitted.model_._model.saved.manifest.trained
+
+
 def test_an_encoder_in_its_settings_starts_from_random_weights():
     sizes = dict(word.split("=", 1) for word in TINY_ENCODER)
     settings = sizes | {"schedule": "full", "trainer.max_steps": 2}

@@ -102,6 +102,9 @@ class BranchFitClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         settings = {key: value for key, value in arguments.items() if value is not None} | (self.settings or {})
         if "head" in settings or "encoder" in settings:
             return {"experiment": None, "baselines": []} | settings
+        if settings.get("schedule") in ("gradual", "full") or "schedule.phases" in settings:
+            # `fit`'s other baseline is refused on an encoder that the labels train.
+            return {"baselines": ["tfidf"]} | settings
         return settings
 
     def predict(self, X: Any) -> NDArray[Any]:
