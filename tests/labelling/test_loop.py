@@ -4,6 +4,7 @@ import csv
 import errno
 import json
 import threading
+import time
 from pathlib import Path
 
 import pytest
@@ -314,3 +315,16 @@ def test_the_final_training_uses_the_loops_device_and_warns_of_a_class_with_no_l
     assert not finisher.state.error
     assert sorted(branchfit.load(finisher.state.files["model"]).labels) == sorted([*CLASSES, "other", "refund"])
     assert any("'other'" in warning for warning in finisher.state.warnings)
+
+
+@pytest.mark.slow
+def test_a_final_training_under_the_trainer_stops_with_the_page(tmp_path):
+    overrides = ["schedule=head_only", "trainer.max_steps=100000", "trainer.max_time=40"]
+    with opened(write_csv(tmp_path / "tickets.csv", tickets(15)), CLASSES) as loop:
+        finisher = Finisher(loop, loop.file, overrides)
+        finisher.start(train=True)
+        wait_until((loop.project.folder / "run" / "history.csv").exists)
+        asked = time.monotonic()
+        finisher.stop()
+        assert time.monotonic() - asked < 15
+        assert any((loop.project.folder / "run" / "checkpoints").glob("step-*"))

@@ -17,6 +17,8 @@ import torch
 
 from branchfit.console import Advance, time_left
 from branchfit.data.readers.sources import Files
+from branchfit.distributed.ranks import Ranks
+from branchfit.distributed.stop_signal import StopSignal
 from branchfit.errors import BranchFitError
 from branchfit.labelling.exporting import Contents, Export
 from branchfit.labelling.loop import Loop, Snapshot
@@ -24,6 +26,7 @@ from branchfit.labelling.pool import TextFile
 from branchfit.labelling.project import writing_to
 from branchfit.labelling.score import FEWEST_SCORED, Estimate
 from branchfit.run.predictions import FILE_NAME as PREDICTIONS
+from branchfit.run.stop import Stop
 
 
 @dataclass
@@ -52,6 +55,7 @@ class Finisher:
         self._lock = threading.Lock()
         self._worker: threading.Thread | None = None
         self._stopping = threading.Event()
+        self._stop_signal = StopSignal(Ranks(), None)
         self._file_has_changed = False
         self._exported: Contents | None = None
         self._trained: Contents | None = None
@@ -82,6 +86,7 @@ class Finisher:
     def stop(self) -> None:
         """Ends the training at its next step. A model from before stays as it was."""
         self._stopping.set()
+        self._stop_signal.ask(Stop.TERMINATE)
         if self._worker:
             self._worker.join()
 
@@ -141,7 +146,11 @@ class Finisher:
         page_threads = torch.get_num_threads()
         torch.set_num_threads(self._threads or page_threads)
         try:
-            fit_in_folder(fit_settings(values, self._overrides), partial(self._progress, state))
+            settings = fit_settings(values, self._overrides)
+            # Signals never reach this thread, and a run under the trainer, as in a Slurm job, reports no progress here.
+            self._stop_signal = StopSignal(Ranks(), settings.trainer.max_time)
+            if not self._stopping.is_set():
+                fit_in_folder(settings, partial(self._progress, state), self._stop_signal)
         except Exception as error:
             raise BranchFitError(f"the labels are exported, but training failed: {error}") from error
         finally:

@@ -10,6 +10,7 @@ from branchfit.core.planning.plan import make_plan
 from branchfit.core.planning.setup import set_up
 from branchfit.distributed.placement import launched_ranks, rank_compute, ranks_to_start
 from branchfit.distributed.ranks import Ranks
+from branchfit.distributed.stop_signal import StopSignal
 from branchfit.files import atomic
 from branchfit.inference.model import Model
 from branchfit.reports.report import write_report
@@ -24,8 +25,13 @@ from branchfit.training.locating import find_folder
 _KEYS_IN_MEMORY = {"accelerator", "devices", "precision", "max_steps", "token_budget", "accumulate_grad_batches"}
 
 
-def fit_in_folder(settings: Settings, progress: console.Progress = console.progress) -> RunFolder | None:
-    """In memory, unless the run needs what only Lightning's trainer has. Of several ranks, rank 0 gets the folder."""
+def fit_in_folder(
+    settings: Settings, progress: console.Progress = console.progress, stop_signal: StopSignal | None = None
+) -> RunFolder | None:
+    """In memory, unless the run needs what only Lightning's trainer has. Of several ranks, rank 0 gets the folder.
+
+    A fit in memory reports to `progress`, and one under the trainer heeds `stop_signal`.
+    """
     if not _needs_trainer(settings):
         with using(cache_folder(settings.cache), settings.cache_limit_gb):
             setup = set_up(Context(settings, Ranks(), rank_compute(settings.trainer, Ranks())))
@@ -39,7 +45,7 @@ def fit_in_folder(settings: Settings, progress: console.Progress = console.progr
                 return folder
     from branchfit.training.launch import train
 
-    return train(settings)
+    return train(settings, stop_signal)
 
 
 def _needs_trainer(settings: Settings) -> bool:
