@@ -58,9 +58,9 @@ class HeadSteps(Steps):
         return [head * self.context.settings.head.rate_scale, *(rate * self.states.rate_scale for rate in encoder)]
 
     def loss(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        """The sum over the heads, with their penalties, and the mean of their tasks' losses."""
         if self._pools_every_row:
             self.reseed(batch, rank=0)
-        """The sum over the heads, with their penalties, and the mean of their tasks' losses."""
         pooled = [
             (job, rows, vectors)
             for rows, jobs in self.head_groups.step(batch.step)
