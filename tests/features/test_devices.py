@@ -70,7 +70,7 @@ def test_fit_trains_on_the_device_that_is_named(gpus, branchfit_cli, monkeypatch
     assert str(rank_compute(started[0].trainer, Ranks()).device) == device
 
 
-@pytest.mark.parametrize("encoder", ["forward", "headless"])
+@pytest.mark.parametrize("encoder", ["forward", "pair", "headless"])
 def test_fitting_in_python_leaves_the_callers_generators_alone(monkeypatch, tmp_path_factory, encoder):
     def states():
         return torch.get_rng_state().tolist(), np.random.get_state()[1].tolist(), random.getstate()

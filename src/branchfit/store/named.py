@@ -9,6 +9,7 @@ from branchfit.cache import cached_entry
 from branchfit.data.readers.rows import repeat_key
 from branchfit.files import digest, shipped
 from branchfit.nn.encoders.awd_lstm import Pair, PairSpec
+from branchfit.nn.randomness import global_generators_kept
 from branchfit.store.encoder import HUB, SavedEncoder, find_encoder, save_encoder
 from branchfit.store.hub.convert import hub_encoder
 from branchfit.text.language import has_foreign_minority, is_english
@@ -34,6 +35,7 @@ def pair_encoder(models: Sequence[SavedEncoder], cache: Path) -> SavedEncoder:
     forward, backward = by_direction["forward"], by_direction["backward"]
     name = f"{forward.manifest.name} + {backward.manifest.name}"
 
+    @global_generators_kept()
     def build(folder: Path) -> None:
         sides = {direction: model.manifest.encoder for direction, model in by_direction.items()}
         pair = Pair(PairSpec.model_validate({"kind": "pair", **sides}), forward.manifest.vocab_size)

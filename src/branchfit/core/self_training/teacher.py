@@ -13,6 +13,7 @@ from branchfit.core.store import StateStore
 from branchfit.data.head_plan import HeadPlan
 from branchfit.errors import BranchFitError
 from branchfit.files import digest
+from branchfit.nn.randomness import global_generators_kept
 from branchfit.store.encoder import find_encoder
 from branchfit.store.head import head_files, load_head
 from branchfit.text.tokenizer import Document
@@ -32,7 +33,9 @@ class Teacher:
         if plan.name not in self._files and len(self._files) > 1:
             raise BranchFitError(f"none of the teacher's heads is called {plan.name!r}: set data.label to one of them")
         path = self._files.get(plan.name) or next(iter(self._files.values()))
-        head = load_head(path, self.encoder.fingerprint, self.encoder.load().widths)
+        with global_generators_kept():
+            widths = self.encoder.load().widths
+        head = load_head(path, self.encoder.fingerprint, widths)
         theirs = head.description
         if theirs.task.kind != plan.task.kind:
             raise BranchFitError(f"the teacher's task is {theirs.task.kind}: give one for {plan.task.kind}")

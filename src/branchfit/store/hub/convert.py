@@ -18,7 +18,7 @@ from branchfit.files import contents, digest, file_digest
 from branchfit.nn.encoders.base import LayerSelection
 from branchfit.nn.encoders.hub import HubEncoder, HubSpec, find_blocks, language_model_class, safe_config, without_code
 from branchfit.nn.encoders.pooling import NormalizeSpec, Pooling, PoolingSpec
-from branchfit.nn.randomness import BUILDING_LAYERS
+from branchfit.nn.randomness import BUILDING_LAYERS, global_generators_kept
 from branchfit.runtime.hub_tokenizer import Frame
 from branchfit.spec import first_problem
 from branchfit.store.encoder import SavedEncoder, save_encoder
@@ -89,6 +89,7 @@ def _as_first_used(repository: Repository, earlier: Path) -> Repository:
     return Repository(f"{name}@{commit}") if has_moved else repository
 
 
+@global_generators_kept()
 def _convert(checkpoint: Checkpoint, prefix: str | None, target: Path) -> None:
     from transformers import AutoTokenizer
 
