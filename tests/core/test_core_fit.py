@@ -181,3 +181,10 @@ def test_texts_with_no_label_are_counted_and_no_file_is_named(tiny_lm, caplog):
 def test_what_it_cannot_fit_is_refused(tiny_lm, settings, cause):
     with pytest.raises(BranchFitError, match=cause):
         branchfit.fit(TEXTS, LABELS, pretrained=tiny_lm, settings=settings)
+
+
+def test_names_with_a_few_foreign_texts_warn_that_the_encoder_does_not_suit(caplog):
+    texts = ["Это очень хороший фильм, и он мне понравился", "Сегодня в городе весь день идёт холодный дождь"]
+    branchfit.fit(texts, classes=["film", "weather"], pretrained="bundled")
+    assert "too few to learn from" in caplog.text
+    assert "the encoder does not suit this text" in caplog.text

@@ -88,9 +88,9 @@ def make_plan(setup: Setup) -> Plan:
 
 
 def _zero_shot_plan(setup: Setup) -> Plan:
-    head, documents, pool, warnings = plan_from_names(setup)
+    head, documents, pool, texts, warnings = plan_from_names(setup)
     context = _with_schedule(setup.context, adapter=None, cache_states=True)
-    start = StartingPoint(context, setup.pretrained, lambda: pool, digest(pool))
+    start = StartingPoint(context, setup.pretrained, lambda: texts, digest(texts))
     return Plan(
         context,
         setup.pretrained,

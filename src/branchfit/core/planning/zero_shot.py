@@ -24,6 +24,8 @@ class ZeroShotPlan(NamedTuple):
     documents: list[Document]
     """The names, then the test rows."""
     pool: list[Document]
+    texts: list[Document]
+    """The unlabelled ones, also where they are too few to be a pool."""
     warnings: list[str]
 
 
@@ -58,12 +60,12 @@ def plan_from_names(setup: Setup) -> ZeroShotPlan:
 
     test_keys = {repeat_key(row.document) for row in test_table}
     most = min(settings.self_training.rows, _MOST_TEXTS)
-    pool = draw_pool(setup.inputs.documents("train", "unlabelled"), test_keys, most)
+    texts = draw_pool(setup.inputs.documents("train", "unlabelled"), test_keys, most)
     targets = {split: task.targets(examples.cells) for split, examples in rows.items()}
     head = HeadPlan(data.label[0], data.label, None, task, rows, positions, targets, repeats, [], positions["train"])
     documents = [document for examples in rows.values() for document in examples.documents]
     fewest = FEWEST_TEXTS_A_CLASS * len(names)
-    if 0 < len(pool) < fewest:
-        warnings.append(f"{len(pool):,} unlabelled texts are too few to learn from: give {fewest:,} or more")
-        pool = []
-    return ZeroShotPlan(head, documents, pool, warnings)
+    pool = texts if len(texts) >= fewest else []
+    if texts and not pool:
+        warnings.append(f"{len(texts):,} unlabelled texts are too few to learn from: give {fewest:,} or more")
+    return ZeroShotPlan(head, documents, pool, texts, warnings)
