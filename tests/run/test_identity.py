@@ -8,6 +8,7 @@ from support.runs import assert_equal_weights, final_weights, overrides, sample_
 from branchfit.errors import BranchFitError
 from branchfit.nn.heads.branching import BranchingSpec
 from branchfit.run.identity import identity
+from branchfit.run.resuming import resumed_settings
 from branchfit.run.stop import Stopped
 from branchfit.settings.compose import compose_settings
 
@@ -46,6 +47,12 @@ def test_out_alone_resumes_a_run_with_its_own_settings(unfinished, tmp_path, bra
     assert_equal_weights(final_weights(unfinished), final_weights(tmp_path / "unbroken"))
     code, _, messages = branchfit_cli("train", f"out={unfinished}")
     assert code == 1 and "other settings" in messages
+
+
+def test_a_resumed_run_sends_texts_only_if_its_command_says_so():
+    stored, command = compose_settings(["logger=wandb", "logger.with_text=true"]), compose_settings(["out=run"])
+    logger = resumed_settings(stored, command, compose_settings([]), ["out"]).logger
+    assert logger.kind == "wandb" and not logger.with_text
 
 
 @pytest.mark.parametrize("change", ["seed=0", "seed=4", "head=branching", "data=sample", "experiment=auto"])

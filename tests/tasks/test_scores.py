@@ -1,7 +1,5 @@
 """The scores are scikit-learn's, whether of a whole set, of batches or of several ranks."""
 
-import math
-
 import numpy as np
 import pytest
 import torch
@@ -37,10 +35,6 @@ def reference_scores(task, logits, targets):
     ranked = [1] if getattr(task, "positive_label", None) else range(len(task.labels))
     areas = [reference.average_precision_score(true[:, at], probabilities[:, at]) for at in ranked if true[:, at].any()]
     return scores | ({"average_precision": np.mean(areas)} if areas else {})
-
-
-def defined(computed):
-    return {name: float(score) for name, score in computed.items() if not math.isnan(score)}
 
 
 def close_to(scores):

@@ -13,8 +13,8 @@ from branchfit.settings.refusals import checked_settings
 from branchfit.settings.run import Settings
 
 CONFIG = "config.yaml"
-# These describe one start of a run, and not the run.
-_OF_THE_COMMAND = {"out", "subfolder", "overwrite", "cache", "cache_limit_gb"}
+# These describe one start of a run, and not the run. Texts leave only if the present command says so.
+_OF_THE_COMMAND = {"out", "subfolder", "overwrite", "cache", "cache_limit_gb", "logger.with_text"}
 
 
 def stored_settings(folder: Path) -> Settings | None:

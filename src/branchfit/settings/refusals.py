@@ -94,7 +94,7 @@ def _classifier(settings: Settings, kinds: Kinds) -> Iterator[str]:
     if settings.pretrained and settings.direction:
         yield "direction= is for language models: a classifier reads in its pretrained encoder's direction"
     if "mean_pool" in settings.baselines and not settings.freezes_encoder:
-        yield "mean_pool would read an encoder that the labels have trained: use it with a pretrained one and head_only"
+        yield "mean_pool would read an encoder that the labels have trained: give baselines=[tfidf], or use head_only"
     if settings.schedule.batch_size < 2:
         yield "batch norm needs two rows a step: set schedule.batch_size to 2 or more"
     if settings.layers.cells and not all(kind.has_cells for kind in kinds):

@@ -56,7 +56,8 @@ def fit(
     given = {key: value for key, value in values.items() if value is not None}
     settings = fit_settings(given, overrides or ())
     stored = unfinished_settings(settings)
-    if stored:
+    # A fit that was stopped in memory has left nothing to go on from.
+    if stored and Path(str(settings.out), "checkpoints").expanduser().is_dir():
         named = [*given, *(override.partition("=")[0].lstrip("+") for override in overrides or ())]
         settings = resumed_settings(stored, settings, fit_settings({}), named)
     run_and_summarise(fit_in_folder, settings)
