@@ -129,8 +129,9 @@ def _convert(checkpoint: Checkpoint, prefix: str | None, target: Path) -> None:
             opening=tokenizer.frame.opening,
             closing=tokenizer.frame.closing,
             mask=library.mask_token_id,
-            final=_final_parameters(model.base_model, probe),
         )
+        # Only now, since the spec refuses a prefix that makes the probe too long for the model.
+        spec = spec.model_copy(update={"final": _final_parameters(model.base_model, probe)})
         encoder = HubEncoder(spec, len(library))
         encoder.model.load_state_dict(model.base_model.state_dict(), assign=True)
         _check(encoder.eval(), model.base_model, probe, len(library))
