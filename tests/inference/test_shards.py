@@ -17,13 +17,13 @@ def predict_as_rank(words, log, killed_at=None):
     """Notes each chunk that it predicts."""
     logits, calls = Model.logits, []
 
-    def noted(model, documents, heads):
+    def noted(model, documents, *rest):
         if len(calls) == killed_at:
             signal.raise_signal(signal.SIGKILL)
         calls.append(documents)
         with log.open("a") as file:
             print(ascii(documents[0]), file=file)
-        return logits(model, documents, heads)
+        return logits(model, documents, *rest)
 
     with SMALL_CHUNKS, patch.object(Model, "logits", noted), patch.object(sys, "argv", ["branchfit", *map(str, words)]):
         main()
