@@ -20,7 +20,7 @@ from branchfit.tasks.single_label import SingleLabel
 TASK, ROWS, WIDTH = SingleLabel(labels=("a", "b", "c"), threshold=None), 300, 24
 CLASSES = torch.arange(ROWS) % 3
 NAMES = range(ROWS, ROWS + 3)
-RECIPE = Recipe(head=HybridSpec(att=(4,), agg=(6, 4)), max_steps=20)
+RECIPE = Recipe(head=HybridSpec(att=(4,), agg=(6, 4)))
 
 
 def source(in_states=0.0, in_words=False, names=(0, 1, 2)):
@@ -37,9 +37,9 @@ def source(in_states=0.0, in_words=False, names=(0, 1, 2)):
     return MemoryStates([*tokens, *[np.zeros(1, np.int32)] * 3], by_document, [WIDTH])
 
 
-def fitted(states, rows=60, task=TASK, targets=CLASSES, recipe=RECIPE, names=()):
+def fitted(states, rows=60, task=TASK, targets=CLASSES, recipe=RECIPE, names=(), max_steps=20):
     train, held_out = (Examples(own, targets[list(own)]) for own in (range(rows), range(100, 160)))
-    head = fit_on_states(states, train, task, recipe, held_out, names=names)
+    head = fit_on_states(states, train, task, recipe, held_out, names, max_steps)
     return head, head.task.metrics(read_logits(states, range(200, ROWS), [head.readout])[0], targets[200:])
 
 
@@ -64,8 +64,8 @@ def test_names_help_where_they_fit_and_are_ignored_where_they_mislead():
 
 @pytest.mark.parametrize("most", [0, 5])
 def test_it_keeps_only_the_ngrams_that_tell_most(most):
-    recipe = Recipe(head=RECIPE.head.model_copy(update={"ngrams": most}), max_steps=2)
-    head, scores = fitted(source(in_words=True), recipe=recipe)
+    recipe = Recipe(head=RECIPE.head.model_copy(update={"ngrams": most}))
+    head, scores = fitted(source(in_words=True), recipe=recipe, max_steps=2)
     assert len(head.readout.terms.keys) == most
     assert (scores["accuracy"] > 0.95) == bool(most)
 

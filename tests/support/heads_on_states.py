@@ -15,9 +15,9 @@ from branchfit.features.compute import Compute
 from branchfit.settings.auto import fit_settings
 
 
-def fit_on_states(states, train, task, recipe, held_out, names=()):
+def fit_on_states(states, train, task, recipe, held_out, names=(), max_steps=20):
     settings = fit_settings({})
-    trainer = settings.trainer.model_copy(update={"max_steps": recipe.max_steps})
+    trainer = settings.trainer.model_copy(update={"max_steps": max_steps})
     settings = settings.model_copy(update={"head": recipe.head, "schedule": recipe.schedule, "trainer": trainer})
     splits = {"train": train, "validation": held_out}
     plan = HeadPlan(

@@ -24,7 +24,6 @@ class Recipe:
     head: HeadSpec = field(default_factory=BranchingSpec)
     schedule: ScheduleSpec = HEAD_ONLY
     seed: int = 0
-    max_steps: int | None = None
 
 
 def new_readout(recipe: Recipe, encoder_widths: Sequence[int], task: Task, targets: Tensor) -> Readout:

@@ -9,8 +9,8 @@ from branchfit.features.compute import Compute
 from branchfit.fitting.schedule import HEAD_ONLY
 from branchfit.settings.refusals import checked_settings
 from branchfit.settings.run import Settings
+from branchfit.tasks import TASKS
 
-_TASKS = ("single_label", "multi_label", "regression")
 _DATA_OPTIONS = ("train", "test", "unlabelled", "classes", "text", "label", "encoding", "columns", "sheet", "format")
 _OPTIONS = {
     *("task", "task.blank", "pretrained", "seed", "out", "overwrite", "trainer.accelerator", "trainer.devices"),
@@ -21,7 +21,7 @@ _OPTIONS = {
 def fit_settings(values: Mapping[str, Any], overrides: Sequence[str] = ()) -> Settings:
     """`values` are by dotted key. An override, as the command line spells it, wins over a value."""
     task = values.get("task", "single_label")
-    if overrides or not values.keys() <= _OPTIONS or task not in _TASKS:
+    if overrides or not values.keys() <= _OPTIONS or task not in TASKS:
         from branchfit.settings.values import settings_from
 
         values = {"experiment": "auto", **values}

@@ -74,7 +74,7 @@ class Settings(Spec):
 
     @property
     def recipe(self) -> Recipe:
-        return Recipe(self.layers, self.head, self.schedule, self.seed, self.trainer.max_steps)
+        return Recipe(self.layers, self.head, self.schedule, self.seed)
 
     @property
     def trains_language_model(self) -> bool:
