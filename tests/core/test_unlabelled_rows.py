@@ -11,10 +11,11 @@ from support.runs import metrics, train, warnings_of, write_csv
 from support.tickets import WORDS, tickets
 
 import branchfit
-from branchfit.core import learner
+from branchfit.core import learner, unlabelled
 from branchfit.data.inputs import DataSettings, Inputs
 from branchfit.errors import BranchFitError
 from branchfit.fitting.class_shares import share_beyond_chance, share_shift
+from branchfit.inference.drift import compared
 from branchfit.tasks.multi_label import MultiLabel
 from branchfit.tasks.single_label import SingleLabel
 
@@ -28,10 +29,10 @@ def encoder(tmp_path_factory):
     return pretrained(tmp_path_factory, "headless")
 
 
-def fitted(encoder, unlabelled=(), **settings):
+def fitted(encoder, others=(), **settings):
     texts, labels = zip(*LABELLED, strict=True)
-    blanks = [None] * len(unlabelled)
-    return branchfit.fit([*texts, *unlabelled], [*labels, *blanks], pretrained=encoder, settings=SMALL | settings)
+    blanks = [None] * len(others)
+    return branchfit.fit([*texts, *others], [*labels, *blanks], pretrained=encoder, settings=SMALL | settings)
 
 
 def even_logits(share, separation, rows=4000):
@@ -79,6 +80,24 @@ def test_a_text_that_says_nothing_goes_to_the_class_that_is_common_among_them(en
     explanation = partly.explain(vague[0], "billing")
     total = explanation.bias["billing"] + sum(token.contributions["billing"] for token in explanation.tokens)
     assert total == pytest.approx(explanation.logits["billing"], abs=1e-3)
+
+
+def test_the_file_that_the_shares_were_learned_from_has_not_drifted(encoder):
+    model = fitted(encoder, MOSTLY_BILLING)
+
+    def has_drifted(texts):
+        return compared(model._head, len(texts), 0, model.predict_proba(texts).sum(0).tolist())["classes"]["drift"]
+
+    assert not has_drifted([text for text, _ in LABELLED] + MOSTLY_BILLING)
+    assert has_drifted([text for text, label in tickets(600, seed=6) if label == "quality"])
+
+
+def test_a_class_with_no_row_takes_as_few_held_out_rows_after_the_shift_as_before(encoder, monkeypatch):
+    monkeypatch.setattr(unlabelled, "share_shift", lambda *_: torch.tensor([-9.0, -9.0, -9.0]))
+    monkeypatch.setattr(unlabelled, "_skill", lambda *_: 1)
+    model = fitted(encoder, MOSTLY_BILLING, **{"data.classes": [*WORDS, "story"]})
+    taken = model._head.learned.logits.argmax(1) == model.labels.index("story")
+    assert taken.sum() <= 2
 
 
 def test_texts_like_the_held_out_ones_leave_several_labels_as_they_are(encoder, tmp_path):

@@ -8,6 +8,7 @@ from support.heads_on_states import fit_on_states
 from branchfit.features.pooling import read_logits
 from branchfit.features.states import MemoryStates
 from branchfit.fitting.examples import Examples
+from branchfit.fitting.parts.names import ranking_skill, skill_score
 from branchfit.fitting.parts.ngrams import TfIdf, Vocabulary
 from branchfit.fitting.parts.zero_shot import fit_zero_shot
 from branchfit.fitting.start import Recipe, new_readout
@@ -60,6 +61,16 @@ def test_names_help_where_they_fit_and_are_ignored_where_they_mislead():
         for names, used in [((0, 1, 2), False), ((0, 1, 2), True), ((1, 2, 0), True)]
     )
     assert fitting > without + 0.1 and swapped > without - 0.02
+
+
+def test_good_names_of_rare_labels_are_trusted_beside_a_common_label_with_a_vague_one():
+    targets = torch.nn.functional.one_hot(torch.arange(200).clamp(max=20) // 5).bool()
+    logits = 4 * targets + torch.randn(targets.shape, generator=torch.Generator().manual_seed(0))
+    logits[:, -1] = 0
+    assert skill_score(logits, MultiLabel(labels=tuple("abcde")), targets) < 0.25
+    assert ranking_skill(logits, targets) == pytest.approx(0.8, abs=0.02)
+    assert ranking_skill(logits.roll(1, 1), targets) < 0.25
+    assert ranking_skill(logits, torch.ones_like(targets)) == 0
 
 
 @pytest.mark.parametrize("most", [0, 5])

@@ -52,15 +52,16 @@ def add_classes_from_names(head: Head) -> None:
     plan = head.plan
     if not plan.from_names:
         return
-    held_out = head.held_out(plan.evidence)
+    shifted = head.with_shifted_folds()
+    held_out = shifted.held_out(plan.evidence)
     members = [
         Member(fold.readout, fold.states, head.examples("train", fold.rows), held_out.get(fold), plan.name_documents)
-        for fold in head.folds
+        for fold in shifted.folds
     ]
     assert isinstance(plan.task, Classes)
     plan.task = plan.task.with_labels(list(plan.from_names))
     plan.targets = {split: plan.task.targets(rows.cells) for split, rows in plan.rows.items()}
-    for fold, grown in zip(head.folds, add_classes(members, plan.task), strict=True):
+    for fold, grown in zip(head.folds, add_classes(members, head.readouts, plan.task), strict=True):
         fold.readout = grown
     round_as_saved(head.readouts[0])
 

@@ -22,7 +22,7 @@ from branchfit.core.self_training.steps import SelfTrainingSteps
 from branchfit.core.steps import Steps
 from branchfit.core.store import StateStore
 from branchfit.core.taxonomy import joined_validation
-from branchfit.core.unlabelled import learn_from_unlabelled
+from branchfit.core.unlabelled import learn_from_unlabelled, with_shares_of_all_rows
 from branchfit.errors import BranchFitError
 from branchfit.features.states import States, Tokens
 from branchfit.fitting.adapter import adapted_layers, finish_adapter
@@ -165,6 +165,7 @@ class Learner:
         for head in map(Head.with_shifted_folds, self.heads):
             plan = head.plan
             summary = summary_of(head, self.states, joined.get(plan.name)) if self.plan.has_labels else None
+            summary = summary and with_shares_of_all_rows(summary, head, self.plan.pool, self.plan.unlabelled_rows)
             saved[plan.name] = SavedHead.of(
                 head.readouts[0],
                 plan.task,

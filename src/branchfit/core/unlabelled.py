@@ -4,6 +4,7 @@ Only the saved readout learns it, so the texts are encoded once. Cross-validatio
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -16,6 +17,8 @@ from branchfit.fitting.class_shares import share_beyond_chance, share_shift
 from branchfit.fitting.parts.hybrid import Member, with_guesses
 from branchfit.fitting.parts.names import skill_score
 from branchfit.fitting.parts.zero_shot import FEWEST_TEXTS_A_CLASS
+from branchfit.fitting.summary import expected_counts
+from branchfit.nn.summary import Summary
 from branchfit.tasks.base import Classes
 from branchfit.tasks.single_label import SingleLabel
 
@@ -56,6 +59,25 @@ def learn_from_unlabelled(head: Head, pool: Sequence[int], unlabelled_rows: int)
         shift = shift * share_beyond_chance(task.probabilities(outputs.logits), task.probabilities(held_out))
     saved.readout.calibrate(torch.ones(()), shift)
     head.share_shift = shift
+
+
+def with_shares_of_all_rows(summary: Summary, head: Head, pool: Sequence[int], unlabelled_rows: int) -> Summary:
+    """`drift` compares a file with the shares that the head expects, and those are no longer the labelled rows'."""
+    task = head.plan.task
+    evidence = summary.evidence
+    if head.share_shift is None or not any(evidence.predicted):
+        return summary
+    assert isinstance(task, Classes)
+    saved = head.folds[0]
+    labelled = head.plan.documents["train"]
+    [outputs] = read_outputs(saved.states, [*labelled, *pool], [saved.readout])
+    of_labelled = expected_counts(task, outputs.logits[: len(labelled)])
+    of_unlabelled = expected_counts(task, outputs.logits[len(labelled) :]) * unlabelled_rows / len(pool)
+    # As many rows as were read, since that says how sure the shares are.
+    counts = (of_labelled + of_unlabelled) * len(outputs.logits) / (len(labelled) + unlabelled_rows)
+    changes = {"predicted": tuple(counts.round().long().tolist())}
+    wordless = evidence.wordless and evidence.wordless.model_copy(update=changes)
+    return replace(summary, evidence=evidence.model_copy(update={**changes, "wordless": wordless}))
 
 
 def _skill(head: Head, held_out: Tensor) -> float:

@@ -46,7 +46,8 @@ class Evidence(Spec):
     novel_distance: PositiveFloat
     novel_rows: NonNegativeInt
     predicted: tuple[NonNegativeInt, ...] = ()
-    """The rows expected of each class: the sum of its probabilities."""
+    """The rows expected of each class: the sum of its probabilities. If the head learned the classes' shares from
+    unlabelled rows, it is over those and the training rows."""
     cut_offs: tuple[CutOff, ...] = ()
     """From the highest confidence down. There are none if no row was held out."""
     label_cut_offs: tuple[CutOff, ...] = Field((), exclude_if=not_)

@@ -14,13 +14,14 @@ from branchfit.fitting.examples import Examples
 from branchfit.fitting.parts.centroids import fit_centroids
 from branchfit.fitting.parts.linear import Likelihood
 from branchfit.fitting.parts.mean import Projection, fit_mean
-from branchfit.fitting.parts.names import NEGLIGIBLE, fit_names, skill_score
+from branchfit.fitting.parts.names import NEGLIGIBLE, fit_names, ranking_skill, skill_score
 from branchfit.fitting.parts.ngrams import fit_ngrams, pruned_vocabulary
 from branchfit.fitting.parts.weighing import PRIOR_WEIGHTS, Embedded, Ensemble, Part, stacked_weights
 from branchfit.nn.heads.hybrid import HybridSpec
 from branchfit.nn.readout import Readout
 from branchfit.nn.terms import unit_centred
 from branchfit.tasks.base import Classes, Task
+from branchfit.tasks.multi_label import MultiLabel
 
 PARTS = tuple(PRIOR_WEIGHTS)
 _LEAST_SKILL = 0.25
@@ -101,7 +102,11 @@ def _fit_parts(member: Member, task: Task) -> Ensemble:
     name_means = member.embedded(member.names).means if member.names else None
     if name_means is not None:
         parts["names"] = names = fit_names(name_means, vectors)
-        weights["names"] = PRIOR_WEIGHTS["names"] * skill_score(names.logits(vectors), task, likelihood.targets)
+        if isinstance(task, MultiLabel):
+            skill = ranking_skill(names.logits(vectors), likelihood.targets)
+        else:
+            skill = skill_score(names.logits(vectors), task, likelihood.targets)
+        weights["names"] = PRIOR_WEIGHTS["names"] * skill
     if isinstance(task, Classes):
         classes = len(task.labels)
         # Misleading names would pull the centres away from their rows.

@@ -33,3 +33,18 @@ def skill_score(logits: Tensor, task: Task, targets: Tensor) -> float:
     accuracy = truth.gather(1, logits.argmax(1, keepdim=True)).float().mean()
     chance = truth.float().mean()
     return float(((accuracy - chance) / (1 - chance).clamp(min=1e-6)).clamp(min=0))
+
+
+def ranking_skill(logits: Tensor, targets: Tensor) -> float:
+    """Under `multi_label`, from 0 to 1: how well each label's logit ranks its own rows first, as the mean of 2·AUC − 1.
+
+    `skill_score` would judge all the names by the commonest labels, such as "Other", whose names say least.
+    """
+    truth = targets[:, : logits.shape[1]].float()
+    having = truth.sum(0)
+    pairs = having * (len(truth) - having)
+    ordered = logits.T.contiguous().sort().values
+    lower, not_higher = (torch.searchsorted(ordered, logits.T.contiguous(), right=right).T for right in (False, True))
+    # The rows below each row, less those above it.
+    leads = ((lower + not_higher - len(truth)) * truth).sum(0)
+    return float((leads / pairs)[pairs > 0].mean().nan_to_num().clamp(min=0))

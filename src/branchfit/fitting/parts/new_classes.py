@@ -25,11 +25,16 @@ SHARPNESS = 1.5
 # Of the other classes' texts, by all the new classes together.
 SHARE_TAKEN = 0.02
 LEAST_SPREAD = 1e-6
+# Of the texts' covariance, in units of its mean variance.
+SHRINKAGE = 4
 
 
-def add_classes(members: Sequence[Member], task: Classes) -> list[Readout]:
-    """A readout for each member. `task` and the members' names include the new classes."""
-    directions = [_name_directions(member) for member in members]
+def add_classes(members: Sequence[Member], readouts: Sequence[Readout], task: Classes) -> list[Readout]:
+    """Each of the `readouts`, grown. The members are the same, with any shift that the saved one has.
+
+    `task` and the members' names include the new classes.
+    """
+    directions = [_name_directions(member, task) for member in members]
     judged = [
         _likeness_and_bar(member, member.held_out.documents, direction, task)
         for member, direction in zip(members, directions, strict=True)
@@ -39,16 +44,23 @@ def add_classes(members: Sequence[Member], task: Classes) -> list[Readout]:
     likeness, bar = map(torch.cat, zip(*judged, strict=True))
     scale = SHARPNESS / likeness.std(0, correction=0).clamp(min=LEAST_SPREAD)
     bias = -_seldom_exceeded(scale * likeness - bar[:, None], SHARE_TAKEN / len(scale))
-    return [
-        _grown(member.readout, scale * direction, bias) for member, direction in zip(members, directions, strict=True)
-    ]
+    return [_grown(readout, scale * direction, bias) for readout, direction in zip(readouts, directions, strict=True)]
 
 
-def _name_directions(member: Member) -> Tensor:
+def _name_directions(member: Member, task: Classes) -> Tensor:
     """[width, new classes]: what sets each new name apart from those of the learned classes."""
     unit = functional.normalize(joined_means(member.states, member.names, member.readout))
     learned = member.readout.outputs
-    return (unit[learned:] - unit[:learned].mean(0)).T
+    directions = (unit[learned:] - unit[:learned].mean(0)).T
+    if isinstance(task, SingleLabel):
+        return directions
+    # No other label's logit outbids a new one's, so the ways in which the others' texts differ are whitened away.
+    means = joined_means(member.states, member.train.documents, member.readout)
+    vectors = unit_centred(means, means.mean(0))
+    covariance = vectors.T @ vectors
+    covariance /= covariance.diagonal().mean().clamp(min=LEAST_SPREAD)
+    whitened: Tensor = torch.linalg.solve(covariance + SHRINKAGE * torch.eye(len(covariance)), directions)
+    return whitened
 
 
 def _likeness_and_bar(
@@ -65,11 +77,14 @@ def _likeness_and_bar(
 
 
 def _seldom_exceeded(values: Tensor, chance: float) -> Tensor:
-    """For each column, a prediction bound by Student's t, since the rows are often too few for such a quantile."""
+    """For each column, a prediction bound by Student's t, since the rows are often too few for such a quantile.
+
+    Likenesses have a longer tail than that, so it is never under the rows' own quantile.
+    """
     rows = max(len(values), 2)
     spread = values.std(0).nan_to_num(SHARPNESS).clamp(min=LEAST_SPREAD)
     reach = float(stdtrit(rows - 1, 1 - chance) * (1 + 1 / rows) ** 0.5)
-    return values.mean(0) + reach * spread
+    return torch.maximum(values.mean(0) + reach * spread, values.quantile(1 - chance, 0))
 
 
 def _grown(readout: Readout, weight: Tensor, bias: Tensor) -> Readout:
