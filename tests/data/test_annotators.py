@@ -176,6 +176,12 @@ def test_prodigys_reject_of_its_only_label_is_a_negative_example(tmp_path):
     assert [label for _, label in learned(path, label="answer")[0]] == [verdict.split()[2] for verdict in verdicts]
 
 
+def test_prodigys_label_has_its_commonest_spelling(tmp_path):
+    judged = [("one", "spam.", "accept"), ("two", "spam", "accept"), ("three", "spam", "reject")]
+    rows = [{"text": text, "label": label, "answer": answer} for text, label, answer in judged]
+    assert [label for _, label in learned(write_json(tmp_path / "rows.jsonl", rows))[0]] == ["spam", "spam", "not spam"]
+
+
 def test_prodigys_questions_about_several_labels_are_joined(tmp_path):
     verdicts = ["a x accept", "b x accept", "c x reject", "d x reject", "a y accept", "b y reject", "c y reject"]
     path = binary(tmp_path, *verdicts)

@@ -220,6 +220,25 @@ def test_a_file_is_read_as_what_it_is(tmp_path, name, kind):
     assert learned(write(tmp_path / name, content))[0] == ROWS
 
 
+@pytest.mark.parametrize(
+    "content",
+    [
+        "March\n\nid\ttext\n1\tone\n2\ttwo\n",
+        "March, all teams\n\ntext;id\none;1\ntwo;2\n",
+        "# March\n\n|text|id|\n|---|:--|\n|one|1|\n|two|2|\n",
+    ],
+)
+def test_a_table_below_a_title_is_not_lines_of_text(tmp_path, content):
+    assert predicted(write(tmp_path / "rows.txt", content)) == ["one", "two"]
+
+
+def test_a_table_with_tabs_and_other_columns_is_not_lines_of_text(tmp_path):
+    with pytest.raises(BranchFitError, match="no column 'text', only 'id', 'comment'"):
+        predicted(write(tmp_path / "rows.txt", "id\tcomment\n1\tone\n2\ttwo\n"))
+    assert predicted(write(tmp_path / "rows.txt", "\tindented\n" * 3)) == ["\tindented"] * 3
+    assert learned(write(tmp_path / "rows.txt", "__label__a\tone\n" * 3))[0] == [("one", "a")] * 3
+
+
 FOREIGN = {
     "web page": "<!DOCTYPE html>\n<html>\n<p>one</p>",
     "Excel 2003": '<?xml version="1.0"?>\n<Workbook xmlns="urn:schemas-microsoft-com:office:spreadsheet">',

@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support.brought import learned, write_grid
 
+from branchfit.data.inputs import DataSettings, Inputs
 from branchfit.data.odd_classes import odd_classes
 from branchfit.data.table import Table
 from branchfit.tasks.multi_label import MultiLabel
@@ -17,6 +18,8 @@ DISGUISES = [
     lambda label: label,
     lambda label: unicodedata.normalize("NFD", label),
     lambda label: f" {label}\t",
+    lambda label: f"{label}.",
+    lambda label: f"{label}。 ",
     lambda label: label.replace(" ", "\u00a0"),
     lambda label: label.replace(" ", "  "),
     lambda label: f"\u200f{label}\u200b",
@@ -38,14 +41,25 @@ def test_a_disguised_label_is_its_class(rows, multi):
 
 
 def test_a_label_with_one_spelling_keeps_it():
-    labels = ["de\u0301pense", "Don’t know ", "x²", "x2", "می\u200cرود", "میرود"]
+    labels = ["de\u0301pense", "Don’t know ", "x²", "x2", "etc.", "wait", "wait...", ".", "می\u200cرود", "میرود"]
     assert read(labels) == labels
+
+
+def test_flags_are_read_before_their_spellings_are_joined():
+    assert read([["1.", "0.", "1."], ["0", "1", "1"]], "multi_label") == [["0", "2"], ["1", "2"]]
+
+
+def test_labels_in_python_take_the_spelling_of_the_named_classes():
+    table = Table.of(["one", "two"], ["billing.", "de\u0301pense"])
+    inputs = Inputs(DataSettings(classes=["billing", "dépense"]), ["train"], table)
+    assert [row.cells[0] for row in inputs.table("train", table.task)[0]] == ["billing", "dépense"]
 
 
 def test_a_stored_model_keeps_its_names():
     composed, decomposed = "dépense", "de\u0301pense"
     assert read([composed, "a"], SingleLabel(labels=(decomposed, "a "))) == [decomposed, "a "]
     assert read([composed, decomposed], SingleLabel(labels=(decomposed, composed))) == [composed, decomposed]
+    assert read(["a", "b.", "b"], SingleLabel(labels=("a.", "b", "b."))) == ["a.", "b.", "b"]
     assert read([f"{composed};a"], MultiLabel(labels=(decomposed, "a"))) == [["a", decomposed]]
     assert read(["Money (bills, fees)"], MultiLabel(labels=("Money (bills", "fees)"))) == [["Money (bills", "fees)"]]
 

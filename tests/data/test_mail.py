@@ -73,10 +73,12 @@ def test_a_line_that_starts_with_from_starts_no_mail(tmp_path, line_end):
         (b"Content-Type: text/plain; charset=unknown-8bit\n", "Zoë".encode(), "Zoë"),
         (b"Content-Type: text/plain; charset=iso-8859-1\n", "it’s".encode("cp1252"), "it’s"),
         (b"Content-Transfer-Encoding: base64 \n", b"dGV4dA==", "text"),
+        (b"Content-Type: text/plain; format=flowed\n", b"> one \n> two\n-- \nAnn", "> one two\n-- \nAnn"),
+        (b"Content-Type: text/plain; format=flowed; delsp=yes\n", b"a wo \nrd  \nmore", "a word more"),
         (b"To: <<@, :;\nDate: never\n", b"text", "text"),
     ],
 )
-def test_careless_headers_lose_no_text(tmp_path, header, body, text):
+def test_a_body_is_decoded_however_its_headers_describe_it(tmp_path, header, body, text):
     assert predicted(write(tmp_path / "1.eml", HEADERS + header + b"\n" + body), "body") == [text]
 
 
@@ -95,7 +97,9 @@ def test_a_folder_per_class_may_hold_any_kind_of_mail(tmp_path):
         assert learned(source, "body")[0] == [("one", "a"), ("two", "b")]
     write(tmp_path / "others" / "a" / "101", bytes(mail("one")))
     write(tmp_path / "others" / "b" / "all.mbox", mbox([mail("two"), mail("three")]))
-    assert learned(tmp_path / "others", "body")[0] == [("one", "a"), ("two", "b"), ("three", "b")]
+    apple = bytes(mail("four"))
+    write(tmp_path / "others" / "c" / "7.emlx", b"%d   \n%s<?xml version='1.0'?><plist/>" % (len(apple), apple))
+    assert learned(tmp_path / "others", "body")[0] == [("one", "a"), ("two", "b"), ("three", "b"), ("four", "c")]
 
 
 def test_a_mailbox_or_a_header_can_be_the_label(tmp_path):
@@ -115,7 +119,8 @@ def test_a_mailbox_or_a_header_can_be_the_label(tmp_path):
 def test_classes_named_new_and_typed_headers_are_no_mail(tmp_path):
     write(tmp_path / "new" / "1234567890123.txt", "From: me\nSubject: this\n\ntyped")
     write(tmp_path / "used" / "1.html", "<p>a page</p>")
-    assert learned(tmp_path)[0] == [("From: me\nSubject: this\n\ntyped", "new"), ("a page", "used")]
+    write(tmp_path / "used" / "2.txt", "<!DOCTYPE html><p>a page</p>")
+    assert learned(tmp_path)[0] == [("From: me\nSubject: this\n\ntyped", "new"), *[("a page", "used")] * 2]
 
 
 @pytest.mark.parametrize(

@@ -56,9 +56,17 @@ def test_a_mistake_shows_the_dotted_name(tmp_path, column, words):
         predicted(write_json(tmp_path / "rows.jsonl", [{"fields": {"text": "one"}}]), column)
 
 
-@pytest.mark.parametrize("orient", ["columns", "table", "records"])
+@pytest.mark.parametrize("orient", ["columns", "table", "records", "index", "split"])
 def test_the_json_of_a_data_frame(tmp_path, orient):
     assert learned(write(tmp_path / "rows.json", pd.DataFrame(FLAT).to_json(orient=orient)))[0] == ROWS
+
+
+@pytest.mark.parametrize("indent", [None, 0, 2])
+@pytest.mark.parametrize("prefix", ["", "hits.hits."])
+def test_rows_deep_in_an_envelope_stay_apart(tmp_path, indent, prefix):
+    # Typed by hand, an object's first member often stands on its first line.
+    content = json.dumps({"took": 3, "hits": {"hits": FLAT}}, indent=indent).replace("{\n", "{", 1)
+    assert learned(write(tmp_path / "rows.json", content), f"{prefix}text", f"{prefix}label")[0] == ROWS
 
 
 def test_rows_that_may_be_in_two_lists_are_named_in_full(tmp_path):

@@ -279,6 +279,16 @@ def test_the_files_classes_are_in_order_and_it_replaces_no_persons_label_in_sile
         assert warnings == [f"labels from the page that newer ones in {path} replace: 1"]
 
 
+def test_another_spelling_in_the_file_is_no_new_class_and_undoes_no_correction(tmp_path):
+    rows = tickets(6)
+    path = write_csv(tmp_path / "tickets.csv", [(text, f"{label}.") for text, label in rows])
+    with opened(path, encoded=False) as loop:
+        assert cells(loop) == dict(rows) and list(loop.snapshot().classes) == list(CLASSES)
+        loop.act("ann", SetLabel(keys=[text_key(rows[0][:1])], cell=rows[1][1]))
+    with opened(write_csv(path, rows), encoded=False) as loop:
+        assert cells(loop) == dict(rows) | {rows[0][0]: rows[1][1]}
+
+
 def test_a_project_never_reads_what_it_writes(tmp_path):
     with Project.open(tmp_path / "project") as project:
         exported = write_csv(project.folder / "labelled.csv", tickets(10))

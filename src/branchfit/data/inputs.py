@@ -1,6 +1,7 @@
 """The data of one run: its settings, and the sources that they name."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import cache, cached_property, partial
 from typing import Annotated, Literal, Self
 
@@ -77,6 +78,8 @@ class Inputs:
     def __init__(self, settings: DataSettings, roles: Iterable[str], table: Table | None = None) -> None:
         """A `table` in memory takes the place of `train`."""
         self.settings = settings
+        if table and settings.classes:
+            table = replace(table, rows=spelled_as(table.rows, settings.classes))
         self._given = table
         if table:
             settings = settings.model_copy(update={"train": None, "source": None})

@@ -13,7 +13,7 @@ from branchfit.data.readers.records import Record, Source
 from branchfit.data.readers.rows import Row, Rows
 from branchfit.errors import BranchFitError, listing
 from branchfit.tasks.base import Task
-from branchfit.tasks.cell import Cell, ClassNumber, Literal, Value, reader_key, typed_form, whole_characters
+from branchfit.tasks.cell import Cell, ClassNumber, Literal, Value, label_key, typed_form, whole_characters
 from branchfit.tasks.multi_label import MultiLabel
 from branchfit.text.tokenizer import Document
 
@@ -104,7 +104,7 @@ def as_model_spells(values: list[Value], task: Task) -> list[Value]:
     """
     known = set(task.labels)
     spellings = {typed_form(label): label for label in task.labels}
-    looks = {reader_key(label): label for label in task.labels}
+    looks = {label_key(label): label for label in task.labels}
 
     def spelled(value: Value) -> Value:
         if isinstance(value, list):
@@ -112,7 +112,7 @@ def as_model_spells(values: list[Value], task: Task) -> list[Value]:
         if isinstance(value, Literal) and value not in known:
             return spellings.get(typed_form(value), value)
         if isinstance(value, str) and value not in known:
-            return looks.get(reader_key(value), value)
+            return looks.get(label_key(value), value)
         return value
 
     return list(map(spelled, values)) if known else values
@@ -155,7 +155,8 @@ def _labels(records: Sequence[Record], written: dict[str, list[Value]], task: Ta
     for place, record in enumerate(records):
         with _at(record):
             cells.append(task.cell({column: values[place] for column, values in written.items()}))
-    return task.column(one_spelling(cells, task.labels) if task.has_classes else cells)
+    cells = task.column(cells)
+    return one_spelling(cells, task.labels) if task.has_classes else cells
 
 
 @contextmanager
@@ -170,10 +171,7 @@ def spelled_as(rows: LabelledRows, classes: Iterable[str]) -> LabelledRows:
     """With each label that looks like one of these classes, from another file, spelled as that one is."""
     known = list(classes)
     columns = [one_spelling(column, known) for column in zip(*(row.cells for row in rows), strict=True)]
-    return [
-        replace(row, cells=tuple(sorted(set(cell)) if isinstance(cell, list) else cell for cell in cells))
-        for row, cells in zip(rows, zip(*columns, strict=True), strict=True)
-    ]
+    return [replace(row, cells=cells) for row, cells in zip(rows, zip(*columns, strict=True), strict=True)]
 
 
 def labelled(rows: Iterable[LabelledRow], column: int = 0) -> Labelled:

@@ -7,8 +7,8 @@ from decimal import Decimal
 
 from branchfit.data.labelled import LabelledRows
 from branchfit.data.readers.folders import SPLIT_NAMES
-from branchfit.data.readers.records import column_key
 from branchfit.tasks.base import Task
+from branchfit.tasks.cell import label_key
 
 _NUMBER = re.compile(r"\s*[+-]?(\d{1,30}[.,]?\d{0,30}|[.,]\d{1,30})\s*")
 # What each tool writes for an empty cell.
@@ -61,7 +61,8 @@ def odd_classes(table: LabelledRows, task: Task) -> Iterator[str]:
 def _near_spellings(places: dict[str, str]) -> Iterator[str]:
     spellings: dict[object, list[str]] = defaultdict(list)
     for label in places:
-        spellings[Decimal(label.replace(",", ".")) if _NUMBER.fullmatch(label) else column_key(label)].append(label)
+        is_number = _NUMBER.fullmatch(label)
+        spellings[Decimal(label.replace(",", ".")) if is_number else label_key(label).casefold()].append(label)
     for key, alike in spellings.items():
         if alike[1:]:
             listed = " and ".join(f"{label!r} ({places[label]})" for label in alike[:3])

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from branchfit.cache import using
 from branchfit.console import log, progress
+from branchfit.data.labels.spellings import one_spelling
 from branchfit.errors import BranchFitError, listing
 from branchfit.labelling.doubts import Doubts, find_doubts, small_classes
 from branchfit.labelling.embedding import Embedder
@@ -28,7 +29,7 @@ def suggest_rows(
         raise BranchFitError("every text is empty, so there is none to suggest: check the texts")
     if len(pool.given) == len(pool.keys):
         raise BranchFitError("every text has a label, so there is none to suggest: add texts, or audit the labels")
-    labels = {pool.places[key]: cell for key, cell in pool.given.items()}
+    labels = {pool.places[key]: cell for key, cell in pool.given_as(classes).items()}
     texts = EncodedPool(pool, Embedder(pretrained, pool.documents, device), task)
     encode_rows(texts, min(len(pool.keys), _TEXTS_TO_SUGGEST_FROM + len(labels)))
     return texts.suggest(all_classes(list(labels.values()), classes), labels, (), count)
@@ -43,7 +44,9 @@ def audit_rows(
     device: str,
 ) -> Doubts:
     """One for each row, repeats included."""
-    keys, classes = list(map(text_key, documents)), all_classes(cells, classes)
+    cells = one_spelling(cells, classes)
+    classes = all_classes(cells, classes)
+    keys = list(map(text_key, documents))
     # An empty text is no part of a pool, and yet its label can be wrong.
     distinct = dict(sorted(zip(keys, documents, strict=True)))
     if len(distinct) < _FEWEST_TO_AUDIT or len(set(map(str, cells))) < 2 or len(classes) < 2:

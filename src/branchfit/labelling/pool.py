@@ -9,6 +9,7 @@ from typing import Self
 
 from branchfit.console import log
 from branchfit.data.labelled import LabelledRows, read_table
+from branchfit.data.labels.spellings import one_spelling
 from branchfit.data.odd_classes import odd_classes
 from branchfit.data.readers.cells import find_cell
 from branchfit.data.readers.records import ReadOptions, Record
@@ -118,6 +119,10 @@ class Pool:
     @cached_property
     def places(self) -> dict[str, int]:
         return {key: place for place, key in enumerate(self.keys)}
+
+    def given_as(self, classes: Iterable[str]) -> dict[str, Cell]:
+        """`given`, with each label that looks like one of these classes spelled as that one is."""
+        return dict(zip(self.given, one_spelling(list(self.given.values()), classes), strict=True))
 
     @classmethod
     def of(cls, rows: Iterable[tuple[int, Document]], given: dict[str, Cell], kept: Collection[str] = ()) -> Self:

@@ -12,6 +12,7 @@ from filelock import FileLock, Timeout
 from pydantic import TypeAdapter, ValidationError
 
 from branchfit.console import log
+from branchfit.data.labels.spellings import look_alike
 from branchfit.errors import BranchFitError
 from branchfit.files import contents
 from branchfit.labelling.labels import Action, AddClass, Event, FileChanged, Labels
@@ -122,8 +123,11 @@ class Project:
             if named.get(name) != description and (name not in labels.classes or description):
                 self.record(AddClass(name=name, description=description))
         self._note({"classes": named | dict(classes)})
-        keys = [key for key in labels.in_file | pool.given if key in pool.places]
-        if changed := {key: pool.given.get(key) for key in keys if pool.given.get(key) != labels.in_file.get(key)}:
+        given = pool.given_as(labels.classes)
+        keys = [key for key in labels.in_file | given if key in pool.places]
+        # Another spelling is no new label, and must not replace a correction from the page.
+        changed = {key: given.get(key) for key in keys if not look_alike(given.get(key), labels.in_file.get(key))}
+        if changed:
             before = {key: labels.by_key[key] for key in changed if key in labels.by_key}
             self.record(FileChanged(cells=changed))
             if replaced := sum(

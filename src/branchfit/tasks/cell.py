@@ -30,6 +30,8 @@ _ESCAPES = re.compile(r"(?:\\u[0-9a-fA-F]{4})+|\\['\"\\]")
 _INVISIBLE = dict.fromkeys(map(ord, "\u00ad\u200b\u200e\u200f\u2060\ufeff\ufe0f\u202a\u202b\u202c\u2066\u2067\u2069"))
 _TYPOGRAPHY = str.maketrans("‘’“”‐‑–", "''\"\"---")
 _OTHER_WIDTH = re.compile("[\uff01-\uffee]+")
+# In Latin, Chinese and Indic scripts. An ellipsis is no full stop.
+_FULL_STOP = re.compile(r"(?<=[^.。। ])[.。।]$")
 
 
 class Literal(str):
@@ -77,11 +79,16 @@ def typed_form(label: str) -> str:
 
 
 def reader_key(label: str) -> str:
-    """Equal for labels that a reader cannot tell apart. Case can be seen, so "US" and "us" differ."""
+    """Equal for names that a reader cannot tell apart. Case can be seen, so "US" and "us" differ."""
     if not label.isascii():
         label = _OTHER_WIDTH.sub(lambda wide: unicodedata.normalize("NFKC", wide[0]), label)
         label = unicodedata.normalize("NFC", label.translate(_INVISIBLE).translate(_TYPOGRAPHY))
     return " ".join(label.split())
+
+
+def label_key(label: str) -> str:
+    """Equal for labels that are the same to a reader. People and language models often end one with a full stop."""
+    return _FULL_STOP.sub("", reader_key(label))
 
 
 def as_json(value: Value) -> str:
@@ -163,7 +170,7 @@ def structured(text: str) -> Value:
 def _not_labels(value: Value) -> BranchFitError:
     return BranchFitError(
         f"the label {as_json(value)[:60]} is not a list of classes, or an object with 0 or 1 for each class: "
-        "export labels of whole texts, and no spans or scores"
+        "name the field that holds the class, as in --label tags.name, or export labels with no spans or scores"
     )
 
 

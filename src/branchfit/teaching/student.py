@@ -105,6 +105,7 @@ def _refuse_other_settings(settings: Settings) -> None:
 def _read_pool(file: TextFile, inputs: Inputs) -> Pool:
     """With the texts of `--unlabelled`, and without those of `data.exclude`."""
     pool = Pool.read(file)
+    pool.given = pool.given_as(inputs.settings.classes or ())
     if not inputs.has("unlabelled") and not inputs.has("exclude"):
         return pool
     kept = (document for document in pool.documents if not inputs.excludes(document))

@@ -3,20 +3,23 @@
 import logging
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from typing import TypeVar
 
 from branchfit.data.readers.records import say_once
-from branchfit.tasks.cell import Cell, Value, labels_in, reader_key
+from branchfit.tasks.cell import Cell, Value, label_key, labels_in
 from branchfit.tasks.multi_label import MultiLabel, split_labels
 
+MaybeCell = TypeVar("MaybeCell", Cell, Cell | None)
 
-def one_spelling(cells: Sequence[Cell | None], known: Iterable[str] = ()) -> list[Cell | None]:
+
+def one_spelling(cells: Sequence[MaybeCell], known: Iterable[str] = ()) -> list[MaybeCell]:
     """A `known` class keeps its name, also beside another that looks like it. Otherwise the plainest one wins."""
     counts = Counter(label for cell in cells if cell for label in ([cell] if isinstance(cell, str) else cell))
     classes = dict.fromkeys(known)
     alike: dict[str, list[str]] = defaultdict(list)
-    for label in (*classes, *sorted(counts, key=lambda label: (label != reader_key(label), -counts[label], label))):
-        alike[reader_key(label)].append(label)
-    names = {label: alike[reader_key(label)][0] for label in counts if label not in classes}
+    for label in (*classes, *sorted(counts, key=lambda label: (label != label_key(label), -counts[label], label))):
+        alike[label_key(label)].append(label)
+    names = {label: alike[label_key(label)][0] for label in counts if label not in classes}
     changed = {label: name for label, name in names.items() if name != label}
     if not changed:
         return list(cells)
@@ -24,9 +27,20 @@ def one_spelling(cells: Sequence[Cell | None], known: Iterable[str] = ()) -> lis
     say_once(f"Labels that look the same are one class, such as {label[:40]!a} and {name[:40]!a}", logging.INFO)
 
     def respelled(cell: Cell) -> Cell:
-        return changed.get(cell, cell) if isinstance(cell, str) else [changed.get(label, label) for label in cell]
+        if isinstance(cell, str):
+            return changed.get(cell, cell)
+        return sorted({changed.get(label, label) for label in cell})
 
     return [cell and respelled(cell) for cell in cells]
+
+
+def look_alike(one: Cell | None, other: Cell | None) -> bool:
+    """Whether two cells differ at most in their spelling."""
+    if isinstance(one, list) and isinstance(other, list):
+        return set(map(label_key, one)) == set(map(label_key, other))
+    if isinstance(one, str) and isinstance(other, str):
+        return label_key(one) == label_key(other)
+    return one == other
 
 
 def split_options(values: Iterable[Value], task: MultiLabel) -> Iterator[str]:

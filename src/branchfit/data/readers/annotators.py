@@ -5,7 +5,7 @@ Agreement is a label, a disagreement is skipped and counted, and drafts and disc
 """
 
 import logging
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, islice
 from typing import Any
@@ -13,7 +13,7 @@ from typing import Any
 from branchfit.data.readers.cells import find_cell, unpacked
 from branchfit.data.readers.records import Record, Wanted, column_key, say_once
 from branchfit.errors import BranchFitError
-from branchfit.tasks.cell import Value, as_json, is_blank, labels_in, reader_key
+from branchfit.tasks.cell import Value, as_json, is_blank, label_key, labels_in, reader_key
 
 DISAGREE = "whose annotations disagree"
 NO_ANNOTATION = "with no annotation"
@@ -115,7 +115,7 @@ def _meaning(answer: Value | None) -> object:
         labels = labels_in(answer or "")
     except BranchFitError:
         return as_json(answer or "")
-    return frozenset(filter(None, map(reader_key, [labels] if isinstance(labels, str) else labels)))
+    return frozenset(filter(None, map(label_key, [labels] if isinstance(labels, str) else labels)))
 
 
 def _identity(record: Record, id_column: str, wanted: Wanted) -> str:
@@ -193,8 +193,9 @@ def _prodigy(records: list[Record], name: str, wanted: Wanted) -> Iterator[Recor
                 f"{record.place} has the answer {_verdict(record)[:40]!r}, where other rows accept, reject or ignore "
                 "their label: write one of those, or rename that column"
             )
-    judged = (record for record in reversed(records) if record.cells and _verdict(record) != "ignore")
-    offered = {_offered(record): str(record.cells.get("label")) for record in judged}
+    judged = (record for record in records if record.cells and _verdict(record) != "ignore")
+    spellings = Counter((_offered(record), str(record.cells.get("label"))) for record in judged)
+    offered = dict(spelling for spelling, _ in reversed(spellings.most_common()))
 
     def identity(record: Record) -> str:
         has_ids = any(column in record.cells for column in _PRODIGY_IDS)
@@ -210,13 +211,13 @@ def _choices(record: Record) -> list[Value] | None:
 
 
 def _offered(record: Record) -> str | None:
-    """The one label that a binary question asked about, as its `reader_key`."""
+    """The one label that a binary question asked about, as its `label_key`."""
     label = record.cells.get("label")
-    return reader_key(label) if _choices(record) is None and isinstance(label, str) and label.strip() else None
+    return label_key(label) if _choices(record) is None and isinstance(label, str) and label.strip() else None
 
 
 def _prodigy_row(rows: list[Record], offered: dict[str | None, str]) -> Record:
-    """`offered` has the spelling of each label that the whole file asked about."""
+    """`offered` has the commonest spelling of each label that the whole file asked about."""
     record = _shown(rows)
     judged = [row for row in rows if _verdict(row) != "ignore"]
     accepted = [row for row in judged if _verdict(row) != "reject"]

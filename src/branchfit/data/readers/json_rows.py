@@ -19,6 +19,8 @@ from branchfit.tasks.cell import Value, parse_json
 _MOST_OBJECT_LINES = 100_000
 # An error further than this from the end of what has been read is not mended by reading on, but for an open string.
 _LONGEST_TOKEN = len(r"\ud83c\udfac")
+# The first line of an object that is spread over lines. A whole row may also end in a stray comma.
+_OBJECT_GOES_ON = re.compile(r"\{(?:.*[\[{]|.*[^}],)?")
 _SPACE = re.compile(r"[ \t\n\r]*")
 # It only finds where a value ends. Python refuses to convert a very long integer.
 _SCANNER = json.JSONDecoder(parse_int=str)
@@ -45,11 +47,19 @@ def _enclosed(envelope: Record, text: str) -> list[Value]:
         columns = {name: dict(enumerate(cell)) if isinstance(cell, list) else cell for name, cell in cells.items()}
         keyed: dict[str, Any] = {name: cell for name, cell in columns.items() if isinstance(cell, dict)}
         return [{name: cell.get(key, "") for name, cell in keyed.items()} for key in keyed[text]]
-    lists = {name: cell for name, cell in cells.items() if isinstance(cell, list) and cell}
-    if (outer := text.partition(".")[0]) in lists:
-        return [{outer: item} for item in lists[outer]]
-    tables = {name: items for name, items in lists.items() if isinstance(items[0], dict)}
-    with_text = [name for name, items in tables.items() if any(_has(item, text) for item in items)]
+    if isinstance(names := cells.get("columns"), list) and text in names:
+        # A data frame, with its columns' names apart from its rows.
+        rows = (row for row in cells.get("data", ()) if isinstance(row, list))
+        return [dict(zip(map(str, names), row, strict=False)) for row in rows]
+    if all(_has(item, text) for item in cells.values()):
+        # Each row stands under its id.
+        return list(cells.values())
+    lists = dict(_lists(cells))
+    for path, items in lists.items():
+        if text.startswith(f"{path}."):
+            return [{path: item} for item in items]
+    tables = {path: items for path, items in lists.items() if isinstance(items[0], dict)}
+    with_text = [path for path, items in tables.items() if any(_has(item, text) for item in items)]
     if with_text[1:]:
         raise BranchFitError(
             f"the rows of {envelope.place} may be in {listing(with_text)}: "
@@ -57,6 +67,15 @@ def _enclosed(envelope: Record, text: str) -> list[Value]:
         )
     # With no text in any, the longest gives the message that lists its columns.
     return tables[with_text[0]] if with_text else max(tables.values(), key=len, default=[])
+
+
+def _lists(cells: dict[str, Value], prefix: str = "") -> Iterator[tuple[str, list[Value]]]:
+    """Those that are in no other list, by their dotted names. A search engine's rows are in `hits.hits`."""
+    for name, cell in cells.items():
+        if isinstance(cell, dict):
+            yield from _lists(cell, f"{prefix}{name}.")
+        elif isinstance(cell, list) and cell:
+            yield prefix + name, cell
 
 
 def _has(item: Value, text: str) -> bool:
@@ -74,7 +93,7 @@ def read_json_lines(path: AnyPath, text: str, options: ReadOptions) -> Iterator[
         for index, item in enumerate(_array_items(path, opening.lstrip()[1:], pieces, first_line), 1):
             yield json_record(item, f"{path} item {index}", text)
         return
-    if opening.strip() == "{":
+    if _OBJECT_GOES_ON.fullmatch(opening.strip()):
         opening += "".join(take_bytes(islice(pieces, _MOST_OBJECT_LINES), MAX_ROW_BYTES))
     lines = whole_lines(path, chain([opening], pieces), first_line) if opening else ()
     for number, line in enumerate(lines, first_line):

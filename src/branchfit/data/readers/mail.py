@@ -18,7 +18,7 @@ from pathlib import Path
 from branchfit.data.readers.limits import MAX_ROW_BYTES, AnyPath, row_too_long
 from branchfit.data.readers.lines import opened_bytes
 from branchfit.data.readers.records import ReadOptions, Record, Remark, Wanted, column_key
-from branchfit.data.readers.signatures import MBOX_SEPARATOR
+from branchfit.data.readers.signatures import EMLX_LENGTH, MBOX_SEPARATOR
 from branchfit.errors import BranchFitError
 from branchfit.tasks.cell import Value
 
@@ -29,6 +29,8 @@ _POLICY = policy.default.clone(header_factory=lambda name, value: _HEADERS(name,
 # Mail programs name these, and write their supersets.
 _SUPERSETS = {"iso8859-1": "cp1252", "gb2312": "gb18030", "gbk": "gb18030", "euc_kr": "cp949", "shift_jis": "cp932"}
 _LONGEST_SEPARATOR = 1000
+# Flowed text (RFC 3676) is wrapped after a space, even inside a word. A signature's "-- " ends a real line.
+_SOFT_BREAK = re.compile(r"(?m)(?<!^--) \r?\n(?:>+ ?| )?+(?=\S)")
 _HIDDEN_TAGS = {"script", "style", "title", "template", "xml"}
 _BLOCK_TAGS = re.compile(r"p|div|br|hr|li|[uod]l|d[td]|h[1-6]|table|t[rdh]|blockquote|pre|section|header|footer")
 
@@ -42,6 +44,8 @@ _NO_BODY = Remark("mails with no text in their body, such as encrypted ones, are
 def read_message(path: AnyPath, wanted: Wanted, options: ReadOptions) -> Iterator[Record]:
     with opened_bytes(path) as stream:
         content = stream.read(MAX_ROW_BYTES + 1)
+    if length := re.match(EMLX_LENGTH.encode(), content):
+        content = content[length.end() : length.end() + int(length[1])]
     folders = Path(str(path)).absolute().parents
     folder = folders[1] if folders[0].name in ("cur", "new") else folders[0]
     yield _record(content, str(path), {"file": str(path), "mailbox": folder.name.lstrip(".")}, wanted, options)
@@ -148,6 +152,8 @@ def _body(part: Message, encoding: str) -> str:
     if part.get_content_type() not in ("text/plain", "text/html") or not isinstance(content, bytes):
         return ""
     text = _decoded(content, part.get_content_charset() or "ascii", encoding)
+    if str(part.get_param("format")).lower() == "flowed":
+        text = _SOFT_BREAK.sub("" if str(part.get_param("delsp")).lower() == "yes" else " ", text)
     return text_of_html(text) if part.get_content_subtype() == "html" else text
 
 

@@ -5,10 +5,12 @@ import re
 import zipfile
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import product
 
 from branchfit.data.readers.limits import AnyPath, open_binary
 from branchfit.data.readers.lines import STANDARD_INPUT, opened_bytes
 from branchfit.data.readers.records import ReadOptions, column_key
+from branchfit.data.readers.tables.headers import LINES_ABOVE_HEADER
 from branchfit.errors import BranchFitError
 
 WORKBOOKS = ("xlsx", "xlsm", "xlsb", "xls", "ods")
@@ -18,11 +20,15 @@ MBOX_SEPARATOR = re.compile(rf"From \S*.*\d\d:\d\d.*\r?\n>?(?:{_FIELD}|From )|Fr
 
 # Mail that has passed through many servers has long headers.
 _OPENING_BYTES = 32_768
-_HEADERS = re.compile(rf"(?:{_FIELD}.*\n(?:[ \t].*\n)*)+")
 _SENDER = re.compile(r"(?im)^from:")
 # People type "From:" and "Subject:" too, but none of these.
 _MACHINE_HEADER = re.compile(r"(?im)^(?:message-id|mime-version|received|return-path|delivered-to|content-type):")
 _JSON_OPENING = re.compile(r'(?:\[\s*)?\{\s*"[^"\n]*"\s*:')
+# Apple Mail's .emlx has the mail's length in bytes on a line above it.
+EMLX_LENGTH = r"(\d{1,9}) *\n"
+_HEADERS = re.compile(rf"(?:{EMLX_LENGTH})?(?:{_FIELD}.*\n(?:[ \t].*\n)*)+")
+_MAY_BE_A_TABLE = ("txt", "md", "")
+_FEWEST_TABLE_ROWS = 3
 _PROSE_LINE = re.compile(r"(?m)^[^\W\d].*\n")
 _OLD_OFFICE = b"\xd0\xcf\x11\xe0"
 
@@ -98,14 +104,19 @@ def real_format(path: AnyPath, named: str, text: Sequence[str], options: ReadOpt
         raise _not_read(path, _WEB_PAGE, _AS_TABLE)
     if named in WORKBOOKS and ("\0" not in top or opening.startswith((b"\xff\xfe", b"\xfe\xff"))):
         return "csv"
+    if named in _MAY_BE_A_TABLE and _has_table(top, text):
+        return "csv"
     return named
 
 
 def document_format(path: AnyPath, named: str, options: ReadOptions) -> str | None:
-    """For a file in a folder per class: "eml" or "mbox" if it is mail."""
+    """For a file in a folder per class: "eml" or "mbox" if it is mail, and "html" for a web page."""
     opening = _opening(path)
     _binary_format(path, opening, named)
-    return named if named in ("eml", "mbox") else mail_format(_decoded(opening, options.encoding))
+    if named in ("eml", "mbox"):
+        return named
+    top = _decoded(opening, options.encoding)
+    return "html" if named in ("html", "htm") or re.match(_PAGE, top) else mail_format(top)
 
 
 def mail_format(top: str) -> str | None:
@@ -184,3 +195,19 @@ def _starts_with_header(top: str, text: Sequence[str]) -> bool:
             if header[1:] and not keys.isdisjoint(map(column_key, header)) and len(next(rows, header)) == len(header):
                 return not top.startswith(("{", "["))
     return False
+
+
+def _has_table(top: str, text: Sequence[str]) -> bool:
+    """Whether lines are as regular as no prose is: below a title and a header, or with tabs from the first on."""
+    lines = [line for line in top.splitlines()[:LINES_ABOVE_HEADER] if line.strip()]
+    keys = set(map(column_key, text))
+    for start, separator in product(range(len(lines) - _FEWEST_TABLE_ROWS + 1), SEPARATORS):
+        with suppress(csv.Error):
+            header, *rows = csv.reader(lines[start : start + _FEWEST_TABLE_ROWS], delimiter=separator)
+            if header[1:] and all(len(row) == len(header) for row in rows) and keys & set(map(column_key, header)):
+                return True
+    if len(lines) < _FEWEST_TABLE_ROWS or "__label__" in lines[0]:
+        return False
+    # The last line may be cut off.
+    tabs = lines[0].strip().count("\t")
+    return tabs > 0 and all(line.count("\t") == tabs for line in lines[:-1])

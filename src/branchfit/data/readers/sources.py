@@ -107,11 +107,11 @@ class Files:
         if kind in ("eml", "mbox"):
             records = read_file(member.path, wanted, replace(options, format=kind))
         else:
-            records = iter([self._document(member, wanted.text)])
+            records = iter([self._document(member, wanted.text, is_html=kind == "html")])
         for record in records:
             yield record._replace(cells=record.cells | labels | record.cells)
 
-    def _document(self, member: Member, text: Sequence[str]) -> Record:
+    def _document(self, member: Member, text: Sequence[str], is_html: bool) -> Record:
         if text[1:]:
             raise BranchFitError(
                 f"each file in {self.name} is one text, with no column {text[1]!r}: give a table, or one text column"
@@ -120,7 +120,7 @@ class Files:
         if sum(map(size_in_bytes, pieces)) > MAX_ROW_BYTES:
             raise row_too_long(str(member.path))
         content = "".join(pieces).removesuffix("\n")
-        if extension(member.path) in ("html", "htm") and not self._options.format:
+        if is_html:
             from branchfit.data.readers.mail import text_of_html
 
             content = text_of_html(content)

@@ -110,7 +110,9 @@ def _is_rule(row: list[str], odd: list[int]) -> bool:
     """A line of dashes under the header. A lone "-" is also a common answer."""
     if any(cell.strip("-=:") for cell in row):
         return False
-    return any(row[place] for place in odd) or all(len(cell) > 2 for cell in row)
+    # Markdown's bars leave an empty cell at each end.
+    inner = row[1:-1] if row[2:] and not row[0] and not row[-1] else row
+    return any(row[place] for place in odd) or all(len(cell) > 2 for cell in inner)
 
 
 def _may_be_header(names: list[str], rows: list[list[str]]) -> bool:
