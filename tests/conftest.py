@@ -3,17 +3,24 @@ import os
 import sys
 
 import pytest
-import torch
 from hypothesis import settings
-from support.runs import SHORT_LM, TINY_ENCODER, train
 
 from branchfit.cli.app import main
-from branchfit.nn.encoders.awd_lstm import AwdLstm
+from branchfit.cli.imports import quick_imports
 
+# Nothing heavy is imported up here. The process that starts the workers needs none of it, and NumPy, SciPy and torch
+# read this variable as they load. Without it, each worker's idle threads spin on the other workers' cores.
+os.environ["OMP_NUM_THREADS"] = "1"
 # Some tests import ONNX Runtime themselves.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    with quick_imports():
+        return (yield)
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -26,11 +33,12 @@ def pytest_collection_modifyitems(items):
 
 @pytest.fixture(scope="session", autouse=True)
 def isolated(tmp_path_factory):
-    """The tests use a cache of their own, one thread, and no service."""
+    """The tests use a cache of their own, and no service."""
+    from support.shortcuts import take_shortcuts
+
     os.environ["BRANCHFIT_CACHE"] = str(tmp_path_factory.mktemp("cache"))
-    os.environ["OMP_NUM_THREADS"] = "1"
     os.environ["WANDB_ERROR_REPORTING"] = "false"
-    torch.set_num_threads(1)
+    take_shortcuts()
 
 
 @pytest.fixture(autouse=True)
@@ -43,11 +51,15 @@ def plain_logging():
 
 @pytest.fixture(scope="session")
 def tiny_lm(tmp_path_factory, isolated):
+    from support.runs import SHORT_LM, TINY_ENCODER, train
+
     return train(tmp_path_factory.mktemp("lm"), "stage=pretrain", *TINY_ENCODER, *SHORT_LM)
 
 
 @pytest.fixture(scope="session")
 def tiny_classifier(tmp_path_factory, tiny_lm):
+    from support.runs import train
+
     return train(tmp_path_factory.mktemp("classifier"), f"pretrained={tiny_lm}", "trainer.max_steps=30")
 
 
@@ -68,6 +80,8 @@ def branchfit_cli(monkeypatch, capfd):
 @pytest.fixture
 def encoded(monkeypatch):
     """The length of each text that the encoder is given."""
+    from branchfit.nn.encoders.awd_lstm import AwdLstm
+
     lengths, forward = [], AwdLstm.forward
 
     def counting(self, ids, mask, *arguments):

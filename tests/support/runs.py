@@ -7,7 +7,9 @@ import multiprocessing
 import os
 import subprocess
 import sys
+from multiprocessing import forkserver
 from pathlib import Path
+from unittest.mock import patch
 
 import torch
 from lightning_fabric.plugins.environments.lightning import find_free_network_port
@@ -38,8 +40,7 @@ def train(out, *arguments):
 
 def start_ranks(count, function, *arguments):
     """Call a module-level function in `count` processes placed as torchrun would, with imports already paid for."""
-    context = multiprocessing.get_context("forkserver" if os.name == "posix" else "spawn")
-    context.set_forkserver_preload(["branchfit.training.launch", "branchfit.evaluation.baselines", "hydra"])
+    context = _forking_context() if os.name == "posix" else multiprocessing.get_context("spawn")
     shared = {**os.environ, "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": find_free_network_port(), "WORLD_SIZE": count}
     processes = [
         context.Process(target=_as_rank, args=(shared | {"RANK": rank, "LOCAL_RANK": rank}, function, arguments))
@@ -50,7 +51,16 @@ def start_ranks(count, function, *arguments):
     return processes
 
 
+def _forking_context():
+    forkserver.set_forkserver_preload(["support.rank_imports"])
+    # Older Pythons do not pass their import path on to the server.
+    with patch.dict(os.environ, PYTHONPATH=os.pathsep.join(sys.path)):
+        forkserver.ensure_running()
+    return multiprocessing.get_context("forkserver")
+
+
 def _as_rank(environment, function, arguments):
+    os.environ.clear()
     os.environ.update({key: str(value) for key, value in environment.items()})
     torch.set_num_threads(1)
     function(*arguments)
