@@ -5,10 +5,11 @@ import pytest
 import torch
 from support.heads_on_states import fit_on_states
 
-from branchfit.features.pooling import read_logits
+from branchfit.features.pooling import read_logits, read_outputs
 from branchfit.features.states import MemoryStates
 from branchfit.fitting.examples import Examples
 from branchfit.fitting.parts.names import ranking_skill, skill_score
+from branchfit.fitting.parts.neighbours import add_neighbours, neighbours_share
 from branchfit.fitting.parts.ngrams import TfIdf, Vocabulary
 from branchfit.fitting.parts.zero_shot import fit_zero_shot
 from branchfit.fitting.start import Recipe, new_readout
@@ -99,6 +100,32 @@ def test_names_alone_classify_and_unlabelled_texts_refine_them():
         return TASK.metrics(read_logits(states, range(200, ROWS), [readout])[0], CLASSES[200:])["accuracy"]
 
     assert accuracy(range(200)) > accuracy(()) + 0.05 > 0.6
+
+
+def test_neighbours_mend_errors_that_they_do_not_share():
+    states, pool = source(2), range(ROWS)
+    readout = fitted(states)[0].readout
+    # An error that follows a direction in which the classes do not differ.
+    readout.terms.mean_weight[-1] += torch.tensor([25.0, -25.0, 0.0])
+    [before] = read_outputs(states, pool, [readout])
+    add_neighbours(readout, before.logits, before.means, before.means, 0.9)
+    [after] = read_logits(states, pool, [readout])
+    assert TASK.metrics(after, CLASSES)["accuracy"] > TASK.metrics(before.logits, CLASSES)["accuracy"] + 0.05
+
+
+@pytest.mark.parametrize(
+    ("classes", "labelled", "unlabelled", "share"),
+    [
+        (2, 0, 100, 2 / 3),
+        (2, 16, 2000, 2 / 3),
+        (2, 40, 2000, 1 / 3),
+        (2, 64, 2000, 0),
+        (2, 16, 99, 0),
+        (20, 0, 2000, 0),
+    ],
+)
+def test_neighbours_count_with_few_labels_few_classes_and_many_texts(classes, labelled, unlabelled, share):
+    assert neighbours_share(classes, labelled, unlabelled) == pytest.approx(share)
 
 
 def test_a_few_rows_that_are_all_right_do_not_make_it_certain():

@@ -22,7 +22,7 @@ from branchfit.core.self_training.steps import SelfTrainingSteps
 from branchfit.core.steps import Steps
 from branchfit.core.store import StateStore
 from branchfit.core.taxonomy import joined_validation
-from branchfit.core.unlabelled import learn_from_unlabelled, with_shares_of_all_rows
+from branchfit.core.unlabelled import learn_from_unlabelled, share_of_neighbours, with_shares_of_all_rows
 from branchfit.errors import BranchFitError
 from branchfit.features.states import States, Tokens
 from branchfit.fitting.adapter import adapted_layers, finish_adapter
@@ -106,9 +106,11 @@ class Learner:
 
     def _read_without_adapter(self) -> Sequence[int] | None:
         """The documents whose own states are needed. None stands for all."""
-        if len(self.plan.adapted) < len(self.plan.heads):
+        plan = self.plan
+        reads_neighbours = plan.unlabelled_rows and any(share_of_neighbours(head, plan.pool) for head in plan.heads)
+        if len(plan.adapted) < len(plan.heads) or reads_neighbours:
             return None
-        return range(self.plan.pool.start) if "mean_pool" in self.settings.baselines else self._training_documents()
+        return range(plan.pool.start) if "mean_pool" in self.settings.baselines else self._training_documents()
 
     def _read_through_adapters(
         self, spec: AdapterSpec, heads: Sequence[Head], reader: Reader, store: StateStore
@@ -142,7 +144,7 @@ class Learner:
                 fit_parts(head)
             calibrate_heads(self.heads, steps.ranks)
             for head in self.heads if self.plan.unlabelled_rows else ():
-                learn_from_unlabelled(head, self.plan.pool, self.plan.unlabelled_rows)
+                learn_from_unlabelled(head, self.states, self.plan.pool, self.plan.unlabelled_rows)
         for warning in self._verdict.warnings:
             log.warning(warning)
         for head in self.heads:

@@ -10,12 +10,15 @@ import torch
 from torch import Tensor
 
 from branchfit.core.heads import Head, split_logits
+from branchfit.data.head_plan import HeadPlan
 from branchfit.distributed.ranks import Ranks
-from branchfit.features.pooling import read_outputs
+from branchfit.features.pooling import joined_means, read_outputs
+from branchfit.features.states import States
 from branchfit.fitting.calibration import round_as_saved
 from branchfit.fitting.class_shares import share_beyond_chance, share_shift
 from branchfit.fitting.parts.hybrid import Member, with_guesses
 from branchfit.fitting.parts.names import skill_score
+from branchfit.fitting.parts.neighbours import add_neighbours, neighbours_share
 from branchfit.fitting.parts.zero_shot import FEWEST_TEXTS_A_CLASS
 from branchfit.fitting.summary import expected_counts
 from branchfit.nn.summary import Summary
@@ -27,8 +30,14 @@ SHARPNESS = 2
 UNMEASURED_SKILL = 0.5
 
 
-def learn_from_unlabelled(head: Head, pool: Sequence[int], unlabelled_rows: int) -> None:
-    """`pool` is a sample of the `unlabelled_rows`. The head is calibrated."""
+def share_of_neighbours(plan: HeadPlan, pool: Sequence[int]) -> float:
+    if not isinstance(plan.task, SingleLabel) or plan.taxonomy:
+        return 0
+    return neighbours_share(len(plan.task.labels), len(plan.rows["train"]), len(pool))
+
+
+def learn_from_unlabelled(head: Head, frozen: States, pool: Sequence[int], unlabelled_rows: int) -> None:
+    """`pool` is a sample of the `unlabelled_rows`, and `frozen` has no adapter. The head is calibrated."""
     task = head.plan.task
     # A taxonomy's levels are decided together, and would each count the shift again.
     if not isinstance(task, Classes) or head.ensemble is None or head.plan.taxonomy:
@@ -59,6 +68,10 @@ def learn_from_unlabelled(head: Head, pool: Sequence[int], unlabelled_rows: int)
         shift = shift * share_beyond_chance(task.probabilities(outputs.logits), task.probabilities(held_out))
     saved.readout.calibrate(torch.ones(()), shift)
     head.share_shift = shift
+    if share := share_of_neighbours(head.plan, pool):
+        frozen_means = joined_means(frozen, pool, saved.readout.without_adapter())
+        add_neighbours(saved.readout, outputs.logits + shift, outputs.means, frozen_means, share)
+        round_as_saved(saved.readout)
 
 
 def with_shares_of_all_rows(summary: Summary, head: Head, pool: Sequence[int], unlabelled_rows: int) -> Summary:

@@ -19,9 +19,9 @@ from branchfit.store.encoder import SavedEncoder
 
 # What a token's state is kept in.
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16, "int8": torch.float16}
-# Of a transformer's states on random tokens, as a share of their spread. The default encoders measure under 0.06,
-# and accuracy has been checked no further.
-_MOST_INT8_ERROR = 0.08
+# Of a transformer's states on random tokens, as a share of their spread. The default encoders measure under 0.06
+# and e5-base-v2 0.11. A head that learns from them is as accurate as in fp32, and that has been checked no further.
+_MOST_INT8_ERROR = 0.12
 # An architecture that PyTorch was compiled for, such as sm_75, sm_90a or compute_120.
 _CUDA_BUILD = re.compile(r"(?P<kind>sm|compute)_(?P<major>\d+)(?P<minor>\d)(?P<suffix>[af]?)")
 

@@ -3,6 +3,7 @@
     logits = likeness to each name + likeness to each class's centroid
 
 The centroids need unlabelled texts: soft k-means moves each from its name to the middle of the texts nearest to it.
+With enough of them, the texts' neighbours then correct the result.
 """
 
 from collections.abc import Sequence
@@ -11,15 +12,17 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from branchfit.features.pooling import joined_means
+from branchfit.features.pooling import joined_means, read_outputs
 from branchfit.features.states import States
 from branchfit.fitting.parts.mean import Projection
 from branchfit.fitting.parts.names import fit_names
+from branchfit.fitting.parts.neighbours import add_neighbours, neighbours_share
 from branchfit.fitting.parts.weighing import Embedded, Ensemble
 from branchfit.nn.readout import Readout
 from branchfit.nn.terms import unit_centred
 from branchfit.tasks.base import Task
 from branchfit.tasks.multi_label import MultiLabel
+from branchfit.tasks.single_label import SingleLabel
 
 ROUNDS = 3
 SHARPNESS = 3
@@ -57,6 +60,9 @@ def fit_zero_shot(readout: Readout, states: States, task: Task, names: Sequence[
         logits = ensemble.logits(Embedded(means, [states.tokens[document] for document in pool]))
         ensemble = ensemble._replace(offset=-starting_shift - _threshold(logits))
     ensemble.install(readout.add_terms())
+    if isinstance(task, SingleLabel) and (share := neighbours_share(len(names), 0, len(pool))):
+        [outputs] = read_outputs(states, pool, [readout])
+        add_neighbours(readout, outputs.logits, means, means, share)
 
 
 def _threshold(logits: Tensor) -> Tensor:
