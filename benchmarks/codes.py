@@ -1,20 +1,20 @@
 """Several codes a text on `patient_comments`, and a taxonomy on `products`.
 
-    python benchmarks/codes.py DATA RUNS [KEY=VALUE]...
+    python -m benchmarks codes DATA RUNS [KEY=VALUE]...
 
 Each sample of the training rows is fitted once by `branchfit fit`, with any settings given, and kept in RUNS. The rules
 of deciding are then compared on the same logits. `--spare` scores training rows that were not drawn, on which settings
 can be chosen, in place of the test rows.
 """
 
-import argparse
 import random
 from pathlib import Path
 
 import torch
 from pyarrow import parquet
-from runs import branchfit
 
+from benchmarks.common.commands import branchfit
+from benchmarks.common.options import parser_of
 from branchfit.features.compute import Compute
 from branchfit.inference.model import Model
 from branchfit.inference.review import PrecisionFilter, Reviewer
@@ -86,7 +86,7 @@ def taxonomy(model, rows):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser = parser_of(__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("runs", type=Path)
     parser.add_argument("settings", nargs="*", metavar="KEY=VALUE")
@@ -101,7 +101,3 @@ def main():
         for seed in options.seeds:
             for line in measure(*fitted(options, name, seed)):
                 print(f"{name}, sample {seed}, {line}", flush=True)
-
-
-if __name__ == "__main__":
-    main()

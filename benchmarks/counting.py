@@ -1,6 +1,6 @@
 """Do `count`'s intervals hold, how narrow are they, and how well does it do with no checked row?
 
-python benchmarks/counting.py DATA --keep FOLDER [--sets suite/cr ...] [--labels 1250] [--draws 200] [KEY=VALUE ...]
+python -m benchmarks counting DATA --keep FOLDER [--sets suite/cr ...] [--labels 1250] [--draws 200] [KEY=VALUE ...]
 
 Each set gets one fit on random training rows, and its test rows are the file to count. They are predicted once and kept
 in FOLDER, and the checked rows are then drawn many times. `pip install ppi-python` adds the peer.
@@ -19,6 +19,7 @@ import numpy as np
 from pyarrow import parquet
 
 import branchfit
+from benchmarks.common.options import parser_of
 from branchfit.inference.counting.counter import errors_of
 from branchfit.inference.counting.estimator import Estimator
 from branchfit.inference.counting.tally import ErrorRate, HeldOut, Tally, Z
@@ -194,7 +195,7 @@ def with_none_checked(predicted: Predicted, draws: int) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser = parser_of(__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("settings", nargs="*", metavar="KEY=VALUE", help="For the fits")
     parser.add_argument("--keep", type=Path, required=True, help="A folder for the predictions")
@@ -220,7 +221,3 @@ def main() -> None:
         for checked in options.checked:
             with_checked_rows(predicted, checked, options.draws)
         with_none_checked(predicted, options.draws)
-
-
-if __name__ == "__main__":
-    main()

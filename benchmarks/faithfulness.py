@@ -1,7 +1,7 @@
 """Do the explanations of `fit`'s models point at what decided, and at what people marked? How fast are they?
 
-    python benchmarks/faithfulness.py DATA OUT                                  # five sets, three samples
-    python benchmarks/faithfulness.py DATA OUT --peers --sets tweet_rationales emotion    # needs captum and shap
+    python -m benchmarks faithfulness DATA OUT                                  # five sets, three samples
+    python -m benchmarks faithfulness DATA OUT --peers --sets tweet_rationales emotion    # needs captum and shap
 
 Each sample fits 300 training rows with nothing set, and explains 200 test rows in fp32. OUT keeps the models and a line
 for each measurement, so a rerun does only what is missing, and a run with `--rows 0` only fits. The tables are of all
@@ -13,7 +13,6 @@ agreement    the average precision of the ranking for the true class, against th
 correlation  of the words' sum with a class's logit, over the rows that explain it: the classes' mean, and their range
 """
 
-import argparse
 import hashlib
 import json
 import time
@@ -23,10 +22,12 @@ from pathlib import Path
 
 import numpy as np
 from pyarrow import parquet
-from rankings import PEERS, RANKINGS, Subject
 from sklearn.metrics import average_precision_score
 
 import branchfit
+from benchmarks.common.options import parser_of
+from benchmarks.common.rankings import PEERS, RANKINGS, Subject
+from benchmarks.common.tables import mean_and_error, print_table
 
 SETS = {
     "tweet_rationales": "suite",
@@ -35,7 +36,6 @@ SETS = {
     "zh_waimai": "suite",
     "issues_react": "field",
 }
-LABELS = 300
 FIELDS = ("text", "title", "body")
 KEYS = ("drop", "agreement")
 SUMS = "sums"
@@ -55,7 +55,7 @@ def texts_of(row):
 def fitted(options, name, sample):
     folder = options.out / f"{name}-{sample}"
     if not folder.is_dir():
-        rows = shuffled(options, name, "train", sample)[:LABELS]
+        rows = shuffled(options, name, "train", sample)[: options.labels]
         branchfit.fit([texts_of(row) for row in rows], [row["label"] for row in rows], seed=sample).save(folder)
     return folder
 
@@ -155,12 +155,6 @@ def values(samples, method, key):
     return np.array([np.mean(by_row[row]) for row in sorted(by_row)])
 
 
-def mean_and_error(numbers):
-    if len(numbers) < 2:
-        return ""
-    return f"{np.mean(numbers):.3f} ± {np.std(numbers, ddof=1) / len(numbers) ** 0.5:.3f}"
-
-
 def correlations(records):
     """For each class."""
     by_label = defaultdict(list)
@@ -180,12 +174,6 @@ def agreement_where_right(samples, method):
             return ""
         means.append(np.mean(scores))
     return f"{np.mean(means):.3f}"
-
-
-def print_table(header, rows):
-    for cells in (header, ["---"] * len(header), *rows):
-        print(f"| {' | '.join(cells)} |")
-    print()
 
 
 def print_sets(ledger):
@@ -234,11 +222,12 @@ def print_methods(ledger, name, methods):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = parser_of(__doc__)
     parser.add_argument("data", type=Path, help="holds suite/ and field/")
     parser.add_argument("out", type=Path)
     parser.add_argument("--sets", nargs="*", choices=SETS, default=list(SETS), help="none, to print the tables alone")
     parser.add_argument("--samples", type=int, default=3)
+    parser.add_argument("--labels", type=int, default=300)
     parser.add_argument("--rows", type=int, default=200)
     parser.add_argument(
         "--longest", type=int, default=10**9, help="put off rows of more tokens: occlusion costs their number squared"
@@ -255,7 +244,3 @@ def main():
     print_methods(ledger, "tweet_rationales", list(RANKINGS))
     for name in SETS:
         print_methods(ledger, name, [*RANKINGS, *PEERS])
-
-
-if __name__ == "__main__":
-    main()

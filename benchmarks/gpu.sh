@@ -31,7 +31,7 @@ doctor() {
 }
 
 benchmarks() {
-  "$python" benchmarks/offline.py --device "$device" "${size[@]}"
+  "$python" -m benchmarks device --device "$device" "${size[@]}"
 }
 
 tests() {
@@ -44,13 +44,13 @@ tests() {
 throughput() {
   for streams in 128 64; do
     echo "The full-size AWD-LSTM, $streams streams"
-    "$python" benchmarks/scaling.py "$data" --ranks 1 --steps 200 encoder=awd_lstm schedule.drop_mult=0.1 \
+    "$python" -m benchmarks ranks "$data" --ranks 1 --steps 200 encoder=awd_lstm schedule.drop_mult=0.1 \
       "schedule.batch_size=$streams" "${settings[@]}" || return
   done
 }
 
 speed() {
-  "$python" benchmarks/speed "$data/imdb/train.parquet" "${PEERS:-$python}" --device cuda --rounds 1 --whole \
+  "$python" -m benchmarks beside_fastai "$data" "${PEERS:-$python}" --device cuda --rounds 1 --whole \
     --only language_model head_only
 }
 

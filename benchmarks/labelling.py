@@ -1,16 +1,14 @@
 """The labelling loop, with a set's true labels in the person's place, and the audit, with planted mistakes.
 
-    python benchmarks/labelling.py DATA/suite loop
-    python benchmarks/labelling.py DATA/suite audit
-    python benchmarks/labelling.py DATA/suite loop --sets legal_unfair_tos
+    python -m benchmarks labelling DATA/suite loop
+    python -m benchmarks labelling DATA/suite audit
+    python -m benchmarks labelling DATA/suite loop --sets legal_unfair_tos
 
 The loop is the page's own. It refits after every 5 labels, or 10 with many classes, where the page refits after each.
 The pool is 3,000 training rows, and accuracy is that of the loop's model on up to 1,000 test rows, whichever way its
 rows were found. --peers needs small-text and cleanlab, which get logistic regression on the same mean states.
 """
 
-import argparse
-import sys
 import tempfile
 import warnings
 from collections import Counter
@@ -22,6 +20,9 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import average_precision_score
 from sklearn.model_selection import KFold, cross_val_predict
 
+from benchmarks.common.options import parser_of
+from benchmarks.common.tables import print_by_set
+from benchmarks.suite.cells import GROUPS, MANY_CLASSES, MOST_SCORED, shuffled
 from branchfit.labelling.classifier import FeatureSpace, Learner
 from branchfit.labelling.doubts import find_doubts
 from branchfit.labelling.embedding import Embedder
@@ -32,14 +33,11 @@ from branchfit.labelling.pool import Pool, text_key
 from branchfit.labelling.project import Project
 from branchfit.nn.terms import unit_centred
 
-sys.path.insert(0, str(Path(__file__).with_name("suite")))
-from cells import GROUPS, MANY_CLASSES, MOST_SCORED, shuffled
-
 POOL, AUDITED, WRONG_SHARE = 3000, 1000, 0.1
 
 
 class Set:
-    def __init__(self, folder: Path, pretrained: str) -> None:
+    def __init__(self, folder: Path, pretrained: str, budget: int | None) -> None:
         rows = shuffled(folder / "train.parquet", "pool")[:POOL]
         self.folder, self.pool = folder, Pool.of(enumerate((row.text,) for row in rows), {})
         truth = {text_key((row.text,)): row.label for row in reversed(rows)}
@@ -50,7 +48,7 @@ class Set:
             self.texts.encode_more()
         self.learner, self.rows = self.texts.learner(self.classes), range(len(self.truth))
         self.embedded = self.texts.texts(self.rows)
-        self.budget = 400 if len(self.classes) > MANY_CLASSES else 200
+        self.budget = budget or (400 if len(self.classes) > MANY_CLASSES else 200)
 
     def vectors(self, embedded) -> np.ndarray:
         return unit_centred(embedded.means, self.learner.space.centre).numpy()
@@ -125,10 +123,10 @@ def audit_figures(own: Set, seeds: range, peers: bool) -> list[dict[str, float]]
     found, names = [], np.array(list(own.classes))
     for seed in seeds:
         random = np.random.default_rng(seed)
-        rows, wrong = random.permutation(len(own.rows))[:AUDITED].tolist(), np.arange(AUDITED) < WRONG_SHARE * AUDITED
-        numbers = (np.searchsorted(names, own.truth[rows]) + wrong * random.integers(1, len(names), AUDITED)) % len(
-            names
-        )
+        rows = random.permutation(len(own.rows))[:AUDITED].tolist()
+        wrong = np.arange(len(rows)) < WRONG_SHARE * len(rows)
+        shifts = wrong * random.integers(1, len(names), len(rows))
+        numbers = (np.searchsorted(names, own.truth[rows]) + shifts) % len(names)
         documents, texts = [own.pool.documents[row] for row in rows], own.texts.texts(rows)
         # As `branchfit audit` would, it sees these texts alone.
         learner = Learner(own.learner.task, FeatureSpace.of(texts), own.texts.embedder.names(own.classes))
@@ -156,25 +154,23 @@ def cleanlab_quality(vectors, numbers):
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser = parser_of(__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("work", choices=["loop", "audit"])
     parser.add_argument("--sets", nargs="+", default=GROUPS["ten"])
     parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--budget", type=int, help="labels, from 40; 200 by default, or 400 with many classes")
     parser.add_argument("--pretrained", default="auto")
     parser.add_argument("--peers", action="store_true")
-    options, means = parser.parse_args(), []
+    options = parser.parse_args()
     # scikit-learn takes 77 classes in 80 rows for a regression.
     warnings.filterwarnings("ignore", "The number of unique classes")
     measure = loop_figures if options.work == "loop" else audit_figures
-    for name in options.sets:
-        found = measure(Set(options.data / name, options.pretrained), range(options.seeds), options.peers)
-        if not means:
-            print(f"| set | {' | '.join(found[0])} |\n{'|---' * (1 + len(found[0]))}|")
-        means.append([fmean(own[key] for own in found) for key in found[0]])
-        print(f"| `{name}` | {' | '.join(f'{value:.1f}' for value in means[-1])} |", flush=True)
-    print(f"| **mean** | {' | '.join(f'{value:.1f}' for value in np.mean(means, 0))} |")
 
+    def means_of(name: str) -> dict[str, float]:
+        runs = measure(
+            Set(options.data / name, options.pretrained, options.budget), range(options.seeds), options.peers
+        )
+        return {key: fmean(run[key] for run in runs) for key in runs[0]}
 
-if __name__ == "__main__":
-    main()
+    print_by_set((name, means_of(name)) for name in options.sets)

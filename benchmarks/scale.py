@@ -1,24 +1,23 @@
-"""Time per row and peak memory at ten times the usual size, and how soon input past a limit is refused.
+"""Time per row and peak memory at ten times the usual size.
 
-python benchmarks/scale.py DATA/imdb/unsupervised.parquet [--only corpus|labelled|predict|limits]
+    python -m benchmarks scale DATA/imdb/unsupervised.parquet [--only corpus|labelled|predict]
 
 The texts are segments of the reviews. The encoder is a narrow one, so that the network's steady cost
 for each row cannot hide a cost elsewhere that grows.
 """
 
-import argparse
 import csv
 import random
-import subprocess
-import sys
 import tempfile
-import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from pyarrow import parquet
-from runs import Cost, branchfit, train
 
+from benchmarks.common.commands import Cost, branchfit, train
+from benchmarks.common.options import parser_of
+
+WORKS = ("corpus", "labelled", "predict")
 NARROW = ["stage=pretrain", "encoder.embedding=32", "encoder.hidden=32", "trainer.max_steps=5", "trainer.validations=1"]
 
 
@@ -31,9 +30,9 @@ class Files:
         for _ in range(count):
             yield self._text[(start := draw.randrange(len(self._text) - characters)) : start + characters]
 
-    def corpus(self, megabytes: int) -> Path:
+    def corpus(self, kilobytes: int) -> Path:
         with (path := self.scratch / "corpus.txt").open("w", encoding="utf-8") as file:
-            file.writelines(text + "\n" for text in self._stretches(megabytes * 1000, 999))
+            file.writelines(text + "\n" for text in self._stretches(kilobytes, 999))
         return path
 
     def labelled(self, rows: int) -> Path:
@@ -53,19 +52,11 @@ def compare(title: str, usual: int, run: Callable[[int], Cost]) -> None:
     )
 
 
-def refusal(title: str, path: Path, rows: list[tuple[str, object]], *overrides: str) -> None:
-    with path.open("w", encoding="utf-8", newline="") as file:
-        csv.writer(file).writerows([("text", "label"), *rows])
-    began = time.perf_counter()
-    command = [sys.executable, "-m", "branchfit", "train", f"data.train={path}", f"out={path}.run", *overrides]
-    done = subprocess.run(command, capture_output=True, text=True, check=False)
-    print(f"{title}: exit {done.returncode} after {time.perf_counter() - began:.0f} s, {done.stderr.strip()}")
-
-
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser = parser_of(__doc__)
     parser.add_argument("reviews")
-    parser.add_argument("--only", nargs="+", default=["corpus", "labelled", "predict", "limits"])
+    parser.add_argument("--only", nargs="+", choices=WORKS, default=WORKS)
+    parser.add_argument("--share", type=float, default=1, help="of each size, for a quick look")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
         files = Files(options.reviews, scratch := Path(name))
@@ -73,21 +64,13 @@ def main() -> None:
         def run(name: str, *overrides: str) -> Cost:
             return train(scratch / name, f"cache={scratch / 'cache' / name}", *overrides)[1]
 
-        run("lm", *NARROW, f"data.train={files.corpus(1)}")
+        run("lm", *NARROW, f"data.train={files.corpus(1000)}")
         head = [f"pretrained={scratch / 'lm'}", "schedule.epochs=1"]
         run("model", *head, f"data.train={files.labelled(1000)}")
-        if "corpus" in options.only:
-            compare("MB of text", 50, lambda size: run(f"c{size}", *NARROW, f"data.train={files.corpus(size)}"))
-        if "labelled" in options.only:
-            compare("labelled rows", 25_000, lambda size: run(f"l{size}", *head, f"data.train={files.labelled(size)}"))
-        if "predict" in options.only:
-            compare(
-                "rows to predict", 100_000, lambda size: branchfit("predict", scratch / "model", files.labelled(size))
-            )
-        if "limits" in options.only:
-            refusal("a text of 20 million characters", scratch / "long.csv", [("ab " * 7_000_000, 0), ("b", 1)], *head)
-            refusal("50,000 classes", scratch / "classes.csv", [(f"text {n}", n) for n in range(50_000)], *head)
-
-
-if __name__ == "__main__":
-    main()
+        works = {
+            "corpus": ("kB of text", 50_000, lambda size: run(f"c{size}", *NARROW, f"data.train={files.corpus(size)}")),
+            "labelled": ("rows", 25_000, lambda size: run(f"l{size}", *head, f"data.train={files.labelled(size)}")),
+            "predict": ("texts", 100_000, lambda size: branchfit("predict", scratch / "model", files.labelled(size))),
+        }
+        for title, usual, work in map(works.get, options.only):
+            compare(title, round(usual * options.share), work)

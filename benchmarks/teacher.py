@@ -1,12 +1,11 @@
 """A student against its teacher, through `fit --teacher` and `predict --teacher` and a server on loopback.
 
-    python benchmarks/teacher.py stored DATA       # Banking77, with two language models' stored answers
-    python benchmarks/teacher.py simulated DATA    # the ten sets, with a teacher who is wrong on a fifth of the rows
+    python -m benchmarks teacher stored DATA       # Banking77, with two language models' stored answers
+    python -m benchmarks teacher simulated DATA    # the ten sets, with a teacher who is wrong on a fifth of the rows
 
 DATA holds `field/` and `suite/`. Other options go to `fit`. It prints a JSON line for each run, and then the means.
 """
 
-import argparse
 import json
 import os
 import sys
@@ -22,9 +21,10 @@ import numpy as np
 from pyarrow import parquet
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.preprocessing import normalize
-from suite.cells import GROUPS, shuffled, write_texts
 
-from branchfit.cli.app import app
+from benchmarks.common.commands import branchfit_here
+from benchmarks.common.options import parser_of
+from benchmarks.suite.cells import GROUPS, shuffled, write_texts
 from branchfit.labelling.embedding import Embedder
 from branchfit.labelling.encoded import EncodedPool
 from branchfit.labelling.pool import Pool
@@ -48,7 +48,7 @@ ARMS = {
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = parser_of(__doc__)
     parser.add_argument("teacher", choices=["stored", "simulated"])
     parser.add_argument("data", type=Path)
     parser.add_argument("--arms", nargs="+", choices=ARMS, default=list(ARMS))
@@ -134,7 +134,7 @@ def measure(name, pool, held_out, answers, truth, options):
     run = folder / "run"
 
     def predicted(*arguments):
-        command("predict", run, new, "--out", folder / "predicted.jsonl", *arguments)
+        branchfit_here("predict", run, new, "--out", folder / "predicted.jsonl", *arguments)
         return [json.loads(line) for line in (folder / "predicted.jsonl").read_bytes().splitlines()]
 
     def accuracy(labels):
@@ -150,7 +150,7 @@ def measure(name, pool, held_out, answers, truth, options):
         teacher = ["--teacher", server.url, "--teacher-model", name]
         arguments = ["--classes", folder / "classes.yaml", "--budget", budget, "--out", run, "overwrite=true"]
         started = time.process_time()
-        command("fit", texts, *teacher, *arguments, *options.for_fit)
+        branchfit_here("fit", texts, *teacher, *arguments, *options.for_fit)
         seconds = time.process_time() - started
         cascade = predicted(*teacher)
     figures = json.loads((run / "teacher/scores.json").read_bytes())
@@ -177,11 +177,3 @@ def frozen_student(request, pool, held_out, names):
         lesson = Rounds(texts, classes, ["text"], budget=request.budget).ask(teacher)
     student = texts.fit(classes, lesson.taught)
     return lesson, student.decide(student.logits(texts.embedder.embed([(text,) for text in held_out], keep=True)))
-
-
-def command(*arguments):
-    app(list(map(str, arguments)), standalone_mode=False)
-
-
-if __name__ == "__main__":
-    main()

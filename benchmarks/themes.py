@@ -1,10 +1,10 @@
 """`discover` beside BERTopic on the same vectors, and its memory on many texts.
 
-    python benchmarks/themes.py DATA [--split train] [--rows 200 --sets suite/ag_news --seeds 1]
-    python benchmarks/themes.py DATA --memory 100000
+    python -m benchmarks themes DATA [--split train] [--rows 200 --sets suite/ag_news --seeds 1]
+    python -m benchmarks themes DATA --memory 100000
 
-The first needs `pip install bertopic`. It prints the adjusted mutual information with the true classes, with their
-number given and without, and the CPU seconds beyond encoding the texts. Ours include encoding the candidate names.
+`pip install bertopic` adds the peer. The first prints the adjusted mutual information with the true classes, with
+their number given and without, and the CPU seconds beyond encoding the texts. Ours include encoding candidate names.
 BERTopic has its defaults, and its outliers go to the topic with the nearest vector. It is given the number in both ways
 that its manual has: by merging topics, and by k-means in place of HDBSCAN. Its import and its first fit, in which Numba
 compiles, are not timed. Its figures are means over the seeds. Ours use no random numbers.
@@ -13,14 +13,15 @@ The second runs the whole command on distinct texts, each two of `ag_news` joine
 the first chunk. The later vectors are those again with noise, so that it takes a minute.
 """
 
-import argparse
 import os
 import resource
 import sys
 import tempfile
 import time
 from contextlib import redirect_stdout
+from importlib.util import find_spec
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pyarrow
@@ -29,6 +30,7 @@ from pyarrow import parquet
 from sklearn.cluster import KMeans
 from sklearn.metrics import adjusted_mutual_info_score
 
+from benchmarks.common.options import parser_of
 from branchfit.cli.app import app
 from branchfit.labelling import embedding
 from branchfit.labelling.themes.discovery import DistinctTexts, find_themes
@@ -96,7 +98,8 @@ def compare(options):
         documents = [(text,) for text in texts]
         embedder = TimedEmbedder("auto", documents)
         vectors = embedder.embed(documents, keep=True).means.numpy()
-        if not table:
+        has_peer = find_spec("bertopic")
+        if has_peer and not table:
             bertopic(texts[:200], vectors[:200], 2, 0)
 
         def score(clusters, labels=labels):
@@ -104,8 +107,8 @@ def compare(options):
 
         given, _ = ours(documents, embedder, n)
         chosen, seconds = ours(documents, embedder, None)
-        runs = [bertopic(texts, vectors, n, seed) for seed in range(options.seeds)]
-        theirs = np.mean([[*map(score, run[:3]), len(set(run[2])), run[3]] for run in runs], 0)
+        runs = [bertopic(texts, vectors, n, seed) for seed in range(options.seeds) if has_peer]
+        theirs = np.mean([[*map(score, run[:3]), len(set(run[2])), run[3]] for run in runs] or [[np.nan] * 5], 0)
         table.append([score(given), *theirs[:2], score(chosen), theirs[2], len(set(chosen)), theirs[3]])
         table[-1] += [seconds, theirs[4]]
         print(f"| {folder} | {len(texts)} | {n} |", " | ".join(f"{value:.1f}" for value in table[-1]), "|", flush=True)
@@ -124,8 +127,7 @@ def measure_memory(options):
         vectors = first_chunk[0][torch.randint(len(first_chunk[0]), [len(documents)])]
         return vectors + 0.5 * first_chunk[0].std(0) * torch.randn_like(vectors)
 
-    embedding.mean_vectors = with_noise
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, patch.object(embedding, "mean_vectors", with_noise):
         # The made-up vectors must stay out of the usual cache.
         os.environ["BRANCHFIT_CACHE"] = f"{folder}/cache"
         parquet.write_table(pyarrow.table({"text": [f"{news[a]} {news[b]}" for a, b in pairs]}), f"{folder}/a.parquet")
@@ -137,7 +139,7 @@ def measure_memory(options):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser = parser_of(__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("--sets", nargs="+", default=SETS)
     parser.add_argument("--split", default="test")
@@ -146,7 +148,3 @@ def main():
     parser.add_argument("--memory", type=int, metavar="TEXTS")
     options = parser.parse_args()
     (measure_memory if options.memory else compare)(options)
-
-
-if __name__ == "__main__":
-    main()

@@ -1,8 +1,8 @@
 """Any BranchFiT configuration beside TF-IDF, mean pooling with logistic regression, and SetFit, on the same rows.
 
-    python benchmarks/suite DATA/suite --run fit="experiment=auto" --run bundled=""
+    python -m benchmarks suite DATA/suite --run fit="experiment=auto" --run bundled=""
     benchmarks/peers_env.sh PEERS
-    python benchmarks/suite DATA/suite --sets cr trec6 --sizes few --setfit PEERS/bin/python
+    python -m benchmarks suite DATA/suite --sets cr trec6 --sizes few --setfit PEERS/bin/python
 
 Each set is a folder with train.parquet and test.parquet. A rerun skips what is done, and cannot tell that BranchFiT's
 code has changed: pass --again then. The peers' scores on test rows are kept beside this file, since SetFit is slow.
@@ -13,6 +13,7 @@ code has changed: pass --again then. The peers' scores on test rows are kept bes
 --on     test: the same 1,000 test rows for every sample
          train: up to 1,000 other training rows, with other seeds, for choosing defaults
          alike: as train, but with as many rows for each class, for checking validation scores and calibration
+--filler puts so many words of a template before every text
 --timed  a new process for each fit, less the scoring. Download the encoders first, with an untimed run
 """
 
@@ -22,14 +23,15 @@ import sys
 import tempfile
 from pathlib import Path
 
-from cells import GROUPS, LABELS_A_CLASS, Cell, draw
-from ledger import Ledger, Score, System
-from peers import score_mean, score_setfit, score_tfidf
-from processes import RunFailedError
-from product import score_branchfit
-from standings import Standings
+from benchmarks.common.commands import RunFailedError
+from benchmarks.common.options import parser_of
+from benchmarks.suite.cells import GROUPS, LABELS_A_CLASS, MINILM, Cell, draw
+from benchmarks.suite.filler import with_filler
+from benchmarks.suite.ledger import Ledger, Score, System
+from benchmarks.suite.peers import score_mean, score_setfit, score_tfidf
+from benchmarks.suite.product import score_branchfit
+from benchmarks.suite.standings import Standings
 
-MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 BASELINES = ["tfidf", "mean"]
 
 
@@ -42,7 +44,7 @@ def configuration(argument: str) -> System:
 
 
 def parse() -> argparse.Namespace:
-    parser = argparse.ArgumentParser("suite", description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser = parser_of(__doc__)
     add = parser.add_argument
     add("data", type=Path)
     add("--run", type=configuration, action="append", default=[], metavar="NAME=OVERRIDES", help="may be repeated")
@@ -54,6 +56,7 @@ def parse() -> argparse.Namespace:
     add("--encoder", default=MINILM, help="of mean pooling")
     add("--setfit", metavar="PYTHON", help="of the peers' environment. Without it, only kept scores are shown")
     add("--setfit-encoder", default=MINILM)
+    add("--filler", type=int, metavar="WORDS")
     add("--timed", action="store_true")
     add("--again", action="store_true", help="score the configurations afresh")
     add("--show", action="store_true", help="only print what is done")
@@ -99,7 +102,7 @@ def fill(options: argparse.Namespace, cells: list[Cell], systems: list[System], 
             failures += 1
             print(f"{place} failed:\n{error}", file=sys.stderr)
             continue
-        if system.kind == "branchfit" or cell.on != "test":
+        if system.kind == "branchfit" or cell.on != "test" or options.filler:
             ledger.add(options.results, cell, system, found)
         else:
             # A time holds only on the machine that measured it, so it stays out of the kept file.
@@ -126,6 +129,8 @@ def main() -> None:
         for size in dict.fromkeys(options.sizes)
         for name in options.sets
     ]
+    if options.filler:
+        cells = [with_filler(cell, options.filler) for cell in cells]
     if empty := next((cell for cell in cells if not cell.scored), None):
         sys.exit(f"{empty.name} has no row left to score at the size {empty.size}")
     ledger = Ledger(options.peers, options.results)
@@ -133,7 +138,3 @@ def main() -> None:
     print("\n".join(Standings(cells, systems, ledger).lines()))
     if failures:
         sys.exit(f"Failed runs: {failures}")
-
-
-if __name__ == "__main__":
-    main()

@@ -18,6 +18,7 @@ GROUPS = {
     ),
     "seven": ("amazon_cf_de", "sib200_arb", "sib200_deu", "sib200_hin", "sib200_rus", "sib200_zho", "zh_waimai"),
 }
+MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 LABELS_A_CLASS = {"none": (0, 0), "few": (8, 5), "partly": (8, 5), "more": (64, 10)}
 """With up to `MANY_CLASSES` classes, and with more."""
 MANY_CLASSES, MOST_SCORED, MOST_UNLABELLED = 20, 1000, 2000

@@ -14,10 +14,13 @@ from platformdirs import user_cache_path
 _BATCH, _MOST_TOKENS = 32, 512
 
 
+def prefix_of(encoder: str) -> str:
+    """The e5 models were trained with one, and their cards ask for it when classifying."""
+    return "query: " if re.search(r"\be5\b", encoder) else ""
+
+
 def mean_states(encoder: str, texts: list[str]) -> NDArray[np.float32]:
-    # The e5 models were trained with it, and their cards ask for it when classifying.
-    prefix = "query: " if re.search(r"\be5\b", encoder) else ""
-    texts = [prefix + text for text in texts]
+    texts = [prefix_of(encoder) + text for text in texts]
     keys = {text: hashlib.sha256(f"{encoder}\n{text}".encode()).digest() for text in texts}
     path = user_cache_path("branchfit-suite", ensure_exists=True) / "mean_states.sqlite"
     with closing(sqlite3.connect(path, timeout=60, isolation_level=None)) as kept:

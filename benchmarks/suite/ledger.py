@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from cells import Cell
 from numpy.typing import NDArray
+
+from benchmarks.suite.cells import Cell
 
 _KEY = ("set", "size", "sample", "on", "rows", "system", "settings")
 

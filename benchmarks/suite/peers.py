@@ -5,16 +5,17 @@ from collections import Counter
 from pathlib import Path
 
 import numpy as np
-from cells import Cell, write_rows
-from embeddings import mean_states
-from ledger import Score
 from numpy.typing import NDArray
-from processes import seconds_of
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_union
 from sklearn.preprocessing import normalize
+
+from benchmarks.common.commands import measure
+from benchmarks.suite.cells import Cell, write_rows
+from benchmarks.suite.embeddings import mean_states
+from benchmarks.suite.ledger import Score
 
 _STRENGTHS, _FOLDS = (1, 10, 100, 1000), 5
 """Values of C, for features of about unit length."""
@@ -44,8 +45,10 @@ def score_mean(cell: Cell, encoder: str) -> Score:
 def score_setfit(cell: Cell, encoder: str, python: str, scratch: Path, timed: bool) -> Score:
     labelled = write_rows(scratch / "labelled.parquet", cell.labelled)
     scored = write_rows(scratch / "scored.parquet", cell.scored)
-    script, answers = Path(__file__).resolve().parents[1] / "with_setfit.py", scratch / "answers.json"
-    seconds = seconds_of(python, script, encoder, labelled, scored, cell.seed, answers)
+    answers = scratch / "answers.json"
+    seconds = measure(
+        python, "-m", "benchmarks.sides.with_setfit", encoder, labelled, scored, cell.seed, answers
+    ).seconds
     found = json.loads(answers.read_bytes())
     return Score.of(cell, found["guesses"], seconds=seconds - found["scoring_seconds"] if timed else None)
 

@@ -5,8 +5,10 @@ from collections.abc import Iterator, Sequence
 from statistics import fmean
 
 import numpy as np
-from cells import Cell
-from ledger import Ledger, Score, System
+
+from benchmarks.common.tables import table_line
+from benchmarks.suite.cells import Cell
+from benchmarks.suite.ledger import Ledger, Score, System
 
 ALLOWED_GAP = 0.02
 Pair = tuple[Cell, Score, Score]
@@ -36,11 +38,11 @@ class Standings:
             yield "Nothing is scored yet."
             return
         yield f"Accuracy in %, at {' / '.join(self._sizes)}. A * marks a figure that lacks some samples.\n"
-        yield _line("set", [system.title for system in self._systems])
+        yield table_line("set", *(system.title for system in self._systems))
         yield "|---" * (1 + len(self._systems)) + "|"
         for title, names in [*((f"`{name}`", [name]) for name in self._names), ("**mean**", self._names)]:
             figures = [[self._figure(system, names, size) for size in self._sizes] for system in self._systems]
-            yield _line(title, [" / ".join(own) for own in figures])
+            yield table_line(title, *map(" / ".join, figures))
         for system in self._of_kind("branchfit"):
             encoders = sorted({score.facts["encoder"] for score in self._scores(system, self._cells)})
             yield f"\n**{system.title}**: `{' '.join(system.settings) or 'defaults'}`, on {'; '.join(encoders)}"
@@ -110,7 +112,3 @@ class Standings:
     def _pairs(self, system: System, peer: System, cells: Sequence[Cell]) -> list[Pair]:
         found = ((cell, self._ledger.find(cell, system), self._ledger.find(cell, peer)) for cell in cells)
         return [(cell, ours, theirs) for cell, ours, theirs in found if ours and theirs]
-
-
-def _line(first: str, others: list[str]) -> str:
-    return f"| {' | '.join([first, *others])} |"

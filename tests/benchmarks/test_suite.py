@@ -1,27 +1,19 @@
 """The benchmark suite's sampling, resuming and paired check, on tiny synthetic sets."""
 
-import importlib
 import json
-import runpy
 import sys
 from collections import Counter
-from pathlib import Path
 
 import numpy as np
 import pyarrow
 import pytest
 from pyarrow import parquet
 
-SUITE = Path(__file__).resolve().parents[2] / "benchmarks" / "suite"
-
-
-@pytest.fixture
-def module(monkeypatch):
-    """Imports one of the suite's files, and forgets them all afterwards, since their names are plain."""
-    monkeypatch.syspath_prepend(SUITE)
-    yield importlib.import_module
-    for path in SUITE.glob("[a-z]*.py"):
-        sys.modules.pop(path.stem, None)
+from benchmarks.suite import __main__ as command
+from benchmarks.suite.cells import draw
+from benchmarks.suite.filler import with_filler
+from benchmarks.suite.ledger import Ledger, Score, System
+from benchmarks.suite.standings import Standings
 
 
 def write_set(folder, counts):
@@ -40,7 +32,7 @@ def fruit(tmp_path):
 
 
 @pytest.fixture
-def suite(module, fruit, tmp_path, monkeypatch, capsys):
+def suite(fruit, tmp_path, monkeypatch, capsys):
     """Runs the command with a stand-in for BranchFiT. Gives its output, and the cells that the stand-in got."""
 
     def run(*arguments):
@@ -49,13 +41,13 @@ def suite(module, fruit, tmp_path, monkeypatch, capsys):
         def stand_in(cell, overrides, scratch, timed):
             seen.append(cell)
             facts = {"calibration_error": 0.1, "head_bytes": 9, "encoder": "none", "seconds": 1.0 if timed else None}
-            return module("ledger").Score.of(cell, ["apple"] * len(cell.scored), **facts)
+            return Score.of(cell, ["apple"] * len(cell.scored), **facts)
 
-        monkeypatch.setattr(module("product"), "score_branchfit", stand_in)
+        monkeypatch.setattr(command, "score_branchfit", stand_in)
         words = [tmp_path, "--sets", "fruit", "--sizes", "few", "--samples", 2, "--baselines", "tfidf"]
         words += ["--results", tmp_path / "results.jsonl", "--peers", tmp_path / "peers.jsonl", *arguments]
         monkeypatch.setattr(sys, "argv", ["suite", *map(str, words)])
-        runpy.run_path(str(SUITE / "__main__.py"))["main"]()
+        command.main()
         return capsys.readouterr().out, seen
 
     return run
@@ -69,8 +61,7 @@ def records(path):
     return [json.loads(line) for line in path.read_text().splitlines()]
 
 
-def test_sizes(module, fruit, tmp_path):
-    draw = module("cells").draw
+def test_sizes(fruit, tmp_path):
     assert counts(draw(fruit, "few", 0, "test").labelled) == {"apple": 8, "pear": 8, "quince": 8}
     assert counts(draw(fruit, "more", 0, "test").labelled) == {"apple": 64, "pear": 64, "quince": 30}
     assert counts(draw(fruit, "few", 0, "alike").scored) == {"apple": 22, "pear": 22, "quince": 22}
@@ -79,8 +70,7 @@ def test_sizes(module, fruit, tmp_path):
     assert len(many.scored) == 1000
 
 
-def test_samples_differ_and_share_their_test_rows(module, fruit):
-    draw = module("cells").draw
+def test_samples_differ_and_share_their_test_rows(fruit):
     first, second = (draw(fruit, "few", sample, "test") for sample in range(2))
     assert first == draw(fruit, "few", 0, "test")
     assert first.scored == second.scored
@@ -89,12 +79,22 @@ def test_samples_differ_and_share_their_test_rows(module, fruit):
 
 @pytest.mark.parametrize("size", ["none", "few", "more"])
 @pytest.mark.parametrize("on", ["train", "alike"])
-def test_choosing_scores_other_training_rows_and_needs_no_test_file(module, fruit, size, on):
+def test_choosing_scores_other_training_rows_and_needs_no_test_file(fruit, size, on):
     (fruit / "test.parquet").unlink()
-    cell = module("cells").draw(fruit, size, 0, on)
+    cell = draw(fruit, size, 0, on)
     learned = {row.text for row in cell.labelled} | set(cell.unlabelled)
     assert learned and cell.scored
     assert learned.isdisjoint(row.text for row in cell.scored)
+
+
+def test_filler_stands_before_the_same_rows_and_keeps_out_of_the_peers_file(suite, fruit, tmp_path):
+    cell = draw(fruit, "partly", 0, "test")
+    longer = with_filler(cell, 85)
+    for plain, rows in ((cell.labelled, longer.labelled), (cell.scored, longer.scored)):
+        assert [(row.text.split(maxsplit=85)[-1], row.label) for row in rows] == plain
+    assert [text.split(maxsplit=85)[-1] for text in longer.unlabelled] == cell.unlabelled
+    assert "| `fruit` |" in suite("--filler", 85)[0]
+    assert not (tmp_path / "peers.jsonl").exists()
 
 
 def test_every_system_gets_the_same_rows_and_no_text_is_kept(suite, tmp_path):
@@ -127,14 +127,13 @@ def test_the_table_names_a_set_that_is_under_a_baseline(suite):
 
 
 @pytest.mark.parametrize(("wrong", "under"), [(6, False), (7, True)])
-def test_a_gap_must_pass_two_points_and_the_standard_error(module, fruit, tmp_path, wrong, under):
+def test_a_gap_must_pass_two_points_and_the_standard_error(fruit, tmp_path, wrong, under):
     """Of 200 rows, 6 are 3 ± 1.2 points and 7 are 3.5 ± 1.3. Three samples on the same rows make that no surer."""
-    kept = module("ledger")
-    cells = [module("cells").draw(fruit, "few", sample, "test") for sample in range(3)]
-    mistakes = {kept.System("", "tfidf"): 50, kept.System("", "mean"): 0, kept.System("", "branchfit"): wrong}
-    ledger, facts = kept.Ledger(), {"calibration_error": 0, "head_bytes": 0, "encoder": ""}
+    cells = [draw(fruit, "few", sample, "test") for sample in range(3)]
+    mistakes = {System("", "tfidf"): 50, System("", "mean"): 0, System("", "branchfit"): wrong}
+    ledger, facts = Ledger(), {"calibration_error": 0, "head_bytes": 0, "encoder": ""}
     for cell in cells:
         for system, count in mistakes.items():
-            ledger.add(tmp_path / "scores.jsonl", cell, system, kept.Score(np.arange(200) >= count, facts))
-    table = "\n".join(module("standings").Standings(cells, list(mistakes), ledger).lines())
+            ledger.add(tmp_path / "scores.jsonl", cell, system, Score(np.arange(200) >= count, facts))
+    table = "\n".join(Standings(cells, list(mistakes), ledger).lines())
     assert f"on {int(under)} of 1 sets" in table

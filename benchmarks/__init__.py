@@ -1,0 +1,1 @@
+"""The measurements behind the manual's tables. `python -m benchmarks` lists them."""
