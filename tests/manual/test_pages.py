@@ -4,7 +4,7 @@ import runpy
 import pytest
 from support.runs import ROOT
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def prose(page):
@@ -25,7 +25,12 @@ def test_links_lead_to_a_file_and_a_heading(page):
 
 
 def test_the_readme_lists_every_page():
-    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in prose(PAGES[0])] == []
+    assert [page.name for page in PAGES[1:] if f"({page.relative_to(ROOT).as_posix()})" not in prose(PAGES[0])] == []
+
+
+def test_every_tutorial_has_a_test():
+    tests = (ROOT / "tests/manual/test_tutorials.py").read_text("utf-8")
+    assert set(re.findall(r'steps\("(.+?)"\)', tests)) == {page.name for page in PAGES if "tutorial" in page.name}
 
 
 def test_the_reference_is_what_the_code_gives():

@@ -4,15 +4,15 @@ import csv
 import os
 import re
 import shutil
-import signal
-import socket
 import subprocess
 import sys
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from pathlib import Path
 
 import httpx
 import pytest
+from lightning_fabric.plugins.environments.lightning import find_free_network_port
+from support.listening import listening
 from support.runs import ROOT, TRAIN, sample_rows
 from support.slurm_cluster import running_cluster, wait_until
 
@@ -42,23 +42,6 @@ def checkout(tmp_path):
     return tmp_path
 
 
-@contextmanager
-def listening(command, port, log, **options):
-    """Runs a command that serves, and then stops it as Ctrl+C does."""
-    with (
-        log.open("w") as output,
-        subprocess.Popen(
-            ["bash", "-c", f"exec {command.strip()} --port {port}"], stdout=output, stderr=output, **options
-        ) as server,
-    ):
-        try:
-            wait_until(lambda: server.poll() is not None or f":{port}" in log.read_text("utf-8"), explain=log.read_text)
-            assert server.poll() is None, log.read_text("utf-8")
-            yield log.read_text("utf-8")
-        finally:
-            server.send_signal(signal.SIGINT)
-
-
 def label_and_finish(port, count):
     truth = [{"neg": "negative", "pos": "positive"}[label] for _, label in sample_rows(TRAIN)]
     with httpx.Client(
@@ -76,8 +59,7 @@ def label_and_finish(port, count):
 @pytest.mark.hub
 @pytest.mark.skipif(os.environ.get("BRANCHFIT_TEST_HUB") != "1", reason="set BRANCHFIT_TEST_HUB=1 to download models")
 def test_from_an_unlabelled_file_to_a_service(checkout):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+    port = find_free_network_port()
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
     options = {"cwd": checkout, "env": os.environ | {"PATH": path, "no_proxy": "127.0.0.1"}}
     with ExitStack() as service:
