@@ -25,7 +25,10 @@ from branchfit.data.batches import length_mask
 from branchfit.features import compute
 from branchfit.inference.export import file as export
 from branchfit.inference.export.operators import OPERATORS
+from branchfit.inference.export.terms import OnnxTerms
+from branchfit.inference.export.writer import weight_names
 from branchfit.nn.encoders.bilstm import BiLstmSpec
+from branchfit.nn.terms import LinearTerms, ngram_keys
 
 # The graph is traced on two texts of 7 and 4 tokens.
 BATCHES = [[1], [2, 1, 3], [700], [300, 5, 64, 257, 1]]
@@ -154,6 +157,38 @@ def test_a_head_that_learned_in_int8_keeps_its_answers(
         model.explain(TEXTS[0]).to_dict()["words"]
     )
     assert export.open_to_export(tmp_path, "fp32").compute.precision == "fp32"
+
+
+@pytest.mark.slow
+def test_a_taxonomy_holds_its_encoder_once(tmp_path, tmp_path_factory, monkeypatch):
+    monkeypatch.setattr(compute, "_MOST_INT8_ERROR", 1)
+    random_transformer(tmp_path, tmp_path_factory, "headless")
+    taxonomy = {"levels": ("topic", "kind"), "paths": [("a", "a1"), ("a", "a2"), ("b", "b1")], "rows": [5, 5, 5]}
+    for seed, (level, labels) in enumerate([("topic", ("a", "b")), ("kind", ("a1", "a2", "b1"))]):
+        path = random_head(tmp_path, level, labels, seed, label=[level], taxonomy=taxonomy, layers={"index": [2]})
+        enrich(path, adapter=True, int8=True)
+    out = tmp_path / "model.onnx"
+    export.export_onnx(export.open_to_export(tmp_path, "auto"), "kind", out)
+    runtime, model = branchfit_runtime.load(out), branchfit.load(tmp_path, "kind", device="cpu")
+    assert_answers_alike(runtime, model, TEXTS)
+    assert runtime.predict_heads(TEXTS) == branchfit.load(tmp_path, device="cpu").predict_heads(TEXTS)
+    host = onnx.load(out)
+    [attached] = [entry.value for entry in host.metadata_props if entry.key == "level-0.onnx"]
+    level = onnx.load_from_string(base64.b64decode(attached))
+    assert weight_names(host).keys().isdisjoint(weight_names(level))
+
+
+@pytest.mark.parametrize("known", [0, 1, 15, 16, 17, 255, 256, 5000])
+def test_the_written_out_search_finds_every_ngram(known):
+    ids = torch.randint(100, (8, 1000), generator=torch.Generator().manual_seed(0))
+    mask = length_mask([1000] + [900] * 7)
+    keys = ngram_keys(ids, mask)
+    present = keys.unique()[1:]
+    terms = LinearTerms(width=2, outputs=2)
+    terms.add_ngrams(present[torch.randperm(len(present))[:known]], torch.ones(min(known, len(present)), 2))
+    place_of = {key: place for place, key in enumerate(terms.keys.tolist())}
+    expected = [place_of.get(key, len(place_of)) for key in keys.flatten().tolist()]
+    assert OnnxTerms(terms).places(ids, mask).flatten().tolist() == expected
 
 
 @pytest.mark.slow

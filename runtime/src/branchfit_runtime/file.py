@@ -71,25 +71,34 @@ class ExportedFile:
         return base64.b64decode(self._metadata[name])
 
     def attached_level(self, depth: int) -> "ExportedFile":
-        """Another level of its taxonomy."""
-        return ExportedFile(self.path, self.attached(level_file(depth)))
+        """Another level of its taxonomy, with the weights that it borrows from this one."""
+        level = ExportedFile(self.path, self.attached(level_file(depth)))
+        weights = self._weights()
+        parts: list[bytes | memoryview] = []
+        for name, lender in level.description().get("borrowed", {}).items():
+            # Of two names in one message, protobuf takes the later.
+            renaming = _field(_NAME, name.encode())
+            parts += [_header(_INITIALIZER, len(weights[lender]) + len(renaming)), weights[lender], renaming]
+        level.content = b"".join([level.content, _header(_GRAPH, sum(map(len, parts))), *parts])
+        return level
 
     def add_output(self, name: str) -> None:
         """Make an inner value of the graph one more output. Protobuf reads two messages in a row as one."""
-        added = name.encode()
-        for number in (1, _OUTPUT, _GRAPH):
-            added = _header(number, len(added)) + added
-        self.content += added
+        self.content += _field(_GRAPH, _field(_OUTPUT, _field(1, name.encode())))
 
     def relevance_model(self, shared: Collection[str]) -> bytes:
         """The graph of the backward pass as a model of its own, with the classifier's weights that are `shared`."""
         model = memoryview(self.content)
         versions = [field for number, field in _whole_fields(model) if number in (_IR_VERSION, _OPSET)]
         parts: list[bytes | memoryview] = [*_values(memoryview(self._training_info), _ALGORITHM)]
-        for weight in _values(next(_values(model, _GRAPH)), _INITIALIZER):
-            if bytes(next(_values(weight, _NAME))).decode() in shared:
+        for name, weight in self._weights().items():
+            if name in shared:
                 parts += [_header(_INITIALIZER, len(weight)), weight]
         return b"".join([*versions, _header(_GRAPH, sum(map(len, parts))), *parts])
+
+    def _weights(self) -> dict[str, memoryview]:
+        graph = next(_values(memoryview(self.content), _GRAPH))
+        return {bytes(next(_values(weight, _NAME))).decode(): weight for weight in _values(graph, _INITIALIZER)}
 
 
 def level_file(depth: int) -> str:
@@ -119,6 +128,10 @@ def _whole_fields(message: memoryview) -> Iterator[tuple[int, memoryview]]:
         size, at = _varint(message, at)
         at += size if tag & 7 == _BYTES else 0
         yield tag >> 3, message[start:at]
+
+
+def _field(number: int, content: bytes) -> bytes:
+    return _header(number, len(content)) + content
 
 
 def _header(number: int, size: int) -> bytes:

@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 from typer import Argument, Option
 
 from branchfit.cli import options
+from branchfit.cli.imports import quick_imports
 from branchfit.console import log
 from branchfit.errors import BranchFitError
 from branchfit.extras import require
@@ -23,8 +24,9 @@ def export(
     """Write a classifier as one ONNX file, which branchfit-runtime runs without PyTorch."""
     if out.suffix.lower() != ".onnx" or out.is_dir():
         raise BranchFitError(f"{out} is not the name of an ONNX file: give one such as model.onnx")
-    require("onnxscript", "export")
-    from branchfit.inference.export.file import export_onnx, open_to_export
+    with quick_imports():
+        require("onnxscript", "export")
+        from branchfit.inference.export.file import export_onnx, open_to_export
 
     loaded = open_to_export(model, precision)
     difference = export_onnx(loaded, head, out.expanduser())

@@ -21,6 +21,7 @@ from branchfit.inference.export.graphs import OnnxClassifier, OnnxNgrams, OnnxRe
 from branchfit.inference.export.int8 import OnnxInt8Transformer
 from branchfit.inference.export.relevance import relevance_graph
 from branchfit.inference.export.tracing import classifier_graph, head_graph, ngrams_graph
+from branchfit.inference.export.writer import content_key, weight_names
 from branchfit.inference.model import Model, only_head
 from branchfit.nn.encoders.base import Encoder
 from branchfit.nn.encoders.compiled import CompiledEncoder
@@ -50,36 +51,51 @@ def export_onnx(model: Model, head_name: str | None, out: Path) -> float:
     """Writes the file only if ONNX Runtime agrees with the model. Gives their largest difference."""
     heads = model.load_heads([] if head_name is None else [head_name])
     head = heads[only_head(heads, "--head NAME")]
-    content, difference = _exported(model, head, explains=True)
+    content, difference = _exported(model, head)
     with atomic(out) as scratch, scratch.open("wb") as file:
         file.writelines([content, _checksum(content)])
     return difference
 
 
-def _exported(model: Model, head: SavedHead, explains: bool) -> tuple[bytes, float]:
-    """The file without its checksum, and the largest difference. A level of a taxonomy has the others attached."""
+def _exported(model: Model, head: SavedHead, host: onnx.ModelProto | None = None) -> tuple[bytes, float]:
+    """The file without its checksum, and the largest difference. A level of a taxonomy has the others attached.
+
+    Each of those has that level's graph as its `host`. It does not explain, and lacks the weights that the host has.
+    """
     encoder = _encoder_to_trace(model, head)
     graph = classifier_graph(OnnxClassifier(encoder, head))
     reader = head_graph(OnnxReader(head)).SerializeToString()
     files = {"head.onnx": reader}
     settings: dict[str, Any] = {"window": encoder.window, "head": head.level, "corrected": head.description.corrected}
-    differences = []
+    longest = encoder.window["length"] if encoder.window else None
+    differences = [largest_difference(graph.SerializeToString(), reader, model, head, longest)]
     taxonomy = head.description.taxonomy
     if taxonomy and head.relatives:
         settings["taxonomy"] = taxonomy.model_dump(mode="json")
         for level, relative in head.relatives.items():
-            content, difference = _exported(model, relative, explains=False)
+            content, difference = _exported(model, relative, host=graph)
             files[level_file(taxonomy.levels.index(level))] = content + _checksum(content)
             differences.append(difference)
-    if explains and model.explains_by_relevance(head):
+    if host is not None:
+        settings["borrowed"] = _borrow_weights(graph, host)
+    elif model.explains_by_relevance(head):
         settings["relevance"] = _add_relevance(graph, model, head)
         if has_ngrams(head.readout):
             files["ngrams.onnx"] = ngrams_graph(OnnxNgrams(head)).SerializeToString()
     onnx.helper.set_model_props(graph, _metadata(model, head, files, settings))
-    content = graph.SerializeToString()
-    del graph
-    difference = largest_difference(content, reader, model, head, encoder.window["length"] if encoder.window else None)
-    return content, max([difference, *differences])
+    return graph.SerializeToString(), max(differences)
+
+
+def _borrow_weights(graph: onnx.ModelProto, host: onnx.ModelProto) -> dict[str, str]:
+    """Removes the weights that the host has too. Gives the host's name for each."""
+    present = weight_names(host)
+    weights = graph.graph.initializer
+    borrowed = {}
+    for index in reversed(range(len(weights))):
+        if same := present.get(content_key(onnx.numpy_helper.to_array(weights[index]))):
+            borrowed[weights[index].name] = same
+            del weights[index]
+    return borrowed
 
 
 def _encoder_to_trace(model: Model, head: SavedHead) -> OnnxEncoder:
@@ -114,8 +130,6 @@ def _add_relevance(graph: onnx.ModelProto, model: Model, head: SavedHead) -> dic
 
 def _refuse_if_too_large(encoder: Encoder, head: SavedHead) -> None:
     size = sum(weight.nbytes for group in encoder.groups_run(head.readout.selection) for weight in group)
-    # Each other level of a taxonomy is attached whole, in Base64.
-    size += len(head.relatives) * size * 4 // 3
     if size > _MOST_BYTES:
         raise BranchFitError(
             f"this encoder's weights take {decimal(size)}, and one ONNX file holds {decimal(_MOST_BYTES)}: "

@@ -20,11 +20,14 @@ from branchfit.features.relevance import window_relevance
 from branchfit.inference.export.check import open_session
 from branchfit.inference.export.operators import OPERATORS, operator_name
 from branchfit.inference.export.tracing import OPSET
-from branchfit.inference.export.writer import TARGET, GraphWriter, Value, content_key, element_type
+from branchfit.inference.export.writer import TARGET, GraphWriter, Value, content_key, element_type, weight_names
 from branchfit.nn.encoders.hub import HubEncoder
+from branchfit.nn.encoders.packing import first_position
 from branchfit.nn.readout import Readout, Totals
 
 _TOLERANCE = 1e-3
+# Some architectures take another path on a long text, so they are tried on a whole window. The BERT family does not.
+_BERT_TRIAL_TOKENS = 48
 _IR_VERSION = 10
 # The graph's inputs for a window. The targets follow them.
 _INPUTS = ("ids", "kept", "is_last", "attention", "totals")
@@ -36,7 +39,7 @@ class RelevanceGraph(NamedTuple):
 
     def attach_to(self, classifier: onnx.ModelProto) -> list[str]:
         """Gives the names of the classifier's weights that it reads, which the file holds only once."""
-        present = {content_key(numpy_helper.to_array(weight)): weight.name for weight in classifier.graph.initializer}
+        present = weight_names(classifier)
         # This is ONNX's place for a graph that reads the main one's weights. Engines pass over it.
         graph = classifier.training_info.add().algorithm
         shared = set()
@@ -75,7 +78,10 @@ def relevance_graph(encoder: HubEncoder, readout: Readout) -> RelevanceGraph:
     traced = make_fx(of_window, rewritten, "symbolic", _allow_non_fake_inputs=True)(*example)
     traced.graph.eliminate_dead_code()
     written = _written(traced)
-    _check(written, of_window, [_window(encoder, readout, tokens) for tokens in (2, encoder.windowing.length)])
+    longest = encoder.windowing.length
+    if first_position(encoder.model.config) is not None:
+        longest = min(longest, _BERT_TRIAL_TOKENS)
+    _check(written, of_window, [_window(encoder, readout, tokens) for tokens in (2, longest)])
     return written
 
 

@@ -4,6 +4,8 @@ ONNX has no sorted search, and a trace takes no sizes that depend on the data. S
 has a count for every n-gram that the head knows.
 """
 
+import math
+
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -12,6 +14,8 @@ from branchfit.nn.heads.base import mean_state
 from branchfit.nn.terms import ORDERS, LinearTerms, extended, unit_centred
 
 _ABOVE_EVERY_KEY = 2**31
+# Each round of the search narrows it this many times. Few rounds make a small graph, which is quick to trace.
+_BRANCHES = 16
 _TINY = 1e-6
 
 
@@ -23,8 +27,9 @@ class OnnxTerms(LinearTerms):
         self.load_state_dict(terms.state_dict())
         self.unknown = len(terms.keys)
         """The place of every n-gram that the head does not know. It weighs nothing."""
-        spare = 2 ** self.unknown.bit_length() - self.unknown
-        self.keys = functional.pad(terms.keys.long(), (0, spare), value=_ABOVE_EVERY_KEY)
+        self.keys = functional.pad(terms.keys.long(), (0, 1), value=_ABOVE_EVERY_KEY)
+        rounds = math.ceil(self.unknown.bit_length() / math.log2(_BRANCHES))
+        self._strides = [_BRANCHES**power for power in reversed(range(rounds))]
         self.idf = functional.pad(terms.idf.float(), (0, 1))
         self.ngram_weight = functional.pad(terms.ngram_weight, (0, 0, 0, 1))
 
@@ -36,8 +41,10 @@ class OnnxTerms(LinearTerms):
             by_order.append(keys.where(mask & (torch.arange(ids.shape[1]) >= order - 1), -1))
         keys = torch.stack(by_order, -1)
         places = torch.zeros_like(keys)
-        for bit in reversed(range(self.unknown.bit_length())):
-            places = torch.where(self.keys[places + (2**bit - 1)] < keys, places + 2**bit, places)
+        for stride in self._strides:
+            probes = places[..., None] + torch.arange(stride - 1, (_BRANCHES - 1) * stride, stride)
+            is_below = self.keys[probes.clamp(max=self.unknown)] < keys[..., None]
+            places = places + stride * is_below.sum(-1)
         return places.where(self.keys[places] == keys, self.unknown)
 
     def dense_counts(self, places: Tensor) -> Tensor:

@@ -115,3 +115,8 @@ def element_type(dtype: torch.dtype) -> int:
 def content_key(array: NDArray[Any]) -> tuple[object, ...]:
     """Equal for equal arrays."""
     return array.dtype.str, array.shape, hashlib.sha256(np.ascontiguousarray(array).data).digest()
+
+
+def weight_names(model: onnx.ModelProto) -> dict[tuple[object, ...], str]:
+    """By each weight's `content_key`."""
+    return {content_key(numpy_helper.to_array(weight)): weight.name for weight in model.graph.initializer}
