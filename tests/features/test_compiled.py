@@ -338,3 +338,14 @@ def test_the_upper_layers_alone_give_the_whole_encoders_states(encoder):
     [lower] = model(ids, mask, LayerSelection((0,)))
     [upper] = model.read_upper_layers(lower[mask], mask, selection)
     torch.testing.assert_close(upper[mask], model(ids, mask, selection)[0][mask], atol=1e-4, rtol=0)
+
+
+def test_an_adapter_of_the_upper_layers_gives_the_librarys_states_beside_one_of_all_layers(encoder):
+    library, ours = encoder.load().requires_grad_(False), compiled(encoder, False)
+    upper = upper_adapter(ours, 1)
+    adapters = [upper, adapter_for(ours, TOP, upper.layout.rank)]
+    [ids] = documents_of(encoder, [7])
+    expected = [library(*padded([ids], CPU), TOP._replace(adapter=adapter))[0] for adapter in adapters]
+    for count in (1, 2):
+        states = dict(ours.read([Reading(ids, adapter) for adapter in adapters[:count]], TOP.layers))
+        torch.testing.assert_close([states[row] for row in range(count)], expected[:count], atol=1e-4, rtol=0)

@@ -66,7 +66,7 @@ class CompiledEncoder(Encoder):
             for place, name in enumerate(("query", "value"))
         }
         self._no_adapters = self._stacked([])
-        self._last_stacked: tuple[list[Adapter], dict[str, Values]] = [], self._no_adapters
+        self._last_stacked: tuple[list[Adapter], dict[str, NDArray[Any]]] = [], self._no_adapters
         self._lower: LowerStates | None = None
 
     @property
@@ -216,7 +216,7 @@ class CompiledEncoder(Encoder):
             self._last_stacked = last = adapters, self._stacked(adapters)
         return feed | last[1]
 
-    def _stacked(self, adapters: Sequence[Adapter]) -> dict[str, Values]:
+    def _stacked(self, adapters: Sequence[Adapter]) -> dict[str, NDArray[Any]]:
         """They have one rank. Zeros fill the layers that one lacks."""
         own, width = adapters[0].layout.rank if adapters else 0, self._config.hidden_size
         # With one column, the engine takes a kernel whose sums depend on a row's place.
@@ -226,7 +226,12 @@ class CompiledEncoder(Encoder):
         for number, adapter in enumerate(adapters):
             places = [self._places[name] for name in adapter.layout.targets]
             downs[number, places, :, :own], ups[number, places, :own] = adapter.stacked()
-        return {"downs": downs.reshape(-1, width, rank), "ups": GAIN * ups.reshape(-1, rank, width)}
+        lowest = min((adapter.lowest_layer for adapter in adapters), default=0)
+        return {
+            "downs": downs.reshape(-1, width, rank),
+            "ups": GAIN * ups.reshape(-1, rank, width),
+            "adapted": np.array(lowest, np.int64),
+        }
 
 
 def _layers_run(depth: int, first: int = 0) -> dict[str, NDArray[Any]]:

@@ -9,6 +9,7 @@ needs that, since its rounding would magnify the smallest difference.
     first       the lowest layer to run
     depth       the lowest layer not to run
     downs, ups  [places, inputs, outputs]: from each adapter's place on, a query's and a value's matrix for each layer
+    adapted     the lowest layer that any of those adapters changes
 
 It gives `states0`, `states1` and so on. The other layer norms' outputs are `entered`, and `middle0` and so on.
 """
@@ -42,7 +43,7 @@ def graph_text(config: BertConfig, int8: bool) -> str:
     return f"""
         <ir_version: 10, opset_import: ["": 21, "com.microsoft": 1]>
         bert (float[?, ?] embedded, int64[?, 6] runs, int64 first, int64 depth,
-              float[?, ?, ?] downs, float[?, ?, ?] ups)
+              float[?, ?, ?] downs, float[?, ?, ?] ups, int64 adapted)
         => (float[?, ?] entered, {outputs})
         <int64[4] run_parts = {{1, 1, 3, 1}}, int64[1] no_place = {{-1}}> {{
             {_levels() if int8 else ""}
@@ -108,6 +109,7 @@ def _attention(config: BertConfig, layer: int, below: str) -> str:
             query{suffix}, key, value{suffix}, qkv{layer}_bias)"""
 
     return f"""
+        layer_adapted = GreaterOrEqual(layer{layer}, adapted)
         empty = SequenceEmpty()
         by_run = Loop(count, , empty) <
             body = run (int64 index, bool going, seq(float[?, ?]) so_far) => (bool goes, seq(float[?, ?]) longer) {{
@@ -118,8 +120,9 @@ def _attention(config: BertConfig, layer: int, below: str) -> str:
                 by_text = Reshape(packed, shape)
                 query, key, value = Split <axis = 2, num_outputs = 3> (by_text)
                 has_adapter = Greater(place, no_place)
-                own = If(has_adapter) <
-                    then_branch = adapted () => (float[?, ?, ?] with_adapter) {{
+                needs_update = And(has_adapter, layer_adapted)
+                own = If(needs_update) <
+                    then_branch = updating () => (float[?, ?, ?] with_adapter) {{
                         packed_inputs = Slice({below}, start, end)
                         inputs = Reshape(packed_inputs, shape)
                         {updated("query", 2 * layer)}
