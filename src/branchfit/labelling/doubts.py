@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from torch import Tensor
 
+from branchfit.data.repeats import repeat_groups
 from branchfit.data.splits import folds
 from branchfit.fitting.parts.weighing import Embedded
 from branchfit.labelling.classifier import Learner
@@ -26,9 +27,12 @@ class Doubts(NamedTuple):
 def find_doubts(learner: Learner, documents: Sequence[Document], texts: Embedded, cells: Sequence[Cell]) -> Doubts:
     """Wrong labels mislead the model that is to find them, so a second one learns without the likeliest of them."""
     task, targets = learner.task, learner.task.targets(cells)
+    strata = task.strata(cells)
+    groups = repeat_groups(documents)
 
     def held_out(learned: Sequence[int], seed: int) -> Doubts:
-        logits, guesses = learner.held_out(texts, targets, folds(documents, task.strata(cells), _FOLDS, seed), learned)
+        dealt = folds(documents, strata, _FOLDS, seed, lambda _: groups)
+        logits, guesses = learner.held_out(texts, targets, dealt, learned)
         return Doubts(task.doubts(logits, targets), [guesses[row] for row in range(len(cells))])
 
     first = held_out(range(len(cells)), seed=0)

@@ -1,5 +1,6 @@
 """Fitting a few numbers to held-out rows: a calibration, and decision thresholds."""
 
+import inspect
 from collections.abc import Callable
 
 import torch
@@ -11,14 +12,20 @@ from torch.optim import LBFGS
 _PRIOR_SPREAD = 0.4
 
 
+class Lbfgs(LBFGS):
+    """PyTorch's own imports its compiler, which takes a second, only to hide this method from it."""
+
+    add_param_group = inspect.unwrap(LBFGS.add_param_group)
+
+
 def most_likely(summed_loss: Callable[[Tensor], Tensor], count: int) -> Tensor:
     """The `count` numbers that minimise a negative log-likelihood, under a normal prior around 0."""
     with torch.enable_grad():
         values = torch.zeros(count, dtype=torch.float64, requires_grad=True)
-        optimiser = LBFGS([values], max_iter=30, line_search_fn="strong_wolfe")
+        optimiser = Lbfgs([values], max_iter=30, line_search_fn="strong_wolfe")
 
         def evaluate() -> Tensor:
-            optimiser.zero_grad()
+            values.grad = None
             loss = summed_loss(values) + (values / _PRIOR_SPREAD).square().sum() / 2
             loss.backward()
             return loss

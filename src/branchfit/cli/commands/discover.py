@@ -7,6 +7,7 @@ from typing import Annotated
 from typer import Option
 
 from branchfit.cli import options
+from branchfit.cli.imports import quick_imports
 from branchfit.cli.output import opened, print_json, refuse_to_overwrite
 from branchfit.cli.teaching import Teaching
 from branchfit.console import log
@@ -35,7 +36,8 @@ def discover(
         raise BranchFitError("--out writes the themes as classes, so name a .yaml file. Standard output has their rows")
     documents = [row.document for row in Rows(source, text or ["text"])]
 
-    from branchfit.labelling.themes.discovery import classes_yaml, discover_themes
+    with quick_imports():
+        from branchfit.labelling.themes.discovery import classes_yaml, discover_themes
 
     themes = discover_themes(documents, n, pretrained or "auto", device)
     if teaching.teacher:

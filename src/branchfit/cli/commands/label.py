@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from typer import Argument, Option
 
 from branchfit.cli import options
+from branchfit.cli.imports import quick_imports
 from branchfit.cli.output import Destination
 from branchfit.cli.teaching import Teaching
 from branchfit.errors import BranchFitError
@@ -88,8 +89,9 @@ def suggest(
     texts: Texts = options.GROUP,
 ) -> None:
     """Print the rows of FILE that are best to label next. It may be partly labelled."""
-    from branchfit.labelling.offline import suggest_rows
-    from branchfit.labelling.pool import Pool
+    with quick_imports():
+        from branchfit.labelling.offline import suggest_rows
+        from branchfit.labelling.pool import Pool
 
     source = texts.file(file)
     destination.check(source.source().includes)
@@ -106,8 +108,9 @@ def audit(
     texts: Texts = options.GROUP,
 ) -> None:
     """Print the labels of FILE that are probably wrong, likeliest first."""
-    from branchfit.data.labelled import labelled
-    from branchfit.labelling.offline import audit_rows
+    with quick_imports():
+        from branchfit.data.labelled import labelled
+        from branchfit.labelling.offline import audit_rows
 
     source = texts.file(file)
     destination.check(source.source().includes)

@@ -10,9 +10,9 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
-from torch.optim import LBFGS
 
 from branchfit.tasks.base import Task
+from branchfit.tasks.calibration import Lbfgs
 
 ITERATIONS = 40
 HISTORY = 5
@@ -38,7 +38,12 @@ class Likelihood:
         return cls(task, targets, task.centred((constant - shift) / scale), scale, shift)
 
     def summed_loss(self, added: Tensor, smoothing: float = 0) -> Tensor:
-        logits = (self.offset + added) * self.scale + self.shift
+        return self.summed_loss_of(self.logits(added), smoothing)
+
+    def logits(self, added: Tensor) -> Tensor:
+        return (self.offset + added) * self.scale + self.shift
+
+    def summed_loss_of(self, logits: Tensor, smoothing: float = 0) -> Tensor:
         return self.task.loss(logits, self.targets, smoothing) * len(self.targets) * self.task.loss_weight
 
     @torch.enable_grad()
@@ -52,12 +57,13 @@ def fit_linear(
     product: Callable[[Tensor], Tensor], n_features: int, likelihood: Likelihood, C: float, iterations: int
 ) -> tuple[Tensor, Tensor]:
     """W [features, outputs] and b. `product` multiplies X by a matrix."""
-    solution = minimise(
-        lambda weights: likelihood.summed_loss(product(weights[:-1]) + BIAS_FEATURE * weights[-1]),
-        (n_features + 1, len(likelihood.offset)),
-        C,
-        iterations,
-    )
+
+    def summed_loss(weights: Tensor) -> Tensor:
+        # What all rows share is worked out once, since passes over [rows, outputs] cost a third of a large fit.
+        shared = likelihood.logits(BIAS_FEATURE * weights[-1])
+        return likelihood.summed_loss_of(product(weights[:-1] * likelihood.scale).add_(shared))
+
+    solution = minimise(summed_loss, (n_features + 1, len(likelihood.offset)), C, iterations)
     return solution[:-1], BIAS_FEATURE * solution[-1]
 
 
@@ -67,7 +73,7 @@ def minimise(
 ) -> Tensor:
     """The weights of that shape with the least loss under a ridge penalty."""
     weights = torch.zeros(shape, requires_grad=True)
-    optimiser = LBFGS([weights], max_iter=iterations, history_size=HISTORY, line_search_fn="strong_wolfe")
+    optimiser = Lbfgs([weights], max_iter=iterations, history_size=HISTORY, line_search_fn="strong_wolfe")
 
     def evaluate() -> Tensor:
         weights.grad = None
