@@ -32,7 +32,8 @@ def prepare(options: argparse.Namespace, sides: Sides) -> None:
 
 
 def compare(options: argparse.Namespace, sides: Sides, work: str) -> Iterator[list[object]]:
-    reviews = max(2, round(REVIEWS[work] * options.share))
+    # A language model takes a fixed number of steps, and needs the text for them.
+    reviews = REVIEWS[work] if work == "language_model" else max(2, round(REVIEWS[work] * options.share))
     if work == "gradual" or (work == "head_only" and options.share < 1):
         # fastai drops a last batch that is not full, and we fill it.
         reviews += -reviews % TRAINING_BATCH

@@ -2,7 +2,6 @@
 
     python -m benchmarks labelling DATA/suite loop
     python -m benchmarks labelling DATA/suite audit
-    python -m benchmarks labelling DATA/suite loop --sets legal_unfair_tos
 
 The loop is the page's own. It refits after every 5 labels, or 10 with many classes, where the page refits after each.
 The pool is 3,000 training rows, and accuracy is that of the loop's model on up to 1,000 test rows, whichever way its
@@ -11,7 +10,6 @@ rows were found. --peers needs small-text and cleanlab, which get logistic regre
 
 import tempfile
 import warnings
-from collections import Counter
 from pathlib import Path
 from statistics import fmean
 
@@ -94,7 +92,7 @@ def breaking_ties(own: Set, seed: int) -> tuple[list[int], object]:
 def loop_figures(own: Set, seeds: range, peers: bool) -> list[dict[str, float]]:
     test = shuffled(own.folder / "test.parquet", "test")[:MOST_SCORED]
     embedded = own.texts.embedder.embed([(row.text,) for row in test], keep=True)
-    truth, [(commonest, _)] = np.array([row.label for row in test]), Counter(own.truth).most_common(1)
+    truth = np.array([row.label for row in test])
     found = []
     for seed in seeds:
         loop, order = label_in_the_loop(own, seed), np.random.default_rng([seed, 1]).permutation(len(own.rows)).tolist()
@@ -107,8 +105,6 @@ def loop_figures(own: Set, seeds: range, peers: bool) -> list[dict[str, float]]:
             "covered": 100 * (100 * estimate.low <= true <= 100 * estimate.high),
             "estimate − truth": 100 * estimate.accuracy - true,
             "width": 100 * (estimate.high - estimate.low),
-            "rarer ÷ random": np.mean(own.truth[chosen] != commonest) / np.mean(own.truth != commonest),
-            "classes missed": len(own.classes) - len(set(own.truth[chosen])),
         }
         if peers:
             rows, model = breaking_ties(own, seed)

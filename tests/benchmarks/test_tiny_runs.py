@@ -127,6 +127,11 @@ TINY_RUNS = [
         " --encoder {encoder} --results {out}/results.jsonl --peers {out}/peers.jsonl",
         [rf"\| `cr` \| {HIGH} \| {NUMBER} \| {HIGH} \|", "mean time"],
     ),
+    TinyRun(
+        "suite {data}/suite --sets cr --sizes few --samples 1 --baselines --setfit {peers} --setfit-encoder {encoder}"
+        " --results {out}/results.jsonl --peers {out}/peers.jsonl",
+        [r"\| set \| SetFit \|", rf"\| `cr` \| {NUMBER} \|"],
+    ),
     TinyRun("teacher stored {data} --tiny --splits 0 --arms strong", [r'"asked": 30', r'"teacher": 100.0']),
     TinyRun("teacher simulated {data} --tiny --sets cr --frozen", [r'"asked": 30', rf'"student": {NUMBER}']),
     TinyRun("themes {data} --sets suite/cr --rows 100", [rf"\| suite/cr \| 100 \| 2 \| {NUMBER} \|"]),
@@ -248,6 +253,13 @@ def test_a_tiny_run(
 
 def test_every_benchmark_has_a_tiny_run():
     assert set(map(name_of, TINY_RUNS)) == set(SOURCES)
+
+
+def test_the_manual_names_every_benchmark_and_no_other():
+    pages = [*(ROOT / "docs").glob("*.md"), ROOT / "README.md", ROOT / "benchmarks/gpu.sh"]
+    manual = "\n".join(page.read_text("utf-8") for page in pages)
+    assert set(re.findall(r"-m benchmarks ([a-z_]+)", manual)) == set(SOURCES)
+    assert re.findall(r"benchmarks/\w+\.py", manual) == []
 
 
 def test_the_command_lists_the_benchmarks_and_refuses_another_name():

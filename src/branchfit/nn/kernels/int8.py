@@ -3,6 +3,8 @@
 That kernel scales its inputs by their range over the whole batch, which would tie a text's result to
 its neighbours. So the range is pinned: the inputs and the hidden state each get two more features, which
 nothing listens to, and which stand at the ends of the range that the others cannot leave.
+
+OpenVINO is no alternative: it leaves an LSTM in floats, and took 1.5 to 2.3 times as long on a full-size layer.
 """
 
 import torch

@@ -40,6 +40,7 @@ def new_trainer(context: Context, callbacks: Sequence[Callback] = (), outputs: P
         trainer = Trainer(
             accelerator=device.type,
             devices=[device.index or 0] if device.type == "cuda" else 1,
+            # Smaller buckets and gradients in fp16 were no faster on one machine.
             strategy=_OwnDeviceDDP(device, gradient_as_bucket_view=True) if context.ranks.world_size > 1 else "auto",
             plugins=[_Launched(context.ranks)],
             precision=_LIGHTNING_PRECISIONS[context.compute.precision],
