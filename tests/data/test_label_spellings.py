@@ -53,6 +53,7 @@ def test_labels_in_python_take_the_spelling_of_the_named_classes():
     table = Table.of(["one", "two"], ["billing.", "de\u0301pense"])
     inputs = Inputs(DataSettings(classes=["billing", "dépense"]), ["train"], table)
     assert [row.cells[0] for row in inputs.table("train", table.task)[0]] == ["billing", "dépense"]
+    assert Inputs(inputs.settings, ["train"], Table.of(["one"])).table("train", table.task)[0] == []
 
 
 def test_a_stored_model_keeps_its_names():

@@ -69,6 +69,10 @@ def test_rows_deep_in_an_envelope_stay_apart(tmp_path, indent, prefix):
     assert learned(write(tmp_path / "rows.json", content), f"{prefix}text", f"{prefix}label")[0] == ROWS
 
 
+def test_a_list_of_bare_texts_in_an_envelope(tmp_path):
+    assert predicted(write_json(tmp_path / "rows.json", {"data": {"texts": ["a", "b"]}}), "data.texts") == ["a", "b"]
+
+
 def test_rows_that_may_be_in_two_lists_are_named_in_full(tmp_path):
     path = write_json(tmp_path / "rows.json", {"train": FLAT, "test": FLAT[:1]})
     assert learned(path, "train.text", "train.label")[0] == ROWS

@@ -14,13 +14,7 @@ MaybeCell = TypeVar("MaybeCell", Cell, Cell | None)
 
 def one_spelling(cells: Sequence[MaybeCell], known: Iterable[str] = ()) -> list[MaybeCell]:
     """A `known` class keeps its name, also beside another that looks like it. Otherwise the plainest one wins."""
-    counts = Counter(label for cell in cells if cell for label in ([cell] if isinstance(cell, str) else cell))
-    classes = dict.fromkeys(known)
-    alike: dict[str, list[str]] = defaultdict(list)
-    for label in (*classes, *sorted(counts, key=lambda label: (label != label_key(label), -counts[label], label))):
-        alike[label_key(label)].append(label)
-    names = {label: alike[label_key(label)][0] for label in counts if label not in classes}
-    changed = {label: name for label, name in names.items() if name != label}
+    changed = _new_spellings(cells, known)
     if not changed:
         return list(cells)
     label, name = min(changed.items())
@@ -32,6 +26,16 @@ def one_spelling(cells: Sequence[MaybeCell], known: Iterable[str] = ()) -> list[
         return sorted({changed.get(label, label) for label in cell})
 
     return [cell and respelled(cell) for cell in cells]
+
+
+def _new_spellings(cells: Iterable[Cell | None], known: Iterable[str]) -> dict[str, str]:
+    counts = Counter(label for cell in cells if cell for label in ([cell] if isinstance(cell, str) else cell))
+    classes = dict.fromkeys(known)
+    alike: dict[str, list[str]] = defaultdict(list)
+    for label in (*classes, *sorted(counts, key=lambda label: (label != label_key(label), -counts[label], label))):
+        alike[label_key(label)].append(label)
+    names = {label: alike[label_key(label)][0] for label in counts if label not in classes}
+    return {label: name for label, name in names.items() if name != label}
 
 
 def look_alike(one: Cell | None, other: Cell | None) -> bool:

@@ -56,7 +56,7 @@ def _enclosed(envelope: Record, text: str) -> list[Value]:
         return list(cells.values())
     lists = dict(_lists(cells))
     for path, items in lists.items():
-        if text.startswith(f"{path}."):
+        if text == path or text.startswith(f"{path}."):
             return [{path: item} for item in items]
     tables = {path: items for path, items in lists.items() if isinstance(items[0], dict)}
     with_text = [path for path, items in tables.items() if any(_has(item, text) for item in items)]
