@@ -8,12 +8,11 @@ from pathlib import PurePath
 
 from branchfit.data.readers.exports import FASTTEXT_LABEL, fasttext_cells, read_doc_bin
 from branchfit.data.readers.json_rows import read_json, read_json_lines
-from branchfit.data.readers.limits import AnyPath
+from branchfit.data.readers.limits import LINES_ABOVE_HEADER, AnyPath
 from branchfit.data.readers.lines import text_lines, top_lines
 from branchfit.data.readers.records import ReadOptions, Record, Wanted, say_once
 from branchfit.data.readers.signatures import WORKBOOKS, mail_format, real_format, refuse_text_format
 from branchfit.data.readers.tables.delimited import read_delimited
-from branchfit.data.readers.tables.headers import LINES_ABOVE_HEADER
 from branchfit.errors import BranchFitError
 from branchfit.tasks.cell import Value
 

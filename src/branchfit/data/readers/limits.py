@@ -14,6 +14,7 @@ AnyPath = Path | zipfile.Path
 
 # As written in the file. The longest text fits, also with each of its characters escaped as JSON may.
 MAX_ROW_BYTES = 64_000_000
+LINES_ABOVE_HEADER = 20
 # A binary format is unpacked by its library, in large parts. Prose packs about fourfold.
 _MOST_EXPANSION = 100
 _BLOCK_BYTES = 1 << 20

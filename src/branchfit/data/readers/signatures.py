@@ -7,10 +7,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 from itertools import product
 
-from branchfit.data.readers.limits import AnyPath, open_binary
+from branchfit.data.readers.limits import LINES_ABOVE_HEADER, AnyPath, open_binary
 from branchfit.data.readers.lines import STANDARD_INPUT, opened_bytes
 from branchfit.data.readers.records import ReadOptions, column_key
-from branchfit.data.readers.tables.headers import LINES_ABOVE_HEADER
 from branchfit.errors import BranchFitError
 
 WORKBOOKS = ("xlsx", "xlsm", "xlsb", "xls", "ods")

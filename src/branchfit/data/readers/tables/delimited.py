@@ -8,12 +8,12 @@ from itertools import chain
 from typing import NamedTuple
 
 from branchfit.data.readers.exports import fasttext_cell
-from branchfit.data.readers.limits import MAX_ROW_BYTES, AnyPath, size_in_bytes
+from branchfit.data.readers.limits import LINES_ABOVE_HEADER, MAX_ROW_BYTES, AnyPath, size_in_bytes
 from branchfit.data.readers.lines import text_lines, top_lines
 from branchfit.data.readers.records import ReadOptions, Record, Wanted, column_key, distinct, repeated
 from branchfit.data.readers.signatures import SEPARATORS
 from branchfit.data.readers.tables.footers import above_footer
-from branchfit.data.readers.tables.headers import LINES_ABOVE_HEADER, Line, below_header, refuse_if_headless
+from branchfit.data.readers.tables.headers import Line, below_header, refuse_if_headless
 from branchfit.errors import BranchFitError
 
 # A longer line is a text, and splitting all of it at each separator in turn would take seconds.

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 from itertools import chain, islice
 from typing import NamedTuple
 
+from branchfit.data.readers.limits import LINES_ABOVE_HEADER
 from branchfit.data.readers.records import Remark, column_key
 from branchfit.errors import BranchFitError
 
-LINES_ABOVE_HEADER = 20
 NAME_COLUMNS = "name its columns in order, as with data.columns=[label,text] (--columns label,text)"
 
 _MOST_FURTHER_ROWS = 3

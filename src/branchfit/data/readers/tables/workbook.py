@@ -7,12 +7,12 @@ from typing import IO
 
 from python_calamine import CalamineError, CalamineWorkbook
 
-from branchfit.data.readers.limits import AnyPath, check_zip_entries, open_binary
+from branchfit.data.readers.limits import LINES_ABOVE_HEADER, AnyPath, check_zip_entries, open_binary
 from branchfit.data.readers.records import ReadOptions, Record, Wanted, column_key, distinct, repeated
 from branchfit.data.readers.tables import appearance
 from branchfit.data.readers.tables.appearance import Grid, Merged
 from branchfit.data.readers.tables.footers import above_footer
-from branchfit.data.readers.tables.headers import LINES_ABOVE_HEADER, Line, below_header, refuse_if_headless
+from branchfit.data.readers.tables.headers import Line, below_header, refuse_if_headless
 from branchfit.errors import BranchFitError
 from branchfit.tasks.cell import Literal, Value, as_value
 
