@@ -8,9 +8,11 @@ from support.heads_on_states import fit_on_states
 from branchfit.features.pooling import read_logits, read_outputs
 from branchfit.features.states import MemoryStates
 from branchfit.fitting.examples import Examples
+from branchfit.fitting.parts.linear import Likelihood
 from branchfit.fitting.parts.names import ranking_skill, skill_score
 from branchfit.fitting.parts.neighbours import add_neighbours, neighbours_share
 from branchfit.fitting.parts.ngrams import TfIdf, Vocabulary
+from branchfit.fitting.parts.weighing import stacked_weights
 from branchfit.fitting.parts.zero_shot import fit_zero_shot
 from branchfit.fitting.start import Recipe, new_readout
 from branchfit.nn.encoders.base import LayerKey
@@ -62,6 +64,25 @@ def test_names_help_where_they_fit_and_are_ignored_where_they_mislead():
         for names, used in [((0, 1, 2), False), ((0, 1, 2), True), ((1, 2, 0), True)]
     )
     assert fitting > without + 0.1 and swapped > without - 0.02
+
+
+def test_among_many_classes_those_with_few_rows_are_not_overlooked(monkeypatch):
+    task = SingleLabel(labels=tuple(f"{number:02}" for number in range(20)), threshold=None)
+    # The first 100 rows have eight of each of ten classes and two of the others. Later rows have all alike.
+    targets = torch.cat([torch.arange(60) % 10, torch.arange(240) % 20])
+    noise = torch.randn(ROWS, 8, WIDTH, generator=torch.Generator().manual_seed(0))
+    layers = {row: {LayerKey(0): states} for row, states in enumerate(noise + 1.2 * torch.eye(WIDTH)[targets, None])}
+    states = MemoryStates([np.zeros(8, np.int32)] * ROWS, layers, [WIDTH])
+    with_evenness = fitted(states, 100, task, targets, max_steps=5)[1]["accuracy"]
+    monkeypatch.setattr("branchfit.fitting.parts.hybrid.MANY_CLASSES", 21)
+    assert with_evenness > fitted(states, 100, task, targets, max_steps=5)[1]["accuracy"] + 0.02
+
+
+def test_a_parts_weight_stops_at_its_ceiling():
+    held_out = TASK.memberships(CLASSES)[..., None]
+    likelihood = Likelihood.of(TASK, CLASSES)
+    assert stacked_weights(held_out, likelihood, {"names": 0.5}, {})["names"] > 2
+    assert stacked_weights(held_out, likelihood, {"names": 0.5}, {"names": 0.25}) == {"names": 0.25}
 
 
 def test_good_names_of_rare_labels_are_trusted_beside_a_common_label_with_a_vague_one():

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from branchfit.features.pooling import joined_means
 from branchfit.features.states import States
+from branchfit.fitting.adapter import MANY_CLASSES
 from branchfit.fitting.examples import Examples
 from branchfit.fitting.parts.centroids import fit_centroids
 from branchfit.fitting.parts.linear import Likelihood
@@ -22,9 +23,12 @@ from branchfit.nn.readout import Readout
 from branchfit.nn.terms import unit_centred
 from branchfit.tasks.base import Classes, Task
 from branchfit.tasks.multi_label import MultiLabel
+from branchfit.tasks.single_label import SingleLabel
 
 PARTS = tuple(PRIOR_WEIGHTS)
 _LEAST_SKILL = 0.25
+# The centroids hold the names already. A fold that lacks a rare class, or labels that a model gave, would ask for more.
+_MOST_FOR_NAMES_AMONG_MANY = 0.25
 
 
 class Member(NamedTuple):
@@ -48,6 +52,10 @@ class Member(NamedTuple):
 def complete(members: Sequence[Member], task: Task) -> Ensemble:
     """Write each readout's linear terms. Gives those of the first, which is saved."""
     ensembles = [_fit_parts(member, task) for member in members]
+    ceilings = {}
+    if isinstance(task, SingleLabel) and len(task.labels) >= MANY_CLASSES:
+        ensembles = _with_evenness(ensembles)
+        ceilings["names"] = _MOST_FOR_NAMES_AMONG_MANY
     logits = []
     targets = []
     for member, ensemble in zip(members, ensembles, strict=True):
@@ -57,11 +65,23 @@ def complete(members: Sequence[Member], task: Task) -> Ensemble:
     if logits:
         # Each fold's own constant answer would lean away from the rows that it left out.
         likelihood = replace(members[0].likelihood(task), targets=torch.cat(targets))
-        weights = stacked_weights(torch.cat(logits), likelihood, ensembles[0].weights)
+        weights = stacked_weights(torch.cat(logits), likelihood, ensembles[0].weights, ceilings)
         ensembles = [ensemble._replace(weights=weights) for ensemble in ensembles]
     for member, ensemble in zip(members, ensembles, strict=True):
         ensemble.install(member.readout.add_terms())
     return ensembles[0]
+
+
+def _with_evenness(ensembles: Sequence[Ensemble]) -> list[Ensemble]:
+    """A part that takes the offset back. The others already favour a class with more rows, whose centre is surer."""
+    evenness = Projection(torch.zeros(len(ensembles[0].centre), len(ensembles[0].offset)), -ensembles[0].offset)
+    return [
+        ensemble._replace(
+            parts={**ensemble.parts, "evenness": evenness},
+            weights={**ensemble.weights, "evenness": PRIOR_WEIGHTS["evenness"]},
+        )
+        for ensemble in ensembles
+    ]
 
 
 def with_guesses(ensemble: Ensemble, member: Member, task: Classes, means: Tensor, guesses: Tensor) -> Ensemble:

@@ -20,7 +20,7 @@ from branchfit.fitting.parts.ngrams import Ngrams
 from branchfit.nn.terms import LinearTerms, unit_centred
 from branchfit.text.tokenizer import Ids
 
-PRIOR_WEIGHTS = {"attention": 0.2, "mean": 0.55, "ngrams": 0.55, "names": 0.5, "centroids": 0.15}
+PRIOR_WEIGHTS = {"attention": 0.2, "mean": 0.55, "ngrams": 0.55, "names": 0.5, "centroids": 0.15, "evenness": 0.5}
 PRIOR_PRECISION = 6
 Part = Projection | Ngrams
 
@@ -73,7 +73,9 @@ class Ensemble(NamedTuple):
 
 
 @torch.enable_grad()
-def stacked_weights(held_out: Tensor, likelihood: Likelihood, prior: Mapping[str, float]) -> dict[str, float]:
+def stacked_weights(
+    held_out: Tensor, likelihood: Likelihood, prior: Mapping[str, float], ceilings: Mapping[str, float]
+) -> dict[str, float]:
     """`held_out` [rows, outputs, parts] has each part's logits for the likelihood's rows, in the order of `prior`."""
     # As in Platt (1999): n rows that are all right show an error rate of about 1 in n + 2, not of none.
     smoothing = 2 / (len(held_out) + 2)
@@ -85,5 +87,6 @@ def stacked_weights(held_out: Tensor, likelihood: Likelihood, prior: Mapping[str
         loss = likelihood.summed_loss(held_out.double() @ weights, smoothing) + penalty
         return loss.item(), torch.autograd.grad(loss, weights)[0].numpy()
 
-    best = minimize(loss_and_gradient, prior_mean.double().numpy(), jac=True, bounds=[(0, None)] * len(prior))
+    bounds = [(0, ceilings.get(name)) for name in prior]
+    best = minimize(loss_and_gradient, prior_mean.double().numpy(), jac=True, bounds=bounds)
     return dict(zip(prior, best.x.tolist(), strict=True))
