@@ -28,6 +28,7 @@ from benchmarks.suite.cells import GROUPS, shuffled, write_texts
 from branchfit.labelling.embedding import Embedder
 from branchfit.labelling.encoded import EncodedPool
 from branchfit.labelling.pool import Pool
+from branchfit.teaching.cascade import margin_of
 from branchfit.teaching.rounds import Rounds
 from branchfit.teaching.teacher import Request, Teacher
 
@@ -84,7 +85,8 @@ def stored(options):
             column, is_chosen = ARMS[arm]
             answers = {row["text"]: row[column] or "" for row in rows}
             with nullcontext() if is_chosen else patch.object(EncodedPool, "suggest", random_rows):
-                yield arm, measure(f"{arm}-{split}", texts[HELD_OUT:], texts[:HELD_OUT], answers, truth, options)
+                job = f"{arm}-{split}", texts[HELD_OUT:], texts[:HELD_OUT], answers, truth, options
+                yield arm, measure(*job, with_cascade=arm == "strong")
 
 
 def random_rows(texts, classes, labels, passed, count):
@@ -123,7 +125,7 @@ def with_mistakes(rows, like):
     }
 
 
-def measure(name, pool, held_out, answers, truth, options):
+def measure(name, pool, held_out, answers, truth, options, with_cascade=False):
     """Accuracies in %, on the held-out texts. The student sees only the pool's texts and the classes' names."""
     if options.tiny:
         pool, held_out = pool[:60], held_out[:20]
@@ -152,20 +154,32 @@ def measure(name, pool, held_out, answers, truth, options):
         started = time.process_time()
         branchfit_here("fit", texts, *teacher, *arguments, *options.for_fit)
         seconds = time.process_time() - started
-        cascade = predicted(*teacher)
+        cascade = predicted(*teacher) if with_cascade else None
     figures = json.loads((run / "teacher/scores.json").read_bytes())
-    alone = [line["label"] for line in predicted()]
-    return {
+    predictions = predicted()
+    alone = [line["label"] for line in predictions]
+    scores = {
         "asked": figures["asked"],
         "doubted": figures["doubted"],
         "teacher": accuracy(map(answers.get, held_out)),
         "student": accuracy(alone),
-        "cascade": accuracy(line["label"] for line in cascade),
-        "cascade_sent": round(100 * fmean(line["source"] == "teacher" for line in cascade), 1),
         "agreement_reported": round(100 * figures["agreement"]["score"], 1),
         "agreement": round(100 * fmean(label == answers[text] for label, text in zip(alone, held_out, strict=True)), 1),
         "cpu_seconds": round(seconds),
     }
+    if cascade:
+        scores["cascade"] = accuracy(line["label"] for line in cascade)
+        scores["cascade_sent"] = round(100 * fmean(line["source"] == "teacher" for line in cascade), 1)
+        scores["sent_to_equal"] = share_to_equal(predictions, held_out, answers, truth)
+    return scores
+
+
+def share_to_equal(predictions, texts, answers, truth):
+    """The least % of the texts, in the cascade's order, with which it is right as often as the teacher alone."""
+    pairs = sorted(zip(predictions, texts, strict=True), key=lambda pair: margin_of(pair[0]))
+    leads = [(line["label"] == truth[text]) - (answers[text] == truth[text]) for line, text in pairs]
+    sent = next(count for count in range(len(leads) + 1) if sum(leads[count:]) >= 0)
+    return round(100 * sent / len(leads), 1)
 
 
 def frozen_student(request, pool, held_out, names):

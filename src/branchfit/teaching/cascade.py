@@ -44,7 +44,7 @@ def cascade(
             pickle.dump((row, prediction), spool)
             rows += 1
             if _is_unsure(row, prediction):
-                margins[repeat_key(row.document)] = _margin(prediction)
+                margins[repeat_key(row.document)] = margin_of(prediction)
         budget = request.budget or math.ceil(DEFAULT_SHARE * rows)
         chosen = set(heapq.nsmallest(budget, margins, key=margins.__getitem__))
         documents: dict[int, Document] = {}
@@ -89,10 +89,10 @@ def _prompt_of(model: str, heads: Mapping[str, SavedHead], instructions: str | N
 def _is_unsure(row: Row, prediction: Prediction) -> bool:
     """Under `--min-accuracy`, the rows that need no review are promised as the model answers them."""
     has_text = any(map(str.strip, row.document))
-    return has_text and bool(prediction.get("review", _margin(prediction) < SURE_MARGIN))
+    return has_text and bool(prediction.get("review", margin_of(prediction) < SURE_MARGIN))
 
 
-def _margin(prediction: Prediction) -> float:
+def margin_of(prediction: Prediction) -> float:
     """From 0 to 1: how far the model is from another decision."""
     if prediction.get("unread"):
         return 0
