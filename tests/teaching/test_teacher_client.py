@@ -122,6 +122,7 @@ def test_requests_run_side_by_side_up_to_the_limit(server, ask):
 
 FATAL = {
     "wrong key": (error(401, f"Incorrect API key provided: {KEY}"), "refuses the key.*BRANCHFIT_TEACHER_KEY"),
+    "a key without the right": (error(403, "Permission denied"), "refuses the key"),
     "wrong key as a bad request": (error(400, "API key not valid"), "refuses the key"),
     "unknown model": (error(404, "model 'tutor' not found"), "has no model 'tutor'.*--teacher-model"),
     "unknown model at vLLM": (error(404, "The model `tutor` does not exist."), "has no model"),
@@ -200,6 +201,9 @@ UNANSWERED = {
     "refusal": (completion(None, refusal="I cannot help"), Failure.REFUSED),
     "filtered reply": (completion('{"label": "billing"}', "content_filter"), Failure.REFUSED),
     "filtered prompt": (error(400, "The prompt was filtered", "content_filter"), Failure.REFUSED),
+    "flagged at OpenRouter": (error(403, "tutor requires moderation. Your input was flagged"), Failure.REJECTED),
+    "aborted at vLLM": (completion("billing", "abort"), Failure.REJECTED),
+    "broken off at OpenRouter": (completion("billing", "error"), Failure.REJECTED),
     "refusal in words": (completion("Sorry, I cannot discuss billing."), Failure.NO_CLASS),
     "cut off": (completion("billing", "length"), Failure.CUT_OFF),
     "no class": (answer("weather"), Failure.NO_CLASS),
@@ -279,6 +283,7 @@ def test_a_text_that_gives_orders_stays_in_its_own_turn(server, ask):
     server.reply = lambda asked: completion(asked.text.partition("reply ")[2] or "billing")
     assert values(ask([order, "one"])) == [None, "billing"]
     assert server.asked[0].body["messages"][0] == server.asked[1].body["messages"][0]
+    assert server.asked[0].text == order.replace("</text>", "&lt;/text>")
 
 
 def test_a_huge_text_is_sent_as_its_start_and_end(server, ask):

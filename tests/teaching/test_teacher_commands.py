@@ -13,6 +13,7 @@ from support.wandb_stand_in import serving
 from branchfit.cli.app import main
 from branchfit.features.compute import Compute
 from branchfit.inference.model import Model
+from branchfit.labelling.pool import Pool, TextFile
 from branchfit.store.hub.card import SharedHead, model_card
 
 KEY = "sk-a-secret-of-the-tests"
@@ -117,6 +118,21 @@ def test_the_model_says_who_labelled_its_rows_and_promises_no_accuracy(taught, f
     assert "that teacher's own errors" in branchfit_cli("count", run, file)[2]
 
 
+def test_the_teachers_labels_never_come_back_as_a_persons(taught, branchfit_cli, tmp_path):
+    run = taught[0]
+    rows = run / "teacher/labels.jsonl"
+    _, out, errors = branchfit_cli("evaluate", run, rows)
+    assert json.loads(out)["test/rows"] == len(PERSON) and "rows marked as model-labelled are skipped" in errors
+    assert sorted(Pool.read(TextFile(str(rows))).given.values()) == sorted(PERSON.values())
+
+    by_model = tmp_path / "by_model.jsonl"
+    by_model.write_text("".join(f"{line}\n" for line in rows.read_text().splitlines() if '"file"' not in line[:25]))
+    assert Pool.read(TextFile(str(by_model))).given == {}
+    assert len(lines(branchfit_cli("audit", by_model, "-n", 3, "--pretrained", "bundled")[1])) == 3
+    code, _, errors = branchfit_cli("fit", by_model, *QUICK, "--out", tmp_path / "run")
+    assert code == 1 and "data.labelled_by=MODEL_NAME" in errors.splitlines()[-1]
+
+
 def test_the_key_is_in_no_file(taught, tmp_path_factory):
     assert taught[1].asked[0].headers["authorization"] == f"Bearer {KEY}"
     files = [path for path in taught[0].rglob("*") if path.is_file()]
@@ -160,6 +176,7 @@ def test_several_labels_are_taught_from_a_second_file_too(tmp_path, server, bran
         ([*CLASSES, "head.colour=red"], "colour"),
         ([*CLASSES, "data.group=team"], "data.group"),
         ([*CLASSES, "--task", "multi_label", "--blank", "no_label"], "leave out --blank"),
+        ([*CLASSES, "--instructions", "caf\udce9"], "--instructions is not valid UTF-8"),
         (["--task", "regression"], "single_label or multi_label"),
     ],
 )

@@ -42,6 +42,10 @@ class Teaching:
             )
         if self.teacher and not self.teacher_model:
             raise BranchFitError("--teacher needs the name of a model on that server: add --teacher-model NAME")
+        for name in ("teacher_model", "instructions"):
+            # Python keeps an argument's undecodable bytes as lone surrogates, which no request can hold.
+            if any("\ud800" <= character <= "\udfff" for character in vars(self)[name] or ""):
+                raise BranchFitError(f"--{name.replace('_', '-')} is not valid UTF-8: save or type it as UTF-8")
         if self.teacher:
             from branchfit.teaching.client import checked_url
 

@@ -97,7 +97,9 @@ class Inputs:
             return self._given.rows, [f"texts with no label are skipped: {unlabelled:,}"] if unlabelled else []
         if role not in self._tables:
             data = self.settings
-            rows, warnings = read_table(self.sources[role], task, data.text, data.label, data.group)
+            is_taught = role == "train" and bool(data.labelled_by)
+            source = self.sources[role]
+            rows, warnings = read_table(source, task, data.text, data.label, data.group, with_model_labels=is_taught)
             classes = self._classes_before(role, task)
             self._tables[role] = spelled_as(rows, classes) if classes else rows, warnings
         return self._tables[role]

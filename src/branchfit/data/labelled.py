@@ -17,6 +17,12 @@ from branchfit.tasks.cell import Cell, ClassNumber, Literal, Value, label_key, t
 from branchfit.tasks.multi_label import MultiLabel
 from branchfit.text.tokenizer import Document
 
+ORIGIN = "label_origin"
+"""The column in which an export says how each labelled row was picked."""
+MODEL_LABELLED = "model-labelled"
+"""The origin of a label that no person gave."""
+_BY_A_MODEL = f"marked as {MODEL_LABELLED}"
+
 
 @dataclass(frozen=True)
 class Labelled:
@@ -43,10 +49,23 @@ class LabelledRow:
 LabelledRows = list[LabelledRow]
 
 
+def is_model_labelled(record: Record) -> bool:
+    return record.cells.get(ORIGIN) == MODEL_LABELLED
+
+
 def read_table(
-    source: Source, task: Task, text: Sequence[str], label: Sequence[str], group: str | None, group_needed: bool = True
+    source: Source,
+    task: Task,
+    text: Sequence[str],
+    label: Sequence[str],
+    group: str | None,
+    group_needed: bool = True,
+    with_model_labels: bool = False,
 ) -> tuple[LabelledRows, list[str]]:
-    """The rows that have a label, and a group if one is asked for. Also warnings about those that do not."""
+    """The rows that have a label, and a group if one is asked for. Also warnings about those that do not.
+
+    Labels that are marked as a model's must be asked for, so that no score against them passes for an accuracy.
+    """
     lacking = "label or no group" if group else "label"
     skipped: dict[str, list[str]] = defaultdict(list)
     rows = usable_rows(list(Rows(source, text, label, group if group_needed else None)), task, skipped)
@@ -57,6 +76,10 @@ def read_table(
         )
     unlabelled = f"with no {lacking}"
     fixes = {}
+    if not with_model_labels and any(is_model_labelled(row.record) for row in rows):
+        skipped[_BY_A_MODEL] = [row.record.place for row in rows if is_model_labelled(row.record)]
+        fixes[_BY_A_MODEL] = ". They measure no accuracy, and `fit` learns them only with data.labelled_by=MODEL_NAME"
+        rows = [row for row in rows if not is_model_labelled(row.record)]
     if isinstance(task, MultiLabel):
         fixes[unlabelled] = f". {fix_for_blanks(len(label))}" if task.blank == "auto" else ""
     parsed = parse_labels([row.record for row in rows], [row.values[: len(label)] for row in rows], label, task)
@@ -71,7 +94,7 @@ def read_table(
             table.append(LabelledRow(row.document, cells, name, row.record.place, row.number))
     if not table:
         unusable = "".join(f", or is among the rows {why}" for why in skipped if why != unlabelled)
-        fix = f"fill in the column {label[0]!r}{fixes.get(unlabelled, '')}"
+        fix = f"fill in the column {label[0]!r}{fixes.get(unlabelled, '')}{fixes.get(_BY_A_MODEL, '')}"
         raise BranchFitError(f"every row of {source.name} has no {lacking}{unusable}: {fix}")
     warnings = [
         f"rows {why} are skipped: {len(places):,}, the first at {places[0]}{fixes.get(why, '')}"

@@ -9,20 +9,19 @@ from typing import NamedTuple
 
 import yaml
 
+from branchfit.data.labelled import MODEL_LABELLED, ORIGIN
 from branchfit.data.readers.records import column_key
 from branchfit.data.readers.rows import Rows
 from branchfit.data.spreadsheet import SpreadsheetWriter
 from branchfit.errors import BranchFitError
 from branchfit.files import atomic, write_text
 from branchfit.fitting.class_shares import are_enough
-from branchfit.inference.counting.tally import MODEL_LABELLED, ORIGIN
 from branchfit.labelling.labels import classes_in
 from branchfit.labelling.loop import Loop, Snapshot
 from branchfit.labelling.pool import TextFile, text_key
 from branchfit.tasks.cell import Cell
 
 _GUESSED_AT_ONCE = 5000
-# The origin of a label that a teacher gave.
 _MOST_UNLABELLED = 10_000
 
 

@@ -8,7 +8,7 @@ from itertools import islice
 from typing import Self
 
 from branchfit.console import log
-from branchfit.data.labelled import LabelledRows, read_table
+from branchfit.data.labelled import LabelledRows, is_model_labelled, read_table
 from branchfit.data.labels.spellings import one_spelling
 from branchfit.data.odd_classes import odd_classes
 from branchfit.data.readers.cells import find_cell
@@ -76,9 +76,10 @@ class TextFile:
             self.task == "multi_label" if cell == [] else cell is not None and not is_blank(cell) for cell in cells
         )
 
-    def labelled_rows(self) -> LabelledRows:
+    def labelled_rows(self, with_model_labels: bool = False) -> LabelledRows:
         task = MultiLabel(blank="unlabelled") if self.task == "multi_label" else new_task(self.task)
-        table, warnings = read_table(_PartlyLabelled(self), task, self.text, self.label, None)
+        source = _PartlyLabelled(self)
+        table, warnings = read_table(source, task, self.text, self.label, None, with_model_labels=with_model_labels)
         for warning in (*warnings, *islice(odd_classes(table, task), _MOST_ODD_CLASSES)):
             if _NO_LABEL_YET not in warning:
                 log.warning(warning)
@@ -146,7 +147,9 @@ class Pool:
     @classmethod
     def read(cls, file: TextFile, kept: Collection[str] = ()) -> Self:
         source = file.source()
-        labelled = any(map(file.is_labelled, source.records(file.text)))
+        labelled = any(
+            file.is_labelled(record) and not is_model_labelled(record) for record in source.records(file.text)
+        )
         given = _first_labels(file.labelled_rows()) if labelled else {}
         pool = cls.of(((row.number, row.document) for row in Rows(source, file.text)), given, kept)
         if not pool.keys:

@@ -25,6 +25,8 @@ REPLY_TOKENS = 1000
 FEWEST_TOKENS_OF_A_CUT_PROMPT = 1000
 # A shorter key is a placeholder, which may well be part of a class's name.
 SHORTEST_SECRET = 8
+# With these, vLLM and OpenRouter send the start of a reply, which may happen to be another class's name.
+BROKEN_OFF = ("abort", "error")
 LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 # By parameter, the words of a server that refuses it.
@@ -37,7 +39,7 @@ TOO_LONG = re.compile("context.(length|size|window)|too long|too many tokens|max
 UNKNOWN_MODEL = re.compile(
     "model_not_found|(unknown|invalid|no such) model|model.{0,200}(not found|not exist|not a valid)"
 )
-FILTERED = re.compile("content.(filter|policy|management)")
+FILTERED = re.compile("content.(filter|policy|management)|moderation|flagged|request blocked|guardrail")
 WRONG_KEY = re.compile("api.key")
 
 Message = dict[str, str]
@@ -158,6 +160,9 @@ class Client:
         body = error.body
         said = self._quoted(str(body.get("message") or body if isinstance(body, dict) else body or status))
         words = f"{error.code} {said}".lower()
+        if status == 403 and FILTERED.search(words):
+            # OpenRouter's, for one text. Taken for a wrong key, that text would stop every later command too.
+            return NoAnswerError(Failure.REJECTED, said)
         if status in (401, 403) or (status == 400 and WRONG_KEY.search(words)):
             problem = "refuses the key" if self._key else "wants a key"
             return BranchFitError(f"{self.url} {problem} ({said}): put the right one in {KEY_VARIABLE}")
@@ -193,6 +198,8 @@ class Client:
             raise NoAnswerError(Failure.REFUSED, self._quoted(str(choice.message.refusal or "")))
         if choice.finish_reason == "length":
             raise NoAnswerError(Failure.CUT_OFF)
+        if choice.finish_reason in BROKEN_OFF:
+            raise NoAnswerError(Failure.REJECTED, f"its reply ended with {choice.finish_reason!r}")
         # Ollama cuts a prompt in silence. It then has read fewer tokens than the prompt has words.
         tokens_read = getattr(completion.usage, "prompt_tokens", None)
         words = sum(len(message["content"].split()) for message in question.messages)

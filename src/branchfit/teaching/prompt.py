@@ -27,6 +27,7 @@ EXAMPLES_SHOWN = 5
 TEXT_CHARACTERS = 8000
 EXAMPLE_CHARACTERS = 600
 THOUGHTS = re.compile(r"\A.*</think>", re.DOTALL)
+CLOSING_TAG = re.compile(r"<(?=\s*/\s*text\s*>)", re.IGNORECASE)
 CODE_FENCE = re.compile(r"\A```(?:json)?|```\Z")
 
 
@@ -104,7 +105,7 @@ class Prompt(Spec):
         texts = [shortened(text, characters) for text in document]
         if len(texts) > 1:
             texts = [f"{name}: {text}" for name, text in zip(self.fields, texts, strict=True)]
-        return {"role": "user", "content": "\n".join(["<text>", *texts, "</text>"])}
+        return {"role": "user", "content": tagged("\n".join(texts))}
 
     def parse(self, reply: str) -> Cell | None:
         """A server that ignores the schema may give a bare name, or another case. A sentence is never searched."""
@@ -139,6 +140,11 @@ def shortened(text: str, characters: int) -> str:
     if len(text) <= characters:
         return text
     return f"{text[: characters * 3 // 4]} […] {text[-(characters // 4) :]}"
+
+
+def tagged(text: str) -> str:
+    """No text can close its own tag, and so pass the rest of itself off as an instruction."""
+    return f"<text>\n{CLOSING_TAG.sub('&lt;', text)}\n</text>"
 
 
 def without_wrapping(reply: str) -> str:

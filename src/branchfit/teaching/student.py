@@ -10,11 +10,10 @@ from typing import Any
 
 from branchfit.cache import usual_cache_folder
 from branchfit.data.inputs import Inputs
-from branchfit.data.labelled import labelled
+from branchfit.data.labelled import MODEL_LABELLED, ORIGIN, labelled
 from branchfit.distributed.placement import launched_ranks
 from branchfit.errors import BranchFitError
 from branchfit.files import digest, write_json, write_text
-from branchfit.inference.counting.tally import MODEL_LABELLED, ORIGIN
 from branchfit.labelling.embedding import Embedder
 from branchfit.labelling.encoded import EncodedPool
 from branchfit.labelling.pool import Pool, TextFile

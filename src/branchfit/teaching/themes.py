@@ -8,7 +8,7 @@ from branchfit.cache import usual_cache_folder
 from branchfit.console import progress
 from branchfit.labelling.themes.discovery import Theme
 from branchfit.teaching.client import Question
-from branchfit.teaching.prompt import EXAMPLE_CHARACTERS, json_in, object_schema, shortened, without_wrapping
+from branchfit.teaching.prompt import EXAMPLE_CHARACTERS, json_in, object_schema, shortened, tagged, without_wrapping
 from branchfit.teaching.teacher import Request, Teacher
 from branchfit.text.tokenizer import Document
 
@@ -67,8 +67,8 @@ def _task(themes: Sequence[Theme], instructions: str | None) -> str:
 
 
 def _theme_as_text(theme: Theme, texts: Sequence[str]) -> str:
-    tagged = [f"<text>\n{shortened(text, EXAMPLE_CHARACTERS)}\n</text>" for text in texts]
-    return "\n".join([f"Keywords: {', '.join(theme.keywords)}", *tagged])
+    shown = [tagged(shortened(text, EXAMPLE_CHARACTERS)) for text in texts]
+    return "\n".join([f"Keywords: {', '.join(theme.keywords)}", *shown])
 
 
 def _parse(reply: str) -> tuple[str, str] | None:

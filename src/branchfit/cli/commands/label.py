@@ -114,7 +114,7 @@ def audit(
 
     source = texts.file(file)
     destination.check(source.source().includes)
-    named, rows = _classes(classes), labelled(source.labelled_rows())
+    named, rows = _classes(classes), labelled(source.labelled_rows(with_model_labels=True))
     scores, suggested = audit_rows(
         rows.documents, rows.cells, named, texts.task, texts.pretrained or "auto", texts.device
     )

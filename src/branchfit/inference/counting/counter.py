@@ -13,13 +13,13 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from branchfit.data.labelled import check_spelling
+from branchfit.data.labelled import MODEL_LABELLED, check_spelling
 from branchfit.data.prompts import Unanswered
 from branchfit.errors import BranchFitError
 from branchfit.inference.counting.counts import Counts
 from branchfit.inference.counting.dates import Order
 from branchfit.inference.counting.groups import columns_named, grouping_of
-from branchfit.inference.counting.tally import MODEL_LABELLED, ErrorRate, Floats, HeldOut, Tally
+from branchfit.inference.counting.tally import ErrorRate, Floats, HeldOut, Tally
 from branchfit.inference.model import Model
 from branchfit.runtime.legibility import are_unread, unread_warning
 from branchfit.store.head import SavedHead

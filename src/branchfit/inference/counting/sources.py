@@ -8,7 +8,7 @@ from typing import Any, get_args
 import numpy as np
 
 from branchfit.console import log
-from branchfit.data.labelled import parse_labels, usable_rows
+from branchfit.data.labelled import ORIGIN, parse_labels, usable_rows
 from branchfit.data.readers.cells import column_names, find_cell
 from branchfit.data.readers.records import Record, Source
 from branchfit.data.readers.rows import Row, Rows, chunks
@@ -19,7 +19,6 @@ from branchfit.inference.counting.counter import CountedRow, Counter
 from branchfit.inference.counting.counts import Counts
 from branchfit.inference.counting.dates import Order
 from branchfit.inference.counting.groups import Column
-from branchfit.inference.counting.tally import ORIGIN
 from branchfit.inference.model import Model
 from branchfit.store.head import SavedHead
 from branchfit.tasks.base import Task

@@ -13,10 +13,6 @@ Positions = NDArray[np.intp]
 
 Method = Literal["exact", "checked_and_model", "checked", "model"]
 
-ORIGIN = "label_origin"
-"""The column in which the labelling page's export says how each labelled row was picked."""
-MODEL_LABELLED = "model-labelled"
-"""The origin of a label that no person gave."""
 Z = 1.959964
 """The standard errors on each side of a 95% interval."""
 _NUMBERS_IN_A_BLOCK = 500_000
