@@ -4,6 +4,7 @@ import sys
 
 import pytest
 from hypothesis import settings
+from support.shortcuts import take_shortcuts
 
 from branchfit.cli.app import main
 from branchfit.cli.imports import quick_imports
@@ -15,6 +16,7 @@ os.environ["OMP_NUM_THREADS"] = "1"
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
+take_shortcuts()
 
 
 @pytest.hookimpl(wrapper=True)
@@ -34,11 +36,8 @@ def pytest_collection_modifyitems(items):
 @pytest.fixture(scope="session", autouse=True)
 def isolated(tmp_path_factory):
     """The tests use a cache of their own, and no service."""
-    from support.shortcuts import take_shortcuts
-
     os.environ["BRANCHFIT_CACHE"] = str(tmp_path_factory.mktemp("cache"))
     os.environ["WANDB_ERROR_REPORTING"] = "false"
-    take_shortcuts()
 
 
 @pytest.fixture(autouse=True)

@@ -3,12 +3,10 @@
 from importlib import import_module
 
 from branchfit.cli.imports import quick_imports
+from support.shortcuts import take_shortcuts
 
+take_shortcuts()
 with quick_imports():
     for name in ("pytest", "branchfit.evaluation.baselines", "support.runs"):
         import_module(name)
-    from branchfit.settings.compose import compose_settings
-    from support.shortcuts import take_shortcuts
-
-    take_shortcuts()
-    compose_settings([])
+    import_module("branchfit.settings.compose").compose_settings([])

@@ -15,6 +15,8 @@ from branchfit.tasks.base import Classes, Task
 from branchfit.tasks.multi_label import MultiLabel
 
 _PERMUTATIONS = 2000
+# Bounds the memory of the swaps.
+_AT_ONCE = 50
 # Equal leads may differ by a rounding error.
 _TOLERANCE = 1 - 1e-9
 
@@ -29,7 +31,8 @@ def p_value(first: System, second: System, targets: Tensor, groups: Sequence[int
     their_total = theirs.sum(0)
     differences = (theirs - ours)[(theirs != ours).any(1)]
     random = np.random.default_rng(0)
-    swapped = np.array([random.integers(2, size=len(differences)) @ differences for _ in range(_PERMUTATIONS)])
+    batches = range(_PERMUTATIONS // _AT_ONCE)
+    swapped = np.concatenate([random.integers(2, size=(_AT_ONCE, len(differences))) @ differences for _ in batches])
     leads = _ratio(our_total + swapped) - _ratio(their_total - swapped)
     as_large = np.abs(leads) >= _TOLERANCE * abs(_ratio(our_total) - _ratio(their_total))
     return round((1 + int(as_large.sum())) / (1 + _PERMUTATIONS), 4)
