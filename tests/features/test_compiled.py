@@ -265,13 +265,12 @@ def test_requests_for_different_adapters_are_read_in_one_step(runs, tmp_path):
     assert queue.steps == 1
 
 
-@pytest.mark.parametrize("report", [False, True])
-def test_fitting_a_head_imports_none_of_the_slow_libraries_that_it_does_not_use(runs, tmp_path, report):
+def test_fitting_a_head_imports_none_of_the_slow_libraries_that_it_does_not_use(runs, tmp_path):
     script = "import atexit, sys, runpy; atexit.register(lambda: print(*sys.modules)); runpy.run_module('branchfit')"
     command = [sys.executable, "-c", script, "fit", TRAIN, "--pretrained", runs["int8"], "--out", tmp_path / "run"]
     settings = ["schedule=head_only", "trainer.max_steps=3", "trainer.accelerator=cpu", "baselines=[mean_pool]"]
-    modules = set(subprocess.check_output([*command, *settings, f"save.report={report}"], text=True).split())
-    assert "onnxruntime" in modules and (tmp_path / "run/report.html").is_file() == report
+    modules = set(subprocess.check_output([*command, *settings, "save.report=true"], text=True).split())
+    assert "onnxruntime" in modules and (tmp_path / "run/report.html").is_file()
     assert not modules & {"lightning_fabric", "datasets", "wandb"}
 
 

@@ -144,7 +144,7 @@ def test_a_head_that_learned_in_int8_keeps_its_answers(
     # Random weights suit int8 less than trained ones do.
     monkeypatch.setattr(compute, "_MOST_INT8_ERROR", 1)
     random_transformer(tmp_path, tmp_path_factory, architecture)
-    path = random_head(tmp_path, "head", ("c", "a", "b"), head={"kind": "hybrid"}, layers=layers)
+    path = random_head(tmp_path, "head", ("c", "a", "b"), head={"kind": "hybrid"}, layers=layers, emoji_names=True)
     enrich(path, ngrams=128, adapter=adapter, int8=True)
     out = tmp_path / "model.onnx"
     code, _, messages = branchfit_cli("export", tmp_path, out)
@@ -152,7 +152,12 @@ def test_a_head_that_learned_in_int8_keeps_its_answers(
     onnx.checker.check_model(out)
     model, in_floats = (branchfit.load(tmp_path, device="cpu", precision=precision) for precision in ("auto", "fp32"))
     assert np.abs(model.predict_proba(TEXTS) - in_floats.predict_proba(TEXTS)).max() > 5e-4
-    assert_answers_alike(branchfit_runtime.load(out), model, TEXTS)
+    runtime = branchfit_runtime.load(out)
+    assert_answers_alike(runtime, model, TEXTS)
+    assert_predicts_alike(runtime, model, ["😍😍😍", "🤮🤮🤮", "the film😍", "the film🤮"])
+    # Without their names, both would be the unknown token.
+    assert np.ptp(runtime.predict_proba(["😍😍😍", "🤮🤮🤮"]), axis=0).max() > 1e-3
+    assert [word.text for word in runtime.explain("the film🤮").words] == ["the", "film", "🤮"]
     assert explained_without_torch(out, TEXTS[0])["words"] == within_tolerance(
         model.explain(TEXTS[0]).to_dict()["words"]
     )

@@ -4,6 +4,7 @@ import csv
 import os
 import random
 import socket
+import subprocess
 import threading
 
 import httpx
@@ -11,7 +12,19 @@ import pytest
 from playwright.sync_api import expect
 from support.browser import MARKUP, PHONE, browser, inaccessible  # noqa: F401
 from support.deployed import PATIENCE
-from support.labelling import CLASSES, label_command, opened, press, shown, true_class, unlabelled, visit
+from support.forked_commands import forked_commands
+from support.labelling import (
+    CLASSES,
+    label_arguments,
+    label_client,
+    label_command,
+    opened,
+    press,
+    shown,
+    true_class,
+    unlabelled,
+    visit,
+)
 from support.runs import write_csv
 from support.tickets import tickets
 
@@ -115,18 +128,21 @@ def test_many_classes_several_labels_any_text_and_a_server_that_goes_away(tmp_pa
 @pytest.mark.slow
 def test_kills_lose_no_acknowledged_label(tmp_path):
     path, draw, acknowledged = unlabelled(tmp_path, 3000), random.Random(0), {}
-    for _ in range(KILLS):
-        with label_command(path, "--classes", ",".join(CLASSES), "--project", "project") as client:
-            killer = threading.Timer(draw.uniform(0, 0.2), client.process.kill)
-            with pytest.raises(httpx.TransportError):
-                while True:
-                    turn, cell = client.post("/api/next").json()["turn"], draw.choice(list(CLASSES))
-                    action = {"kind": "label", "keys": [turn["key"]], "cell": cell, "origin": turn["origin"]}
-                    client.post("/api/act", json=action).raise_for_status()
-                    assert turn["key"] not in acknowledged
-                    acknowledged[turn["key"]] = cell
-                    if not killer.ident:
-                        killer.start()
+    arguments = label_arguments(path, "--classes", ",".join(CLASSES), "--project", "project")
+    imported_once = "branchfit.labelling.page.server", "branchfit.settings.auto"
+    with forked_commands(*imported_once, stderr=subprocess.PIPE, cwd=tmp_path) as commands:
+        for _ in range(KILLS):
+            with commands.killable(*arguments) as (kill, lines), label_client(lines) as client:
+                killer = threading.Timer(draw.uniform(0, 0.2), kill)
+                with pytest.raises(httpx.TransportError):
+                    while True:
+                        turn, cell = client.post("/api/next").json()["turn"], draw.choice(list(CLASSES))
+                        action = {"kind": "label", "keys": [turn["key"]], "cell": cell, "origin": turn["origin"]}
+                        client.post("/api/act", json=action).raise_for_status()
+                        assert turn["key"] not in acknowledged
+                        acknowledged[turn["key"]] = cell
+                        if not killer.ident:
+                            killer.start()
     with opened(path, encoded=False) as loop:
         kept = {key: label.cell for key, label in loop.project.labels.by_key.items()}
     assert len(acknowledged) >= KILLS and acknowledged.items() <= kept.items()

@@ -176,8 +176,12 @@ def test_a_run_with_nothing_held_out_says_so(tmp_path, tiny_lm):
     assert "no scores" in html and plots == ["Loss", "Learning rates"]
 
 
-def test_the_report_can_be_left_out(tiny_classifier):
+def test_the_report_can_be_left_out(tiny_classifier, tiny_lm, tmp_path, branchfit_cli):
     assert not (tiny_classifier / "report.html").exists()
+    data, run = write_csv(tmp_path / "train.csv", sample_rows()[:20]), tmp_path / "run"
+    settings = "trainer.max_steps=1", "baselines=[]", "save.report=false"
+    assert branchfit_cli("fit", data, "--pretrained", tiny_lm, "--out", run, *settings)[0] == 0
+    assert (run / "metrics.json").exists() and not (run / "report.html").exists()
 
 
 def test_the_diagnosis_agrees_with_scikit_learn():

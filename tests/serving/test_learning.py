@@ -4,7 +4,6 @@ import random
 import shutil
 import sqlite3
 import subprocess
-import sys
 import threading
 from contextlib import closing, contextmanager
 from itertools import count
@@ -16,6 +15,7 @@ from starlette.exceptions import HTTPException
 from support.deployed import PATIENCE, TEXTS, open_model, random_encoder, random_head, served, wait_until
 from support.encoder_zoo import hub_folder, saved
 from support.feedback import as_owner, contents, learned, predicted, scores, state, teach
+from support.forked_commands import forked_commands
 
 from branchfit.inference.updating import updated_head
 from branchfit.nn.adapter import Adapter, AdapterLayout
@@ -422,14 +422,14 @@ def test_a_folder_that_does_not_suit_gets_one_line(tmp_path, single, learn, bran
 def test_kills_lose_no_acknowledged_feedback(single, learn):
     draw, numbers, acknowledged = random.Random(0), count(), set()
     # With no pause, so that kills also fall within refits.
-    script = "import branchfit.serving.learning.refitter as r; r.PAUSE_SECONDS = 0.01; import branchfit.__main__"
-    words = [sys.executable, "-c", script, "serve", single, "--port", "0", "--precision", "fp32", "--learn", learn]
-    for _ in range(KILLS):
-        with subprocess.Popen(words, stderr=subprocess.PIPE, text=True) as process:
-            try:
-                line = process.stderr.readline()
+    setup = "import branchfit.serving.learning.refitter as r; r.PAUSE_SECONDS = 0.01"
+    arguments = "serve", single, "--port", "0", "--precision", "fp32", "--learn", learn
+    with forked_commands("branchfit.serving.http.app", setup=setup, stderr=subprocess.PIPE) as commands:
+        for _ in range(KILLS):
+            with commands.killable(*arguments) as (kill, lines):
+                line = next(lines)
                 assert line.startswith("Serving"), line
-                killer = threading.Timer(draw.uniform(0, 1), process.kill)
+                killer = threading.Timer(draw.uniform(0, 1), kill)
                 connection = {"base_url": line.split()[-1], "timeout": PATIENCE, "trust_env": False, "verify": False}
                 with httpx.Client(**connection) as client, pytest.raises(httpx.TransportError):
                     for number in numbers:
@@ -438,8 +438,6 @@ def test_kills_lose_no_acknowledged_feedback(single, learn):
                         acknowledged.add((user, text, label))
                         if not killer.ident:
                             killer.start()
-            finally:
-                process.kill()
     with served(single, learn=learn) as client:
         rows = stored(learn)
         assert len(acknowledged) >= KILLS and acknowledged <= {*rows}

@@ -4,7 +4,7 @@ import hydra
 import pytest
 from omegaconf import OmegaConf
 from support.runs import QUICK, ROOT, TINY_ENCODER
-from support.shortcuts import REMEMBERING_STEPS
+from support.shortcuts import HYDRA_STEPS
 
 
 def composed(overrides, folder=ROOT / "conf"):
@@ -23,7 +23,7 @@ def composed(overrides, folder=ROOT / "conf"):
 def test_settings_are_those_of_plain_hydra(monkeypatch, overrides):
     composed([*overrides, "trainer.threads=7"]).data.sample = 99
     remembered = OmegaConf.to_yaml(composed(overrides))
-    for owner, name, step in REMEMBERING_STEPS:
+    for owner, name, step in HYDRA_STEPS:
         assert getattr(owner, name) is step
         monkeypatch.setattr(owner, name, step.__wrapped__)
     assert remembered == OmegaConf.to_yaml(composed(overrides))

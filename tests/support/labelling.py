@@ -78,21 +78,29 @@ def served(loop, *overrides):
             thread.join()
 
 
+def label_arguments(path, *arguments, port=0):
+    return list(map(str, ["label", path, "--pretrained", "bundled", "--port", port, *arguments]))
+
+
+def label_client(messages):
+    """For the command that prints these lines."""
+    said = ""
+    for line in messages:
+        said += line
+        if url := re.search(r"(?<=Label them at )http://\S+", line):
+            connection = {"base_url": url[0], "timeout": PATIENCE, "trust_env": False, "verify": False}
+            return httpx.Client(headers={"Labeller": "ann"}, **connection)
+    raise AssertionError(said)
+
+
 @contextmanager
 def label_command(path, *arguments, port=0, **options):
     """Gives a client, whose `process` is the command."""
-    words = ["label", path, "--pretrained", "bundled", "--port", port, *arguments]
-    command = [sys.executable, "-m", "branchfit", *map(str, words)]
+    command = [sys.executable, "-m", "branchfit", *label_arguments(path, *arguments, port=port)]
     options = {"stderr": subprocess.PIPE, "text": True, "cwd": path.parent, "env": os.environ} | options
     with subprocess.Popen(command, **options) as process:
         try:
-            said = ""
-            while not (url := re.search(r"(?<=Label them at )http://\S+", said)):
-                line = process.stderr.readline()
-                assert line, said
-                said += line
-            connection = {"base_url": url[0], "timeout": PATIENCE, "trust_env": False, "verify": False}
-            with httpx.Client(headers={"Labeller": "ann"}, **connection) as client:
+            with label_client(process.stderr) as client:
                 client.process = process
                 yield client
         finally:

@@ -10,10 +10,10 @@ import os
 import pickle
 from functools import cache
 
-from hydra._internal import config_loader_impl
+from hydra._internal import config_loader_impl, defaults_list
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
 from hydra._internal.config_repository import ConfigRepository
-from hydra._internal.defaults_list import Overrides, create_defaults_list
+from hydra._internal.defaults_list import Overrides, _create_interpolation_map, create_defaults_list
 from hydra.core.config_store import ConfigStore
 from hydra.core.override_parser.overrides_parser import OverridesParser
 
@@ -24,7 +24,7 @@ _DEFAULTS_LISTS = {}
 
 def take_shortcuts():
     """Call it before Lightning is imported."""
-    for owner, name, step in REMEMBERING_STEPS:
+    for owner, name, step in HYDRA_STEPS:
         setattr(owner, name, step)
     # Hydra would copy every stored spec for each composition, and never changes one.
     ConfigStore.__deepcopy__ = lambda store, memo: store
@@ -68,7 +68,14 @@ def _defaults_list(repo, config_name, overrides_list, prepend_hydra, skip_missin
     return dataclasses.replace(_DEFAULTS_LISTS[key], config_overrides=values)
 
 
+def _interpolation_map(overrides, defaults, self_added):
+    """Only a default that interpolates reads it."""
+    is_read = any(default.is_interpolation() for default in defaults)
+    return _create_interpolation_map(overrides, defaults, self_added) if is_read else None
+
+
 _defaults_list.__wrapped__ = create_defaults_list
+_interpolation_map.__wrapped__ = _create_interpolation_map
 _parsed = _remembering(OverridesParser.parse_rule, lambda parser, line, rule: (line, rule))
 _loaded = _remembering(ConfigRepository.load_config, lambda repo, config_path: _if_shipped(repo, config_path))
 _merged = _remembering(
@@ -76,9 +83,10 @@ _merged = _remembering(
     lambda loader, defaults, repo: _if_shipped(repo, repr(defaults)),
 )
 # Hydra takes as long to compose settings as a tiny run takes to train. It still does all the work, but only once.
-REMEMBERING_STEPS = [
+HYDRA_STEPS = [
     (OverridesParser, "parse_rule", _parsed),
     (ConfigRepository, "load_config", _loaded),
     (config_loader_impl, "create_defaults_list", _defaults_list),
+    (defaults_list, "_create_interpolation_map", _interpolation_map),
     (ConfigLoaderImpl, "_compose_config_from_defaults_list", _merged),
 ]

@@ -7,12 +7,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from support.encoder_zoo import pretrained, saved
-from support.exported import HUB_MODEL, assert_predicts_alike
+from support.exported import HUB_MODEL
 from support.runs import train, write_csv
 from support.tickets import tickets
 
 import branchfit
-import branchfit_runtime
 from branchfit.store.encoder import find_encoder
 from branchfit.text import emoji
 from branchfit.text.hub import HubTokenizer
@@ -76,18 +75,15 @@ def moods(tmp_path_factory):
     rows = [(text + "😍🤮"[row % 2], ("pos", "neg")[row % 2]) for row, (text, _) in enumerate(tickets(60))]
     data = write_csv(folder / "rows.csv", rows)
     encoder = pretrained(tmp_path_factory, "headless")
-    settings = ["trainer.max_steps=150", "head=hybrid", "baselines=[]"]
+    settings = ["trainer.max_steps=150", "head=hybrid", "data.folds=null", "baselines=[]"]
     return train(folder / "run", f"pretrained={encoder}", f"data.train={data}", *settings)
 
 
-def test_a_new_model_learns_from_emoji_and_so_does_its_export(moods, tmp_path, branchfit_cli):
-    model, examples = branchfit.load(moods, precision="fp32"), ["😍😍😍", "🤮🤮🤮", "the film😍", "the film🤮"]
-    assert model.predict(examples) == ["pos", "neg", "pos", "neg"]
-    branchfit_cli("export", moods, tmp_path / "model.onnx")
-    exported = branchfit_runtime.load(tmp_path / "model.onnx")
-    assert_predicts_alike(exported, model, examples)
-    for classifier in (model, exported):
-        assert [word.text for word in classifier.explain("the film🤮").words] == ["the", "film", "🤮"]
+def test_a_new_model_learns_from_emoji(moods):
+    """Exporting is slow, so an export's emoji are checked beside its int8 weights, in test_export.py."""
+    model = branchfit.load(moods, precision="fp32")
+    assert model.predict(["😍😍😍", "🤮🤮🤮", "the film😍", "the film🤮"]) == ["pos", "neg", "pos", "neg"]
+    assert [word.text for word in model.explain("the film🤮").words] == ["the", "film", "🤮"]
 
 
 def test_naming_leaves_a_fetched_encoders_files_as_they_were(moods):
