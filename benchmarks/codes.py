@@ -4,9 +4,10 @@
 
 Each sample of the training rows is fitted once by `branchfit fit`, with any settings given, and kept in RUNS. The rules
 of deciding are then compared on the same logits. `--spare` scores training rows that were not drawn, on which settings
-can be chosen, in place of the test rows.
+can be chosen, in place of the test rows. `--classes` lists every code of the training file, as a codebook would.
 """
 
+import json
 import random
 from pathlib import Path
 
@@ -38,7 +39,12 @@ def fitted(options, name, seed):
     options.runs.mkdir(parents=True, exist_ok=True)
     if not (run / "metrics.json").exists():
         parquet.write_table(train.take(order[:n_labels]), run.with_suffix(".parquet"))
-        branchfit("fit", run.with_suffix(".parquet"), "--out", run, *OPTIONS[name], *options.settings)
+        arguments = [*OPTIONS[name], *options.settings]
+        if name == "patient_comments":
+            codebook = sorted({code for cell in train["label"].to_pylist() for code in cell})
+            run.with_suffix(".yaml").write_text(json.dumps(codebook), encoding="utf-8")
+            arguments += ["--classes", run.with_suffix(".yaml")]
+        branchfit("fit", run.with_suffix(".parquet"), "--out", run, *arguments)
     scored = train.take(order[n_labels:]) if options.spare else parquet.read_table(folder / "test.parquet")
     return Model(run, Compute.choose()), scored.to_pylist()[: options.rows]
 
@@ -49,14 +55,22 @@ def codes(model, rows):
     outputs = model.outputs([(row["question"], row["text"]) for row in rows], {"": head})[""]
     targets = task.targets([row["label"] for row in rows])
     is_alone = torch.tensor([task.alone != "auto" and label in task.alone for label in task.labels])
-    rules = {"one threshold": task.model_copy(update={"thresholds": {}, "alone": ()}), "as saved": task}
-    for title, rule in rules.items():
-        scores = rule.metrics(outputs.logits, targets)
-        chosen = rule.chosen(outputs.logits)
+    # Listing a code with no row changes no other code's logit, so one fit also shows the model without the list.
+    has_rows = torch.tensor([label in task.thresholds for label in task.labels])
+    unlisted = outputs.logits.where(has_rows, -30)
+    cases = {
+        "one threshold": (task.model_copy(update={"thresholds": {}, "alone": ()}), unlisted),
+        "without --classes": (task, unlisted),
+        "as saved": (task, outputs.logits),
+    }
+    for title, (rule, logits) in cases.items():
+        scores = rule.metrics(logits, targets)
+        chosen = rule.chosen(logits)
+        never_given = int((has_rows & ~chosen.any(0)).sum())
         clashes = chosen[:, is_alone].any(1) & (chosen.sum(1) > 1)
         yield (
-            f"{title}: micro F1 {scores['micro_f1']:.1%}, macro F1 {scores['macro_f1']:.1%} over "
-            f"{targets.shape[1]} codes, {int((~chosen.any(0)).sum())} of the {len(task.labels)} learned never given, "
+            f"{title}: micro F1 {scores['micro_f1']:.1%}, macro F1 {scores['macro_f1']:.1%}, "
+            f"{never_given} of the {int(has_rows.sum())} learned codes never given, "
             f"{int(clashes.sum())} rows with a lone code beside another"
         )
     given = PrecisionFilter(head, PROMISE).are_sure(outputs)

@@ -11,7 +11,7 @@ from branchfit.fitting.examples import Examples
 from branchfit.fitting.parts.linear import Likelihood
 from branchfit.fitting.parts.names import ranking_skill, skill_score
 from branchfit.fitting.parts.neighbours import add_neighbours, neighbours_share
-from branchfit.fitting.parts.ngrams import TfIdf, Vocabulary
+from branchfit.fitting.parts.ngrams import TfIdf, Vocabulary, fit_ngrams_from_names
 from branchfit.fitting.parts.weighing import stacked_weights
 from branchfit.fitting.parts.zero_shot import fit_zero_shot
 from branchfit.fitting.start import Recipe, new_readout
@@ -93,6 +93,16 @@ def test_good_names_of_rare_labels_are_trusted_beside_a_common_label_with_a_vagu
     assert ranking_skill(logits, targets) == pytest.approx(0.8, abs=0.02)
     assert ranking_skill(logits.roll(1, 1), targets) < 0.25
     assert ranking_skill(logits, torch.ones_like(targets)) == 0
+
+
+def test_a_word_of_a_labels_name_counts_for_it_though_no_row_has_the_word():
+    tokens = [np.array([10 + row % 2, 100 + row]) for row in range(40)]
+    targets = torch.nn.functional.one_hot(torch.arange(40) % 2).bool()
+    likelihood = Likelihood.of(MultiLabel(labels=("a", "b")), targets)
+    ngrams = fit_ngrams_from_names(tokens, [np.array([1]), np.array([2])], likelihood, size=20)
+    logits = ngrams.logits([np.array([token]) for token in (1, 2, 10, 11)])
+    assert (logits > 1).tolist() == [[True, False], [False, True]] * 2
+    assert len(ngrams.vocabulary.keys) == 20
 
 
 @pytest.mark.parametrize("most", [0, 5])

@@ -18,6 +18,7 @@ from branchfit.labelling.themes.clustering import Clustering
 from branchfit.labelling.themes.gaps import unfit_groups
 from branchfit.labelling.themes.naming import name_groups
 from branchfit.labelling.themes.phrases import Phrases
+from branchfit.labelling.themes.templates import without_templates
 
 ROWS = rows(160, 0, tuple(TOPICS))
 TEXTS = texts(ROWS)
@@ -57,6 +58,24 @@ def test_a_forms_lines_and_a_signature_make_no_theme():
     plain, in_forms = (branchfit.discover(given, 4, pretrained="bundled") for given in (TEXTS, column))
     assert [(theme.name, theme.rows) for theme in in_forms] == [(theme.name, theme.rows) for theme in plain]
     assert set(in_forms[0].examples) <= set(column)
+
+
+def test_pasted_code_and_logs_make_no_theme_and_no_name():
+    pasted = [
+        "{text}\n```\nfatal error in worker {row}\n```",
+        "2025-03-01T10:{row}:07Z kernel[{row}] /usr/lib/gpu_driver.so\n{text}",
+        "{text}\n    at Module.render(bundle.js:{row}:12)\nOS version: Windows_NT x64 10.0.{row}",
+    ]
+    column = [pasted[row % 3].format(text=text, row=row) for row, text in enumerate(TEXTS)]
+    plain, with_logs = (branchfit.discover(given, 4, pretrained="bundled") for given in (TEXTS, column))
+    assert [(theme.name, theme.rows) for theme in with_logs] == [(theme.name, theme.rows) for theme in plain]
+
+
+@pytest.mark.parametrize(
+    "text", ["Waited 45mins!!\n£4.50 for 2\n10/10", "ok,thanks...bye\n- A&E", "送餐太慢了\n等了2小时", "a_1\nb_2"]
+)
+def test_hasty_lines_stay_and_so_does_a_text_that_is_all_code(text):
+    assert without_templates([(text,)]) == [(text,)]
 
 
 def test_an_answer_that_fills_its_theme_names_it_and_is_its_first_example():

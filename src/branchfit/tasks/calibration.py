@@ -10,6 +10,8 @@ from torch.optim import LBFGS
 # How far a log-scale or a shift is expected to be from 0. It keeps a handful of rows, all of them
 # right, from making every probability 0 or 1.
 _PRIOR_SPREAD = 0.4
+# A model that has seen two rows of a label is blind to most of its wordings, so it expects too high an F1.
+_MISSED_ROWS = 4
 
 
 class Lbfgs(LBFGS):
@@ -63,10 +65,11 @@ def label_thresholds(probabilities: Tensor, truth: Tensor, common: float) -> Ten
         rows / (rows + the mean label's rows)
 
     A label's F1 is the one that its probabilities expect, since the two or three rows of a rare label tell less.
+    It allows for a few more rows that the model misses.
     """
     expected_hits = probabilities.double().sort(0, descending=True).values.cumsum(0)
     given = torch.arange(1, len(probabilities) + 1)[:, None]
-    best_f1 = (2 * expected_hits / (given + expected_hits[-1])).amax(0)
+    best_f1 = (2 * expected_hits / (given + expected_hits[-1] + _MISSED_ROWS)).amax(0)
     rows = (truth.sum(0) + expected_hits[-1]) / 2
     shrinkage = rows / (rows + rows.mean()).clamp(min=1e-12)
     return (best_f1 / 2).lerp(torch.full_like(best_f1, common), shrinkage).clamp(1e-4, 1 - 1e-4)

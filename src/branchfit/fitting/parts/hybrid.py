@@ -16,7 +16,7 @@ from branchfit.fitting.parts.centroids import fit_centroids
 from branchfit.fitting.parts.linear import Likelihood
 from branchfit.fitting.parts.mean import Projection, fit_mean
 from branchfit.fitting.parts.names import NEGLIGIBLE, fit_names, ranking_skill, skill_score
-from branchfit.fitting.parts.ngrams import fit_ngrams, pruned_vocabulary
+from branchfit.fitting.parts.ngrams import fit_ngrams, fit_ngrams_from_names, pruned_vocabulary
 from branchfit.fitting.parts.weighing import PRIOR_WEIGHTS, Embedded, Ensemble, Part, stacked_weights
 from branchfit.nn.heads.hybrid import HybridSpec
 from branchfit.nn.readout import Readout
@@ -112,30 +112,33 @@ def _fit_parts(member: Member, task: Task) -> Ensemble:
     # Where the texts are all alike, their unit vectors would be rounding errors.
     varied = (texts.means - centre).norm() > NEGLIGIBLE * texts.means.norm()
     vectors = unit_centred(texts.means, centre) * varied
-    vocabulary = pruned_vocabulary(texts.tokens, likelihood, int(member.readout.head_spec.ngrams))
-    parts: dict[str, Part] = {
-        "mean": fit_mean(vectors, likelihood),
-        "ngrams": fit_ngrams(texts.tokens, likelihood, vocabulary),
-    }
+    names = member.embedded(member.names) if member.names else None
+    by_names = fit_names(names.means, vectors) if names else None
+    skill = _names_skill(by_names.logits(vectors), task, likelihood.targets) if by_names else 0
+    # Misleading names would pull the other parts away from their rows.
+    trusted = names if skill >= _LEAST_SKILL else None
+    most_ngrams = int(member.readout.head_spec.ngrams)
+    if trusted and isinstance(task, MultiLabel):
+        ngrams = fit_ngrams_from_names(texts.tokens, trusted.tokens, likelihood, most_ngrams)
+    else:
+        ngrams = fit_ngrams(texts.tokens, likelihood, pruned_vocabulary(texts.tokens, likelihood, most_ngrams))
+    parts: dict[str, Part] = {"mean": fit_mean(vectors, likelihood), "ngrams": ngrams}
     weights = {name: PRIOR_WEIGHTS[name] for name in ("attention", *parts)}
-    weights["ngrams"] *= len(vocabulary.keys) > 0
-    name_means = member.embedded(member.names).means if member.names else None
-    if name_means is not None:
-        parts["names"] = names = fit_names(name_means, vectors)
-        if isinstance(task, MultiLabel):
-            skill = ranking_skill(names.logits(vectors), likelihood.targets)
-        else:
-            skill = skill_score(names.logits(vectors), task, likelihood.targets)
+    weights["ngrams"] *= len(ngrams.vocabulary.keys) > 0
+    if by_names:
+        parts["names"] = by_names
         weights["names"] = PRIOR_WEIGHTS["names"] * skill
     if isinstance(task, Classes):
         classes = len(task.labels)
-        # Misleading names would pull the centres away from their rows.
-        trusts_names = name_means is not None and weights["names"] >= _LEAST_SKILL * PRIOR_WEIGHTS["names"]
-        name_vectors = unit_centred(name_means, centre) if name_means is not None and trusts_names else None
+        name_vectors = unit_centred(trusted.means, centre) if trusted else None
         parts["centroids"] = fit_centroids(vectors, task.memberships(likelihood.targets), name_vectors, classes)
         # To stand out among many classes a logit must be larger.
         weights["centroids"] = PRIOR_WEIGHTS["centroids"] * log2(classes)
     return Ensemble(centre, likelihood.offset, parts, weights)
+
+
+def _names_skill(logits: Tensor, task: Task, targets: Tensor) -> float:
+    return ranking_skill(logits, targets) if isinstance(task, MultiLabel) else skill_score(logits, task, targets)
 
 
 @torch.no_grad()

@@ -27,7 +27,7 @@ class Likelihood:
     task: Task
     targets: Tensor
     offset: Tensor
-    """[outputs], before the readout's scale and shift."""
+    """[outputs], before the readout's scale and shift. For `fit_linear`, each row may have its own."""
     scale: Tensor | float
     shift: Tensor | float
 
@@ -63,7 +63,7 @@ def fit_linear(
         shared = likelihood.logits(BIAS_FEATURE * weights[-1])
         return likelihood.summed_loss_of(product(weights[:-1] * likelihood.scale).add_(shared))
 
-    solution = minimise(summed_loss, (n_features + 1, len(likelihood.offset)), C, iterations)
+    solution = minimise(summed_loss, (n_features + 1, likelihood.offset.shape[-1]), C, iterations)
     return solution[:-1], BIAS_FEATURE * solution[-1]
 
 

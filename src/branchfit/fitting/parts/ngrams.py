@@ -6,6 +6,7 @@ x has a length of 1 over the n-grams g of the vocabulary.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -24,6 +25,8 @@ CANDIDATES = 4
 # The solver holds a dozen copies of these. With more, the gradients alone choose.
 MOST_CANDIDATE_WEIGHTS = 5_000_000
 KEY_BITS = 31
+# A label's weights start at its name's x, times this.
+NAME_WEIGHT = 25
 
 
 class Vocabulary(NamedTuple):
@@ -62,9 +65,28 @@ def fit_ngrams(
     # An n-gram that these rows lack would get no weight, and only slow the solver.
     used = np.unique(matrix.indices)
     product = partial(_SparseProduct.apply, matrix[:, used])
-    weight = torch.zeros(len(vocabulary.keys), len(likelihood.offset))
+    weight = torch.zeros(len(vocabulary.keys), likelihood.offset.shape[-1])
     weight[used], bias = fit_linear(product, len(used), likelihood, INVERSE_REGULARISATION, iterations)
     return Ngrams(vocabulary, weight, bias)
+
+
+def fit_ngrams_from_names(tokens: Sequence[Ids], names: Sequence[Ids], likelihood: Likelihood, size: int) -> Ngrams:
+    """At most `size` n-grams. The penalty draws each label's weights towards its name's n-grams, and not to 0.
+
+    A rare label's few rows may never use the words of its name. Where the rows belie a word, its weight goes.
+    """
+    name_keys = Vocabulary.of(names).keys
+    if 2 * len(name_keys) > size:
+        return fit_ngrams(tokens, likelihood, pruned_vocabulary(tokens, likelihood, size))
+    of_texts = pruned_vocabulary(tokens, likelihood, size - len(name_keys))
+    keys, idf = Vocabulary.of([*tokens, *names])
+    is_kept = torch.isin(keys, torch.cat([of_texts.keys, name_keys]))
+    vocabulary = Vocabulary(keys[is_kept], idf[is_kept])
+    of_names = torch.from_numpy(TfIdf(names, vocabulary).matrix.toarray())
+    start = NAME_WEIGHT * (of_names - of_names.mean(0)).T
+    from_start = replace(likelihood, offset=likelihood.offset + TfIdf(tokens, vocabulary).times(start))
+    change = fit_ngrams(tokens, from_start, vocabulary)
+    return change._replace(weight=start + change.weight)
 
 
 def pruned_vocabulary(tokens: Sequence[Ids], likelihood: Likelihood, size: int) -> Vocabulary:

@@ -1,6 +1,10 @@
-"""Lines that many texts share, such as a form's headings or a signature. They would make themes of their own."""
+"""The lines of a text that its writer did not write: a form's headings, a signature, pasted code and logs.
+
+They would make themes of their own, and name them.
+"""
 
 import heapq
+import re
 from collections import Counter
 from collections.abc import Sequence
 
@@ -13,23 +17,44 @@ MIN_TEXTS = 5
 MIN_SHARE = 0.02
 # Of each field. It leaves the encoder enough to read after a long template.
 CHARACTERS_READ = 10_000
+# A line is pasted if this share of its characters is in paths, identifiers, versions and symbols.
+PASTED_SHARE = 0.5
+
+_PASTED_BLOCK = re.compile(
+    r"^ {0,3}```.*?(?:```|\Z)|<details>.*?(?:</details>|\Z)|<!--.*?-->", re.DOTALL | re.MULTILINE
+)
+_ASCII_RUN = re.compile(r"[!-~]+")
+# Words, with the marks that hasty writers leave between them, or a number such as a price.
+_WRITTEN = re.compile(r"[A-Za-z]*(?:(?:['&/,!?-]|\.\.+)+[A-Za-z]+){0,3}|\d{1,4}(?:[.,:/-]\d{1,3})?[A-Za-z]{0,5}")
+_AROUND_WORDS = "\"'()*,.:!?-$%"
 
 
 def without_templates(documents: Sequence[Document]) -> list[Document]:
-    """The opening of each. A field that has no other line stays as it is."""
+    """The opening of each. A field of one line stays as it is, and so does a text that has no other line."""
     with_lines = {document for document in documents if any("\n" in field for field in document)}
     counted = heapq.nsmallest(TEXTS_COUNTED, with_lines, key=lambda document: (repeat_key(document), document))
     counts = Counter(line for document in counted for line in {line for field in document for line in _lines(field)})
     shared = {line for line, count in counts.items() if count >= max(MIN_TEXTS, MIN_SHARE * len(counted))}
 
-    def without_shared(field: str) -> str:
+    def written(field: str) -> str:
         lines = _lines(field)
-        if shared.isdisjoint(lines):
+        if len(lines) < 2:
             return field
-        return "\n".join(line for line in lines if line not in shared) or field
+        outside_blocks = _lines(_PASTED_BLOCK.sub("\n", field[:CHARACTERS_READ]))
+        kept = [line for line in outside_blocks if line not in shared and not _is_pasted(line)]
+        return field if kept == lines else "\n".join(kept)
 
-    return [opening(tuple(map(without_shared, document))) for document in documents]
+    def shortened(document: Document) -> Document:
+        fields = tuple(map(written, document))
+        return fields if any(map(str.strip, fields)) else document
+
+    return [opening(shortened(document)) for document in documents]
 
 
 def _lines(field: str) -> list[str]:
     return list(filter(None, map(str.strip, field[:CHARACTERS_READ].splitlines())))
+
+
+def _is_pasted(line: str) -> bool:
+    code = [run for run in _ASCII_RUN.findall(line) if not _WRITTEN.fullmatch(run.strip(_AROUND_WORDS))]
+    return sum(map(len, code)) >= PASTED_SHARE * len("".join(line.split()))
