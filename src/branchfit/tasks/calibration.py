@@ -11,7 +11,8 @@ from torch.optim import LBFGS
 # right, from making every probability 0 or 1.
 _PRIOR_SPREAD = 0.4
 # A model that has seen two rows of a label is blind to most of its wordings, so it expects too high an F1.
-_MISSED_ROWS = 4
+_MISSED_ROWS = (8, 4, 2, 1, 0)
+_MOST_MICRO_F1_LOST = 0.01
 
 
 class Lbfgs(LBFGS):
@@ -65,11 +66,22 @@ def label_thresholds(probabilities: Tensor, truth: Tensor, common: float) -> Ten
         rows / (rows + the mean label's rows)
 
     A label's F1 is the one that its probabilities expect, since the two or three rows of a rare label tell less.
-    It allows for a few more rows that the model misses.
+    It allows for as many more rows that the model misses as micro F1 can bear.
     """
     expected_hits = probabilities.double().sort(0, descending=True).values.cumsum(0)
     given = torch.arange(1, len(probabilities) + 1)[:, None]
-    best_f1 = (2 * expected_hits / (given + expected_hits[-1] + _MISSED_ROWS)).amax(0)
     rows = (truth.sum(0) + expected_hits[-1]) / 2
     shrinkage = rows / (rows + rows.mean()).clamp(min=1e-12)
-    return (best_f1 / 2).lerp(torch.full_like(best_f1, common), shrinkage).clamp(1e-4, 1 - 1e-4)
+    positive = (truth + probabilities) / 2
+
+    def micro_f1(thresholds: Tensor | float) -> float:
+        chosen = probabilities >= thresholds
+        return float(2 * positive[chosen].sum() / (chosen.sum() + positive.sum()))
+
+    least_micro_f1 = micro_f1(common) - _MOST_MICRO_F1_LOST
+    for missed in _MISSED_ROWS:
+        best_f1 = (2 * expected_hits / (given + expected_hits[-1] + missed)).amax(0)
+        thresholds = (best_f1 / 2).lerp(torch.full_like(best_f1, common), shrinkage).clamp(1e-4, 1 - 1e-4)
+        if micro_f1(thresholds) >= least_micro_f1:
+            break
+    return thresholds
