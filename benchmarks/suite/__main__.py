@@ -55,7 +55,7 @@ def parse() -> argparse.Namespace:
     add("--baselines", nargs="*", choices=BASELINES, default=BASELINES, help="those to compute where they are missing")
     add("--encoder", default=MINILM, help="of mean pooling")
     add("--setfit", metavar="PYTHON", help="of the peers' environment. Without it, only kept scores are shown")
-    add("--setfit-encoder", default=MINILM)
+    add("--setfit-encoder", default="sentence-transformers/paraphrase-mpnet-base-v2", help="its usual one by default")
     add("--filler", type=int, metavar="WORDS")
     add("--timed", action="store_true")
     add("--again", action="store_true", help="score the configurations afresh")

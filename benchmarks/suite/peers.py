@@ -46,9 +46,9 @@ def score_setfit(cell: Cell, encoder: str, python: str, scratch: Path, timed: bo
     labelled = write_rows(scratch / "labelled.parquet", cell.labelled)
     scored = write_rows(scratch / "scored.parquet", cell.scored)
     answers = scratch / "answers.json"
-    seconds = measure(
-        python, "-m", "benchmarks.sides.with_setfit", encoder, labelled, scored, cell.seed, answers
-    ).seconds
+    # A timed run is SetFit as it comes. Any other takes a shorter way to the same gradients.
+    arguments = encoder, labelled, scored, cell.seed, answers, "kept" if timed else "skipped"
+    seconds = measure(python, "-m", "benchmarks.sides.with_setfit", *arguments).seconds
     found = json.loads(answers.read_bytes())
     return Score.of(cell, found["guesses"], seconds=seconds - found["scoring_seconds"] if timed else None)
 
