@@ -86,9 +86,9 @@ class Bench:
             self._texts(200 if self._small else 20_000),
         )
 
-        def seconds(own: list[str]) -> float:
+        def seconds(batch: list[str]) -> float:
             started = time.perf_counter()
-            model.predict(own)
+            model.predict(batch)
             return time.perf_counter() - started
 
         one = median(seconds([text]) for text in texts[:50])

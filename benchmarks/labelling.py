@@ -57,83 +57,86 @@ class Set:
         return 100 * float(np.mean(np.array(task.decide(classifier.logits(embedded))) == truth))
 
 
-def label_in_the_loop(own: Set, seed: int) -> Loop:
+def label_in_the_loop(dataset: Set, seed: int) -> Loop:
     with tempfile.TemporaryDirectory() as scratch, Project.open(Path(scratch)) as project:
-        loop = Loop(project, own.texts, seed)
-        for name in own.classes:
+        loop = Loop(project, dataset.texts, seed)
+        for name in dataset.classes:
             loop.act("person", AddClass(name=name))
-        for count in range(own.budget):
-            if count % (own.budget // 40) == 0:
+        for count in range(dataset.budget):
+            if count % (dataset.budget // 40) == 0:
                 loop.refit()
             row, origin = loop.next_turn("person")
-            loop.act("person", SetLabel(keys=(own.pool.keys[row],), cell=str(own.truth[row]), origin=origin))
+            loop.act("person", SetLabel(keys=(dataset.pool.keys[row],), cell=str(dataset.truth[row]), origin=origin))
         loop.rescore()
         return loop
 
 
-def breaking_ties(own: Set, seed: int) -> tuple[list[int], object]:
+def breaking_ties(dataset: Set, seed: int) -> tuple[list[int], object]:
     """It starts from a random tenth of its budget, and asks as often as the loop refits."""
     from small_text import BreakingTies, PoolBasedActiveLearner, SklearnClassifierFactory, SklearnDataset
 
-    numbers, step = np.searchsorted(list(own.classes), own.truth), own.budget // 40
-    factory = SklearnClassifierFactory(LogisticRegression(C=30, max_iter=200), len(own.classes))
-    data = SklearnDataset(own.vectors(own.embedded), numbers, target_labels=np.arange(len(own.classes)))
+    numbers, step = np.searchsorted(list(dataset.classes), dataset.truth), dataset.budget // 40
+    factory = SklearnClassifierFactory(LogisticRegression(C=30, max_iter=200), len(dataset.classes))
+    data = SklearnDataset(dataset.vectors(dataset.embedded), numbers, target_labels=np.arange(len(dataset.classes)))
     order = np.random.default_rng(seed).permutation(len(numbers))
     # Its classifier needs a row of every class, which is a head start that the loop does not get.
     firsts = order[np.unique(numbers[order], return_index=True)[1]]
-    start = np.array(list(dict.fromkeys([*firsts, *order]))[: max(own.budget // 10, len(firsts))])
+    start = np.array(list(dict.fromkeys([*firsts, *order]))[: max(dataset.budget // 10, len(firsts))])
     learner = PoolBasedActiveLearner(factory, BreakingTies(), data)
     learner.initialize_data(start, numbers[start])
-    while (left := own.budget - len(learner.indices_labeled)) > 0:
+    while (left := dataset.budget - len(learner.indices_labeled)) > 0:
         learner.update(numbers[learner.query(num_samples=min(step, left))])
     return learner.indices_labeled.tolist(), learner.classifier.model
 
 
-def loop_figures(own: Set, seeds: range, peers: bool) -> list[dict[str, float]]:
-    test = shuffled(own.folder / "test.parquet", "test")[:MOST_SCORED]
-    embedded = own.texts.embedder.embed([(row.text,) for row in test], keep=True)
+def loop_figures(dataset: Set, seeds: range, peers: bool) -> list[dict[str, float]]:
+    test = shuffled(dataset.folder / "test.parquet", "test")[:MOST_SCORED]
+    embedded = dataset.texts.embedder.embed([(row.text,) for row in test], keep=True)
     truth = np.array([row.label for row in test])
-    found = []
+    runs = []
     for seed in seeds:
-        loop, order = label_in_the_loop(own, seed), np.random.default_rng([seed, 1]).permutation(len(own.rows)).tolist()
+        loop, order = (
+            label_in_the_loop(dataset, seed),
+            np.random.default_rng([seed, 1]).permutation(len(dataset.rows)).tolist(),
+        )
         chosen, estimate = list(loop.snapshot().labels), loop.score.curve[-1]
-        true = own.accuracy(chosen, own.embedded, own.truth)
+        true = dataset.accuracy(chosen, dataset.embedded, dataset.truth)
         figures = {
-            "chosen": own.accuracy(chosen, embedded, truth),
-            "random": own.accuracy(order[: own.budget], embedded, truth),
-            "twice as many": own.accuracy(order[: 2 * own.budget], embedded, truth),
+            "chosen": dataset.accuracy(chosen, embedded, truth),
+            "random": dataset.accuracy(order[: dataset.budget], embedded, truth),
+            "twice as many": dataset.accuracy(order[: 2 * dataset.budget], embedded, truth),
             "covered": 100 * (100 * estimate.low <= true <= 100 * estimate.high),
             "estimate − truth": 100 * estimate.accuracy - true,
             "width": 100 * (estimate.high - estimate.low),
         }
         if peers:
-            rows, model = breaking_ties(own, seed)
-            guesses = np.array(list(own.classes))[model.predict(own.vectors(embedded))]
+            rows, model = breaking_ties(dataset, seed)
+            guesses = np.array(list(dataset.classes))[model.predict(dataset.vectors(embedded))]
             figures["small-text"] = 100 * np.mean(guesses == truth)
-            figures["its rows, our model"] = own.accuracy(rows, embedded, truth)
-        found.append(figures)
-    return found
+            figures["its rows, our model"] = dataset.accuracy(rows, embedded, truth)
+        runs.append(figures)
+    return runs
 
 
-def audit_figures(own: Set, seeds: range, peers: bool) -> list[dict[str, float]]:
-    found, names = [], np.array(list(own.classes))
+def audit_figures(dataset: Set, seeds: range, peers: bool) -> list[dict[str, float]]:
+    runs, names = [], np.array(list(dataset.classes))
     for seed in seeds:
         random = np.random.default_rng(seed)
-        rows = random.permutation(len(own.rows))[:AUDITED].tolist()
+        rows = random.permutation(len(dataset.rows))[:AUDITED].tolist()
         wrong = np.arange(len(rows)) < WRONG_SHARE * len(rows)
         shifts = wrong * random.integers(1, len(names), len(rows))
-        numbers = (np.searchsorted(names, own.truth[rows]) + shifts) % len(names)
-        documents, texts = [own.pool.documents[row] for row in rows], own.texts.texts(rows)
+        numbers = (np.searchsorted(names, dataset.truth[rows]) + shifts) % len(names)
+        documents, texts = [dataset.pool.documents[row] for row in rows], dataset.texts.texts(rows)
         # As `branchfit audit` would, it sees these texts alone.
-        learner = Learner(own.learner.task, FeatureSpace.of(texts), own.texts.embedder.names(own.classes))
+        learner = Learner(dataset.learner.task, FeatureSpace.of(texts), dataset.texts.embedder.names(dataset.classes))
         doubts = find_doubts(learner, documents, texts, names[numbers].tolist())
         figures = {"audit": 100 * average_precision_score(wrong, doubts.scores)}
         if peers:
             figures["cleanlab"] = 100 * average_precision_score(
                 wrong, -cleanlab_quality(unit_centred(texts.means, learner.space.centre).numpy(), numbers)
             )
-        found.append(figures)
-    return found
+        runs.append(figures)
+    return runs
 
 
 def cleanlab_quality(vectors, numbers):
@@ -145,7 +148,7 @@ def cleanlab_quality(vectors, numbers):
         cross_val_predict(LogisticRegression(C=C), vectors, numbers, cv=folds, method="predict_proba")
         for C in (1, 5, 30)
     ]
-    best = max(tries, key=lambda own: np.log(own[np.arange(len(own)), numbers] + 1e-9).sum())
+    best = max(tries, key=lambda odds: np.log(odds[np.arange(len(odds)), numbers] + 1e-9).sum())
     return get_label_quality_scores(numbers, best / best.sum(1, keepdims=True))
 
 

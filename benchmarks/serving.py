@@ -80,7 +80,7 @@ def drive(server: Server, texts: list[str], plans: list[Iterator[tuple[int, str]
 
     started = time.perf_counter()
     with ThreadPoolExecutor(len(plans)) as pool:
-        replies = [reply for own in pool.map(client, plans) for reply in own]
+        replies = [reply for client_replies in pool.map(client, plans) for reply in client_replies]
     return replies, time.perf_counter() - started
 
 

@@ -92,25 +92,30 @@ def score(options: argparse.Namespace, cell: Cell, system: System) -> Score:
 
 def fill(options: argparse.Namespace, cells: list[Cell], systems: list[System], ledger: Ledger) -> int:
     """Score what is missing, and count the failures."""
-    due = [(cell, own) for cell in cells for own in systems if is_due(options, cell, own, ledger.find(cell, own))]
+    due = [
+        (cell, system)
+        for cell in cells
+        for system in systems
+        if is_due(options, cell, system, ledger.find(cell, system))
+    ]
     failures = 0
     for count, (cell, system) in enumerate(due, 1):
         place = f"{count}/{len(due)} {cell.name}, {cell.size}, sample {cell.sample}, {system.title}"
         try:
-            found = score(options, cell, system)
+            result = score(options, cell, system)
         except RunFailedError as error:
             failures += 1
             print(f"{place} failed:\n{error}", file=sys.stderr)
             continue
         if system.kind == "branchfit" or cell.on != "test" or options.filler:
-            ledger.add(options.results, cell, system, found)
+            ledger.add(options.results, cell, system, result)
         else:
             # A time holds only on the machine that measured it, so it stays out of the kept file.
             if not ledger.find(cell, system):
-                ledger.add(options.peers, cell, system, found._replace(facts={}))
-            if found.facts:
-                ledger.add(options.results, cell, system, found)
-        print(f"{place}: {found.accuracy:.1%}", file=sys.stderr)
+                ledger.add(options.peers, cell, system, result._replace(facts={}))
+            if result.facts:
+                ledger.add(options.results, cell, system, result)
+        print(f"{place}: {result.accuracy:.1%}", file=sys.stderr)
     return failures
 
 

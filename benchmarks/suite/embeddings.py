@@ -34,8 +34,8 @@ def mean_states(encoder: str, texts: list[str]) -> NDArray[np.float32]:
         missing = sorted((text for text in keys if not find(text)), key=len)
         for start in range(0, len(missing), _BATCH):
             batch = missing[start : start + _BATCH]
-            found = [(keys[text], own.tobytes()) for text, own in zip(batch, _encode(encoder, batch), strict=True)]
-            kept.executemany("INSERT OR REPLACE INTO states VALUES (?, ?)", found)
+            states = [(keys[text], state.tobytes()) for text, state in zip(batch, _encode(encoder, batch), strict=True)]
+            kept.executemany("INSERT OR REPLACE INTO states VALUES (?, ?)", states)
         return np.stack([np.frombuffer(find(text)[0], np.float32) for text in texts])
 
 

@@ -49,8 +49,8 @@ def score_setfit(cell: Cell, encoder: str, python: str, scratch: Path, timed: bo
     # A timed run is SetFit as it comes. Any other takes a shorter way to the same gradients.
     arguments = encoder, labelled, scored, cell.seed, answers, "kept" if timed else "skipped"
     seconds = measure(python, "-m", "benchmarks.sides.with_setfit", *arguments).seconds
-    found = json.loads(answers.read_bytes())
-    return Score.of(cell, found["guesses"], seconds=seconds - found["scoring_seconds"] if timed else None)
+    answered = json.loads(answers.read_bytes())
+    return Score.of(cell, answered["guesses"], seconds=seconds - answered["scoring_seconds"] if timed else None)
 
 
 def _logistic_regression(cell: Cell, labelled: NDArray[np.floating], scored: NDArray[np.floating]) -> Score:

@@ -56,7 +56,10 @@ def _data(cell: Cell, scratch: Path) -> list[str]:
 
 def _calibration_error(cell: Cell, probabilities: list[dict[str, float]]) -> float:
     """As in `metrics.json`: of the likeliest class, in bins of equal width."""
-    confidence = np.array([max(own.values()) for own in probabilities])
-    right = [max(own, key=own.__getitem__) == row.label for own, row in zip(probabilities, cell.scored, strict=True)]
+    confidence = np.array([max(by_class.values()) for by_class in probabilities])
+    right = [
+        max(by_class, key=by_class.__getitem__) == row.label
+        for by_class, row in zip(probabilities, cell.scored, strict=True)
+    ]
     bins = np.minimum((confidence * _BINS).astype(int), _BINS - 1)
     return float(np.abs(np.bincount(bins, confidence - right)).sum() / len(right))

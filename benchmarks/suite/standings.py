@@ -54,11 +54,13 @@ class Standings:
 
     def _figure(self, system: System, names: list[str], size: str) -> str:
         """Blank unless every set has a score, since a mean over other sets would not compare."""
-        found = [self._scores(system, self._samples[name, size]) for name in names]
-        if not all(found):
+        by_set = [self._scores(system, self._samples[name, size]) for name in names]
+        if not all(by_set):
             return "–"
-        whole = sum(map(len, found)) == sum(len(self._samples[name, size]) for name in names)
-        return f"{100 * fmean(fmean(score.accuracy for score in own) for own in found):.1f}{'' if whole else '*'}"
+        whole = sum(map(len, by_set)) == sum(len(self._samples[name, size]) for name in names)
+        return (
+            f"{100 * fmean(fmean(score.accuracy for score in scores) for scores in by_set):.1f}{'' if whole else '*'}"
+        )
 
     def _beside_setfit(self, system: System, cells: list[Cell]) -> Iterator[str]:
         for setfit in self._of_kind("setfit"):
@@ -110,5 +112,5 @@ class Standings:
         return [score for cell in cells if (score := self._ledger.find(cell, system))]
 
     def _pairs(self, system: System, peer: System, cells: Sequence[Cell]) -> list[Pair]:
-        found = ((cell, self._ledger.find(cell, system), self._ledger.find(cell, peer)) for cell in cells)
-        return [(cell, ours, theirs) for cell, ours, theirs in found if ours and theirs]
+        pairs = ((cell, self._ledger.find(cell, system), self._ledger.find(cell, peer)) for cell in cells)
+        return [(cell, ours, theirs) for cell, ours, theirs in pairs if ours and theirs]
