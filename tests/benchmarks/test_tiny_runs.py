@@ -31,6 +31,8 @@ PEERS = os.environ.get("BRANCHFIT_FASTAI_PYTHON")
 HIGH = r"(?:[6-9]\d|100)\.\d"
 """A percentage well over chance."""
 NUMBER = r"-?\d[\d.,]*"
+TIMED = rf" {NUMBER} \({NUMBER}\) \|"
+"""A cell of CPU and wall seconds."""
 
 
 class TinyRun(NamedTuple):
@@ -76,6 +78,18 @@ TINY_RUNS = [
     TinyRun(
         "device --device cpu --small",
         [rf"{part}: [1-9][\d,]* t" for part in ("language_model", "adapter", "prediction")],
+    ),
+    TinyRun(
+        "every_command {data}/imdb/train.parquet --size 8 40 --model {lstm} --effort quick",
+        [
+            *(rf"`{name}` \| [^|]* \|{TIMED * 4}" for name in ("predict", "explain")),
+            *(
+                rf"`{name}` \| [^|]* \|{TIMED * 2}"
+                for name in ("fit", "start", "count", "suggest", "audit", "discover")
+            ),
+            *(rf"`{name}` \| [^|]* \|{TIMED}" for name in ("export", "drift")),
+            rf"`update` \| 8 labels, 40 texts \|{TIMED * 3}",
+        ],
     ),
     TinyRun(
         "faithfulness {data} {out} --sets tweet_rationales --samples 1 --rows 12 --labels 24",
