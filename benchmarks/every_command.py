@@ -31,6 +31,7 @@ from typing import NamedTuple
 from unittest.mock import patch
 
 import torch
+import yaml
 from pyarrow import parquet
 
 import branchfit
@@ -75,7 +76,7 @@ class Workshop:
 
     def __init__(self, folder: Path, first: Inputs, options: argparse.Namespace, stack: ExitStack) -> None:
         self.first = first
-        self.effort = options.effort
+        self.overrides = options.overrides
         self.stack = stack
         self.model_path = options.model or folder / "model"
         self.exported_path = folder / "model.onnx"
@@ -129,7 +130,7 @@ class Command(Interface):
     def fit(self, inputs: Inputs) -> Seconds:
         out = self.workshop.new_path() if self.workshop.model_path.exists() else self.workshop.model_path
         file = self.workshop.new_file(inputs.learned, inputs.learned_labels)
-        return process_seconds("branchfit", "fit", file, "--effort", self.workshop.effort, "--out", out)
+        return process_seconds("branchfit", "fit", file, *self.workshop.overrides, "--out", out)
 
     def export(self, inputs: Inputs) -> Seconds:
         return process_seconds("branchfit", "export", self.workshop.model(), self.workshop.exported_path)
@@ -192,7 +193,9 @@ class Python(Runtime):
         return process_seconds("benchmarks.sides.one_answer", "branchfit", self.workshop.model(), inputs.texts[0])
 
     def fit(self, inputs: Inputs) -> Seconds:
-        return call_seconds(partial(branchfit.fit, inputs.learned, inputs.learned_labels, effort=self.workshop.effort))
+        pairs = (override.split("=", 1) for override in self.workshop.overrides)
+        settings = {key: yaml.safe_load(value) for key, value in pairs}
+        return call_seconds(partial(branchfit.fit, inputs.learned, inputs.learned_labels, settings=settings))
 
     def count(self, inputs: Inputs) -> Seconds:
         return call_seconds(partial(self.classifier.count, inputs.texts, inputs.checked_labels))
@@ -280,14 +283,14 @@ def timed_rows(
 def main() -> None:
     parser = parser_of(__doc__)
     parser.add_argument("file", type=Path, help="Parquet, with a text and one label in each row")
+    parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="for each fit")
     parser.add_argument("--only", nargs="+", choices=COMMANDS, default=COMMANDS)
     parser.add_argument("--through", nargs="+", choices=INTERFACES, default=INTERFACES)
     parser.add_argument(
         "--size", nargs=2, type=int, action="append", metavar=("LABELS", "TEXTS"), help=f"{SIZES} by default"
     )
     parser.add_argument("--model", type=Path, help="where the model is kept. One that is there is used")
-    parser.add_argument("--effort", default="normal", help="of each fit")
-    options = parser.parse_args()
+    options = parser.parse_intermixed_args()
     table = parquet.read_table(options.file, columns=["text", "label"])
     rows = [(row["text"], row["label"]) for row in table.to_pylist()]
     random.Random(0).shuffle(rows)

@@ -80,7 +80,7 @@ TINY_RUNS = [
         [rf"{part}: [1-9][\d,]* t" for part in ("language_model", "adapter", "prediction")],
     ),
     TinyRun(
-        "every_command {data}/imdb/train.parquet --size 8 40 --model {lstm} --effort quick",
+        "every_command {data}/suite/cr/train.parquet trainer.max_steps=3 baselines=[] --size 8 40",
         [
             *(rf"`{name}` \| [^|]* \|{TIMED * 4}" for name in ("predict", "explain")),
             *(
