@@ -107,6 +107,13 @@ class Workshop:
             Command(self).export(self.first)
         return self.exported_path
 
+    def corrections(self, inputs: Inputs) -> tuple[list[str], list[str]]:
+        """As many of the texts as there are labels. The service limits their number, and takes no new class."""
+        classes = branchfit.load(self.model()).labels
+        rows = [row for row, label in enumerate(inputs.labels) if label in classes]
+        rows = rows[: min(len(inputs.learned), Limits.feedback_texts)]
+        return [inputs.texts[row] for row in rows], [inputs.labels[row] for row in rows]
+
 
 def process_seconds(*arguments: object) -> Seconds:
     cost = commands.measure(sys.executable, "-m", *arguments)
@@ -151,7 +158,7 @@ class Command(Interface):
         return self._with_model("drift", inputs.texts, inputs.labels)
 
     def update(self, inputs: Inputs) -> Seconds:
-        return self._with_model("update", *corrections(inputs), "--out", self.workshop.new_path())
+        return self._with_model("update", *self.workshop.corrections(inputs), "--out", self.workshop.new_path())
 
     def suggest(self, inputs: Inputs) -> Seconds:
         return process_seconds("branchfit", "suggest", self.workshop.new_file(inputs.texts, inputs.checked_labels))
@@ -201,7 +208,7 @@ class Python(Runtime):
         return call_seconds(partial(self.classifier.count, inputs.texts, inputs.checked_labels))
 
     def update(self, inputs: Inputs) -> Seconds:
-        return call_seconds(partial(self.classifier.update, *corrections(inputs)))
+        return call_seconds(partial(self.classifier.update, *self.workshop.corrections(inputs)))
 
     def suggest(self, inputs: Inputs) -> Seconds:
         return call_seconds(partial(branchfit.suggest, inputs.texts, inputs.checked_labels))
@@ -235,7 +242,7 @@ class Service(Interface):
         """Feedback to a new head, until that has learned it."""
         head = f"user{self.workshop.new_path().name}"
         base = call(self.server, "/heads")["default"]
-        texts, labels = corrections(inputs)
+        texts, labels = self.workshop.corrections(inputs)
 
         def teach(server: Server) -> None:
             state = call(server, "/feedback", {"head": head, "base": base, "texts": texts, "labels": labels})
@@ -250,12 +257,6 @@ class Service(Interface):
     def _seconds(self, work: Callable[[Server], object]) -> Seconds:
         server = self.server
         return call_seconds(partial(work, server), lambda: sum(server.process.cpu_times()[:2]))
-
-
-def corrections(inputs: Inputs) -> tuple[list[str], list[str]]:
-    """As many as the labels, up to what the service takes at once, and of texts that the model has not learned."""
-    rows = min(len(inputs.learned), Limits.feedback_texts)
-    return inputs.texts[:rows], inputs.labels[:rows]
 
 
 def timed_rows(
