@@ -83,6 +83,7 @@ def test_the_plain_loop_takes_the_steps_that_lightning_takes(tmp_path, tiny_lm, 
     assert model.scores == metrics(run)
 
 
+@pytest.mark.slow
 def test_eight_threads_each_get_the_model_that_they_get_alone(encoder, tiny_lm):
     jobs = [{"pretrained": encoder, "seed": seed, "settings": FEW_STEPS} for seed in range(5)]
     jobs.append({"pretrained": tiny_lm, "settings": FEW_STEPS})

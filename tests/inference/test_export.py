@@ -130,13 +130,11 @@ def test_a_hybrid_head_with_an_adapter_matches_on_texts_of_many_windows(tmp_path
     assert [node.op_type for node in onnx.load(out).graph.node].count("Softmax") == 4
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not compute.Compute.choose("cpu").tries_int8, reason="it needs an x86 CPU with AVX2")
 @pytest.mark.parametrize(
     ("architecture", "layers", "adapter"),
-    [
-        ("headless", {}, True),
-        pytest.param("masked", {"kind": "concat", "index": [1, 3]}, False, marks=pytest.mark.slow),
-    ],
+    [("headless", {}, True), ("masked", {"kind": "concat", "index": [1, 3]}, False)],
 )
 def test_a_head_that_learned_in_int8_keeps_its_answers(
     tmp_path, tmp_path_factory, monkeypatch, branchfit_cli, architecture, layers, adapter
