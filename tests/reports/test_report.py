@@ -89,6 +89,16 @@ def test_many_classes_in_any_script_stay_text_in_a_run_that_saves_no_encoder(tmp
     assert "data-views" in html and len(html) < 600_000
 
 
+def test_long_mistakes_share_one_budget_of_tokens(tmp_path, tiny_lm):
+    long = [(f"{number} " + "the " * 1000, label) for number in range(4) for label in ("neg", "pos")]
+    test = write_csv(tmp_path / "test.csv", [*long, ("fine", "neg"), ("fine", "pos")])
+    data = write_csv(tmp_path / "train.csv", [(text[:30], label) for text, label in sample_rows()[:40]])
+    html, _ = report(
+        train(tmp_path / "run", f"pretrained={tiny_lm}", f"data.train={data}", f"data.test={test}", REPORT)
+    )
+    assert html.count("data-views") == 3 and html.count("Too long to explain") == 2
+
+
 def test_many_heads_are_all_listed_and_the_weakest_are_detailed(tmp_path, tiny_lm):
     names = ["<i>&/", "A", "a", "d", "e", "f"]
     rows = [(text[:30], label, names[index % 6]) for index, (text, label) in enumerate(sample_rows()[:240])]

@@ -28,7 +28,10 @@ from branchfit.tasks.base import Task
 from branchfit.tasks.multi_label import MultiLabel
 
 # These bound the time and the size, however many heads and classes a run has.
-_HEADS_IN_DETAIL, _MISTAKES, _LONGEST_TOKENS = 4, 8, 3000
+_HEADS_IN_DETAIL = 4
+_MISTAKES = 8
+_MISTAKES_TOKENS = 3000
+"""For a head's mistakes together. One within its even share is always explained."""
 _TRAINING_TOKENS = 4000
 """The most that are explained to find the classes' words, over all heads."""
 _DOUBTFUL, _LEAST_DOUBT = 20, 0.6
@@ -170,10 +173,13 @@ def _multi_label_rules(task: MultiLabel) -> Iterator[str]:
 
 
 def _examples(model: Model, head: SavedHead, scored: Scored, mistakes: list[Mistake]) -> Iterator[_Example]:
-    longest = min(_LONGEST_TOKENS, MAX_CONTRIBUTIONS // len(scored.task.labels))
+    longest = MAX_CONTRIBUTIONS // len(scored.task.labels)
+    tokens_left = _MISTAKES_TOKENS
     for mistake in mistakes:
         document, explanation = scored.rows.documents[mistake.row], None
-        if len(model.tokenizer.encode([document])[0]) <= longest:
+        tokens = len(model.tokenizer.encode([document])[0])
+        if tokens <= min(longest, max(tokens_left, _MISTAKES_TOKENS // _MISTAKES)):
+            tokens_left -= tokens
             # Under cross-validation the saved head has learned this row, and the mistake is another's.
             erring = replace(head, readout=scored.fold_readouts.get(mistake.row, head.readout))
             [explained] = model.explain([document], {"": erring}, [mistake.labels], likeliest=0)[""]
