@@ -55,18 +55,21 @@ def settings_of(options: argparse.Namespace) -> dict[str, str]:
     return dict(setting.split("=", 1) for setting in options.settings)
 
 
+def text_of(row: dict) -> str | dict[str, str]:
+    """With its question, if it is an answer to one."""
+    return {"question": row["question"], "text": row["text"]} if "question" in row else row["text"]
+
+
 def predict(folder: Path, options: argparse.Namespace) -> Predicted:
     ready = options.models and options.models / f"{folder.name}-{options.labels}"
     if ready and ready.is_dir():
         model = branchfit.load(ready)
     else:
         train = random.Random(0).sample(parquet.read_table(folder / "train.parquet").to_pylist(), options.labels)
-        model = branchfit.fit(
-            [row["text"] for row in train], [row["label"] for row in train], settings=settings_of(options)
-        )
+        model = branchfit.fit(list(map(text_of, train)), [row["label"] for row in train], settings=settings_of(options))
     rows = parquet.read_table(folder / "test.parquet").to_pylist()[: options.rows]
     task = model._head.description.task
-    logits = model._logits([row["text"] for row in rows], {"": model._head})[""]
+    logits = model._logits(list(map(text_of, rows)), {"": model._head})[""]
     given = [task.classes(row["label"]) for row in rows]
     labels = [*model.labels, *sorted({label for cell in given for label in cell} - set(model.labels))]
     return Predicted(
@@ -141,7 +144,7 @@ def with_checked_rows(predicted: Predicted, checked: int, draws: int) -> None:
 def with_learned_rows(folder: Path, options: argparse.Namespace) -> None:
     """As in the tutorial: a model is fitted on a partly labelled file, and counts it. Each draw takes a fit."""
     rows = parquet.read_table(folder / "train.parquet").to_pylist()[: options.rows]
-    texts = [row["text"] for row in rows]
+    texts = list(map(text_of, rows))
     held = []
     widths = []
     for seed in range(options.refits):
@@ -185,8 +188,9 @@ def with_none_checked(predicted: Predicted, draws: int) -> None:
             share, low, high, *_ = Estimator(tally).whole
             plain = tally.padded(tally.decided).mean(0)
             by_class = np.array([abs(share - true), abs(plain - true), high - low, holds(low, high, true)])
-            # With no labels, nothing tells of a class that the model lacks.
-            figures.append(by_class[:, : tally.decided.shape[1]].mean(1))
+            # With no labels, nothing tells of a class that training had no row of.
+            learned = np.setdiff1d(np.arange(tally.decided.shape[1]), tally.unmeasured)
+            figures.append(by_class[:, learned].mean(1))
         error, plain_error, width, held = np.mean(figures, 0)
         print(
             f"    shares {name}: error {error:.2%}, plain counting's {plain_error:.2%}, "

@@ -73,6 +73,15 @@ def test_checked_rows_alone_give_a_binomial_interval():
     assert [estimator.whole.low[1], estimator.whole.high[1]] == pytest.approx([0.051, 0.173], abs=0.004)
 
 
+def test_a_class_that_hardly_occurs_holds_though_the_model_suspects_it_in_many_rows():
+    random = np.random.default_rng(0)
+    predicted, truth = simulated(random, 3000, [0.6, 0.4], 2.5)
+    predicted = np.column_stack([predicted, expit(1.8 * random.normal(size=(3000, 8)) - 6.2)])
+    truth = np.column_stack([truth, np.arange(3000)[:, None] == np.arange(8)])
+    draws = (tally(predicted, truth, random.choice(3000, 300, False), "multi_label") for _ in range(200))
+    assert np.mean([holds(Estimator(counted).whole, truth)[2:] for counted in draws]) >= 0.98
+
+
 def test_a_group_with_no_checked_row_could_have_any_share_and_one_that_is_all_checked_is_exact():
     predicted, truth = simulated(np.random.default_rng(0), 500, [0.7, 0.3], 2)
     estimator = Estimator(tally(predicted, truth, np.arange(0, 500, 5)))
@@ -94,6 +103,18 @@ def test_with_no_checked_row_moved_shares_are_corrected():
         plain_errors.append(np.abs(counted.decided.mean(0) - truth.mean(0)))
         held.append(holds(estimate, truth))
     assert np.mean(errors) < np.mean(plain_errors) / 3 and np.mean(held) >= 0.95
+
+
+@pytest.mark.parametrize("kind", ["single_label", "multi_label"])
+def test_a_class_that_no_held_out_row_has_may_be_common_though_the_model_misses_it(kind):
+    random = np.random.default_rng(0)
+    trained_on = [0.5, 0.4999, 0.0001]
+    held_out = HeldOut(*simulated(random, 400, [0.5, 0.5, 0], 1, trained_on))
+    predicted, truth = simulated(random, 2000, [0.3, 0.3, 0.4], 1, trained_on)
+    predicted[:, 2] = held_out.predicted[:, 2].mean()
+    estimator = Estimator(tally(predicted, truth, kind=kind, errors=held_out))
+    assert holds(estimator.whole, truth)[2]
+    assert "no held-out row has the class 'class 2'" in estimator.warnings[0]
 
 
 def test_one_codes_rise_does_not_lift_the_code_that_it_is_confused_with():

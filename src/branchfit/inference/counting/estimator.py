@@ -42,6 +42,12 @@ class Estimator:
         lacking = tally.labels[tally.predicted.shape[1] :]
         if lacking:
             self.warnings.append(f"the model has no class {listing(lacking)}, so only the labelled rows count it")
+        unmeasured = [tally.labels[label] for label in tally.unmeasured]
+        if unmeasured and self.whole.method == "model":
+            self.warnings.append(
+                f"no held-out row has the class {listing(unmeasured)}, so nothing bounds its share: "
+                "check a random sample"
+            )
 
     def _choose_sample(self, page: PageDraws | None, unmarked: Positions) -> None:
         """The page's draws are random by design. Other labels are tested apart, so they cannot discredit those."""

@@ -37,11 +37,12 @@ def estimate_unchecked(tally: Tally, rows: Positions) -> Estimate:
         share, low, high = _bounded(tally, rest, tally.errors)
     share, low, high = (len(rest) * mean for mean in (share, low, high))
     if tally.has_classes:
-        # Nothing is known of a text that the encoder cannot read, nor of a class that the model lacks.
+        # Nothing is known of a text that the encoder cannot read, nor of how much of an unmeasured class is missed.
         unread = int(np.isin(tally.unread, rest).sum())
         low = np.floor(low - unread).clip(0, len(rest))
         high = np.ceil(high + unread).clip(0, len(rest))
         high[tally.predicted.shape[1] :] = len(rest)
+        high[tally.unmeasured] = len(rest)
     known = tally.known_total(rows)
     share, low, high = ((known + total) / len(rows) for total in (np.clip(share, low, high), low, high))
     return Estimate(share, low, high, len(rows), 0, "model")

@@ -59,7 +59,8 @@ class Axis(NamedTuple):
     def over(cls, figures: Sequence[Figure], from_zero: bool) -> "Axis":
         sizes = [figure.rows for figure in figures]
         lows = [figure.low for figure in figures]
-        highs = [figure.high for figure in figures]
+        # An interval that says nothing would flatten the others.
+        highs = [figure.share if from_zero and figure.high - figure.low == 1 else figure.high for figure in figures]
         if len(set(sizes)) > 1:
             shares = [figure.share for figure in figures if figure.rows >= _FEW_ROWS] or [figures[0].share]
             lows = [*shares, np.quantile(lows, 1 - _ROWS_IN_VIEW, weights=sizes, method="inverted_cdf")]

@@ -53,6 +53,8 @@ class _Error(NamedTuple):
     size: Floats
     rows: Floats
     """The unlabelled ones that could have it."""
+    total: Floats
+    """If they all had it."""
 
 
 class PredictionPowered:
@@ -167,11 +169,14 @@ class PredictionPowered:
         """A typical false alarm, and a typical miss."""
         if not self._tally.has_classes:
             lowest, highest = self._farthest
-            return _Error(-lowest, np.zeros(1)), _Error(highest, np.zeros(1))
+            return _Error(-lowest, np.zeros(1), np.zeros(1)), _Error(highest, np.zeros(1), np.zeros(1))
         among_positive = rest.squares / np.maximum(rest.total, 1e-9)
         among_negative = (rest.total - rest.squares) / np.maximum(rest.rows - rest.total, 1e-9)
-        false_alarm = _Error(self._slopes * among_positive, rest.total)
-        return false_alarm, _Error(1 - self._slopes * among_negative, rest.rows - rest.total)
+        # All of a class's probability may be false, even if it is spread thinly over many rows.
+        false_alarm = _Error(self._slopes * among_positive, rest.total, self._slopes * rest.total)
+        miss = 1 - self._slopes * among_negative
+        negatives = rest.rows - rest.total
+        return false_alarm, _Error(miss, negatives, miss * negatives)
 
     def _upper_bound(
         self, residuals: Floats, weights: Floats, unseen: _Error, rest: _Unlabelled, anchor: Floats | None
@@ -196,7 +201,7 @@ class PredictionPowered:
 
         # Where the sample shows no error, the exact binomial bound is the wider one.
         exposed = np.maximum(len(residuals) / rest.weight * unseen.rows / rest.rows, 1)
-        least = rest.rows * np.average(residuals, 0, weights) + unseen.size * unseen.rows * (1 - _RISK ** (1 / exposed))
+        least = rest.rows * np.average(residuals, 0, weights) + unseen.total * (1 - _RISK ** (1 / exposed))
 
         def bound(risk: float) -> Floats:
             usual: Floats = rest.rows * mean + error * _skewed_quantile(1 - risk, skew)

@@ -95,6 +95,13 @@ class Tally:
         total: Floats = self.truth_of(rows[self.is_labelled[rows]]).sum(0, dtype=float)
         return total
 
+    @property
+    def unmeasured(self) -> Positions:
+        """The model's classes that no held-out row has, such as one that it knows by its name alone."""
+        if not (self.has_classes and isinstance(self.errors, HeldOut)):
+            return np.zeros(0, np.intp)
+        return np.flatnonzero(~self.errors.truth.any(0))
+
     def with_copies_labelled(self) -> "Tally":
         """A row with no label takes that of the first labelled row with its text. Its origin is then "copy"."""
         if self.keys is None or self.origins is None:
