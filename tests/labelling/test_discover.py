@@ -65,8 +65,9 @@ def test_pasted_code_and_logs_make_no_theme_and_no_name():
         "{text}\n```\nfatal error in worker {row}\n```",
         "2025-03-01T10:{row}:07Z kernel[{row}] /usr/lib/gpu_driver.so\n{text}",
         "{text}\n    at Module.render(bundle.js:{row}:12)\nOS version: Windows_NT x64 10.0.{row}",
+        "**Describe the fault:** {text}\n12:00:01.{row:03} the worker could not read the node",
     ]
-    column = [pasted[row % 3].format(text=text, row=row) for row, text in enumerate(TEXTS)]
+    column = [pasted[row % 4].format(text=text, row=row) for row, text in enumerate(TEXTS)]
     plain, with_logs = (branchfit.discover(given, 4, pretrained="bundled") for given in (TEXTS, column))
     assert [(theme.name, theme.rows) for theme in with_logs] == [(theme.name, theme.rows) for theme in plain]
 
