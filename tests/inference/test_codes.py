@@ -98,6 +98,17 @@ def test_the_rules_can_be_set_on_the_command_line_and_in_python():
     assert not fit_settings({"data.train": "rows.csv"}, ["task.taxonomy=false"]).task.taxonomy
 
 
+def test_a_known_label_is_read_whole_though_it_holds_a_separator():
+    task = MultiLabel(labels=("Food", "Food, drink", "Staff"))
+    cells = {
+        "Staff; Food, drink": ["Staff", "Food, drink"],
+        "Food, drink,Food": ["Food, drink", "Food"],
+        "Food, drinks": ["Food", "drinks"],
+        "Fast Food, drink": ["Fast Food", "drink"],
+    }
+    assert {cell: task.cell({"label": cell}) for cell in cells} == cells
+
+
 def test_a_label_stands_alone_only_on_evidence():
     usual = [["a", "b"], ["a"], ["b"]] * 20
     assert labels_that_stand_alone(usual + [["none"]] * 15) == ("none",)

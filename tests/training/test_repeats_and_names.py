@@ -119,6 +119,15 @@ def test_a_class_with_no_row_is_predicted_from_its_name_and_leaves_the_others_al
     assert metrics(folder)["classes/from_names"] == 1
 
 
+def test_a_listed_class_keeps_the_comma_in_its_name(run, tmp_path):
+    names = {"billing": "Money, fees", "delivery": "Late, lost", "quality": "Quality"}
+    (tmp_path / "classes.yaml").write_text(json.dumps(list(names.values())), encoding="utf-8")
+    rows = [(text, names[label] + ";Quality" * (row % 4 == 0)) for row, (text, label) in enumerate(tickets(30))]
+    folder = run(rows, "task=multi_label", f"data.classes={tmp_path / 'classes.yaml'}")
+    assert list(branchfit.load(folder).labels) == sorted(names.values())
+    assert "is split into" not in warnings_of(folder)
+
+
 def test_a_code_with_no_row_and_no_description_is_said_to_be_out_of_reach(run):
     folder = run(tickets(30), "data.classes=[billing,delivery,quality,X7]")
     assert "X7" not in branchfit.load(folder).labels

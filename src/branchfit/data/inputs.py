@@ -17,6 +17,7 @@ from branchfit.data.table import Table
 from branchfit.files import digest, shipped
 from branchfit.spec import Spec, listed
 from branchfit.tasks.base import Task
+from branchfit.tasks.multi_label import MultiLabel
 from branchfit.text.tokenizer import Document
 
 Columns = Annotated[tuple[str, ...], BeforeValidator(listed), Field(min_length=1)]
@@ -99,6 +100,10 @@ class Inputs:
             data = self.settings
             is_taught = role == "train" and bool(data.labelled_by)
             source = self.sources[role]
+            if isinstance(task, MultiLabel):
+                # A listed class is read whole, though its name may hold a separator.
+                with_separators = [name for name in data.classes or () if set(name) & set(task.separators)]
+                task = task.model_copy(update={"labels": (*task.labels, *with_separators)})
             rows, warnings = read_table(source, task, data.text, data.label, data.group, with_model_labels=is_taught)
             classes = self._classes_before(role, task)
             self._tables[role] = spelled_as(rows, classes) if classes else rows, warnings

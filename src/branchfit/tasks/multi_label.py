@@ -76,7 +76,7 @@ class MultiLabel(Classes):
             separators += " \n" if re.fullmatch(r"(?:[\d.\s]|True|False)*", cell) else ""
         parts = [label.strip() for label in re.split(f"[{re.escape(separators)}]", cell)]
         # A model of release 0.2 may have learned the halves of "Money (invoices, fees)".
-        return parts if set(parts) <= {*self.labels, ""} else split_labels(cell, separators)
+        return parts if set(parts) <= {*self.labels, ""} else split_labels(cell, separators, self.labels)
 
     def column(self, cells: list[Cell | None]) -> list[Cell | None]:
         """Rows such as [1, 0, 1] hold a flag for each label, which is then named by its position."""
@@ -239,9 +239,12 @@ def _accompanied(cells: Sequence[Cell]) -> Counter[str]:
     return Counter(label for cell in cells if len(cell) > 1 for label in cell)
 
 
-def split_labels(cell: str, separators: str) -> list[str]:
-    """A separator inside brackets belongs to its label."""
-    labels = re.findall(rf"(?:{_BRACKETED}|[^{re.escape(separators)}])+", cell)
+def split_labels(cell: str, separators: str, known: Sequence[str] = ()) -> list[str]:
+    """A separator inside brackets, or inside one of the `known` labels, belongs to its label."""
+    in_label = f"[^{re.escape(separators)}]"
+    longest_first = sorted((label for label in known if label in cell), key=len, reverse=True)
+    whole = [rf"\s*{re.escape(label)}\s*(?!{in_label})" for label in longest_first]
+    labels = re.findall("|".join([*whole, rf"(?:{_BRACKETED}|{in_label})+"]), cell)
     return [label.strip() for label in labels]
 
 

@@ -55,7 +55,7 @@ def split_options(values: Iterable[Value], task: MultiLabel) -> Iterator[str]:
         return
     for cell in written:
         for option in split_labels(cell.strip().strip("[]"), joiners[0]):
-            if (parts := split_labels(option, ","))[1:]:
+            if (parts := split_labels(option, ",", task.labels))[1:]:
                 yield (
                     f"the option {option[:60]!r} is split into {' and '.join(repr(part[:40]) for part in parts[:4])}, "
                     f"though other labels are joined by {joiners[0]!r}: if it is one label, "
