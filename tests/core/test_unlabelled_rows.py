@@ -100,6 +100,25 @@ def test_a_class_with_no_row_takes_as_few_held_out_rows_after_the_shift_as_befor
     assert taken.sum() <= 2
 
 
+@pytest.mark.parametrize(
+    ("labels", "classes", "learns"),
+    [
+        ("ab" * 18, None, True),
+        ("aaaaab" * 6, None, False),
+        (["billing", "delivery"] * 18, ["billing", "delivery", "story"], False),
+    ],
+    ids=["even", "a tuned threshold", "a class with no row"],
+)
+def test_neighbours_leave_alone_a_head_whose_decisions_the_folds_have_set(
+    encoder, monkeypatch, labels, classes, learns
+):
+    calls = []
+    monkeypatch.setattr(unlabelled, "add_neighbours", lambda *given: calls.append(given))
+    texts = [text for text, _ in LABELLED] + MOSTLY_BILLING
+    branchfit.fit(texts, [*labels, *[None] * len(MOSTLY_BILLING)], classes=classes, pretrained=encoder, settings=SMALL)
+    assert bool(calls) == learns
+
+
 def test_texts_like_the_held_out_ones_leave_several_labels_as_they_are(encoder, tmp_path):
     def with_codes(rows):
         return [(text, f"{label};rare" if row % 12 == 0 else label) for row, (text, label) in enumerate(rows)]

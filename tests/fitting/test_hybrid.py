@@ -142,6 +142,7 @@ def test_neighbours_mend_errors_that_they_do_not_share():
     add_neighbours(readout, before.logits, before.means, before.means, 0.9)
     [after] = read_logits(states, pool, [readout])
     assert TASK.metrics(after, CLASSES)["accuracy"] > TASK.metrics(before.logits, CLASSES)["accuracy"] + 0.05
+    assert after.var(1).mean().item() == pytest.approx(before.logits.var(1).mean().item(), rel=1e-3)
 
 
 @pytest.mark.parametrize(

@@ -63,6 +63,8 @@ class Learner:
             log.warning(warning)
         self._head_steps: HeadSteps | None = None
         self._verdict = Verdict({}, [])
+        learning = plan.heads if plan.unlabelled_rows else ()
+        self._neighbours_shares = {head.name: share_of_neighbours(head, plan.pool) for head in learning}
 
     def steps(self, store: StateStore) -> Iterator[Steps]:
         """The adapters' steps, if there are any, and then the heads'. Take each before asking for the next."""
@@ -107,8 +109,7 @@ class Learner:
     def _read_without_adapter(self) -> Sequence[int] | None:
         """The documents whose own states are needed. None stands for all."""
         plan = self.plan
-        reads_neighbours = plan.unlabelled_rows and any(share_of_neighbours(head, plan.pool) for head in plan.heads)
-        if len(plan.adapted) < len(plan.heads) or reads_neighbours:
+        if len(plan.adapted) < len(plan.heads) or any(self._neighbours_shares.values()):
             return None
         return range(plan.pool.start) if "mean_pool" in self.settings.baselines else self._training_documents()
 
@@ -144,7 +145,8 @@ class Learner:
                 fit_parts(head)
             calibrate_heads(self.heads, steps.ranks)
             for head in self.heads if self.plan.unlabelled_rows else ():
-                learn_from_unlabelled(head, self.states, self.plan.pool, self.plan.unlabelled_rows)
+                share = self._neighbours_shares[head.plan.name]
+                learn_from_unlabelled(head, self.states, self.plan.pool, self.plan.unlabelled_rows, share)
         for warning in self._verdict.warnings:
             log.warning(warning)
         for head in self.heads:

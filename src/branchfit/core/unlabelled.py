@@ -31,13 +31,16 @@ UNMEASURED_SKILL = 0.5
 
 
 def share_of_neighbours(plan: HeadPlan, pool: Sequence[int]) -> float:
-    if not isinstance(plan.task, SingleLabel) or plan.taxonomy:
+    """Before the head trains, since the neighbours need the texts' states without an adapter."""
+    task = plan.task
+    # A threshold, and the bar for a class with no row, are set on the folds, which learn from no neighbours.
+    if not isinstance(task, SingleLabel) or task.threshold is not None or plan.from_names or plan.taxonomy:
         return 0
-    return neighbours_share(len(plan.task.labels), len(plan.rows["train"]), len(pool))
+    return neighbours_share(len(task.labels), len(plan.rows["train"]), len(pool))
 
 
-def learn_from_unlabelled(head: Head, frozen: States, pool: Sequence[int], unlabelled_rows: int) -> None:
-    """`pool` is a sample of the `unlabelled_rows`, and `frozen` has no adapter. The head is calibrated."""
+def learn_from_unlabelled(head: Head, frozen: States, pool: Sequence[int], unlabelled_rows: int, share: float) -> None:
+    """`pool` is a sample of the `unlabelled_rows`, and `share` is that of the neighbours. The head is calibrated."""
     task = head.plan.task
     # A taxonomy's levels are decided together, and would each count the shift again.
     if not isinstance(task, Classes) or head.ensemble is None or head.plan.taxonomy:
@@ -68,7 +71,7 @@ def learn_from_unlabelled(head: Head, frozen: States, pool: Sequence[int], unlab
         shift = shift * share_beyond_chance(task.probabilities(outputs.logits), task.probabilities(held_out))
     saved.readout.calibrate(torch.ones(()), shift)
     head.share_shift = shift
-    if share := share_of_neighbours(head.plan, pool):
+    if share:
         frozen_means = joined_means(frozen, pool, saved.readout.without_adapter())
         add_neighbours(saved.readout, outputs.logits + shift, outputs.means, frozen_means, share)
         round_as_saved(saved.readout)

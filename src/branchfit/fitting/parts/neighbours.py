@@ -12,6 +12,7 @@ from torch.nn import functional
 
 from branchfit.fitting.adapter import MANY_CLASSES
 from branchfit.fitting.parts.linear import BIAS_FEATURE, minimise
+from branchfit.fitting.parts.names import NEGLIGIBLE
 from branchfit.nn.readout import Readout
 from branchfit.nn.terms import unit_centred
 
@@ -55,3 +56,10 @@ def add_neighbours(readout: Readout, logits: Tensor, means: Tensor, frozen_means
     readout.calibrate(torch.tensor(1 - share), weight * (offset + BIAS_FEATURE * solution[-1]))
     scales = readout.calibration[: readout.outputs]
     terms.mean_weight += weight * solution[:-1].to(scales) / scales
+    # What the folds measured, such as the cut-offs for review, is for logits of the spread that they had before.
+    mixed = (1 - share) * logits + weight * (offset + features @ solution)
+    readout.calibrate(_spread(logits) / _spread(mixed).clamp(min=NEGLIGIBLE), torch.zeros(()))
+
+
+def _spread(logits: Tensor) -> Tensor:
+    return logits.var(1).mean().sqrt()
