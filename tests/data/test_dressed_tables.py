@@ -281,3 +281,8 @@ def test_lines_that_start_like_another_format_are_lines(tmp_path, first):
 
 def test_a_named_format_overrules_the_content(tmp_path):
     assert predicted(write(tmp_path / "pages.txt", "<html>one</html>\n"), format="txt") == ["<html>one</html>"]
+
+
+def test_three_lines_of_prose_with_as_many_commas_are_no_table(tmp_path):
+    lines = ["Hello", "Call, text, or email me", "Slow, rude, and late", "Good, cheap, and quick", *"abcdef"]
+    assert predicted(write(tmp_path / "rows.txt", "\n".join(lines) + "\n")) == lines

@@ -56,6 +56,10 @@ def test_labels_in_python_take_the_spelling_of_the_named_classes():
     assert Inputs(inputs.settings, ["train"], Table.of(["one"])).table("train", table.task)[0] == []
 
 
+def test_named_classes_that_look_the_same_are_one_class_too():
+    assert list(DataSettings(classes=["Other", "billing", "Other."]).classes) == ["Other", "billing"]
+
+
 def test_a_stored_model_keeps_its_names():
     composed, decomposed = "dépense", "de\u0301pense"
     assert read([composed, "a"], SingleLabel(labels=(decomposed, "a "))) == [decomposed, "a "]

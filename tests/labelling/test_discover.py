@@ -79,6 +79,10 @@ def test_hasty_lines_stay_and_so_does_a_text_that_is_all_code(text):
     assert without_templates([(text,)]) == [(text,)]
 
 
+def test_a_row_of_dots_before_a_number_is_read_at_once():
+    assert without_templates([("My receipt\nTotal" + "." * 200 + "12.50",)]) == [("My receipt",)]
+
+
 def test_an_answer_that_fills_its_theme_names_it_and_is_its_first_example():
     largest = branchfit.discover([*TEXTS, *["Left blank"] * 200], 4, pretrained="bundled")[0]
     assert largest.name.lower().startswith("left blank") and largest.examples[0] == "Left blank"

@@ -8,7 +8,7 @@ import yaml
 
 from branchfit.errors import BranchFitError
 from branchfit.runtime.texts import checked_text
-from branchfit.tasks.cell import whole_characters
+from branchfit.tasks.cell import label_key, whole_characters
 from branchfit.text.tokenizer import Document
 
 _MOST_BYTES = 1_000_000
@@ -27,6 +27,9 @@ def described_classes(value: object) -> object:
         value = {name if isinstance(name, str) else str(name): "" for name in value}
     if not isinstance(value, Mapping):
         return value
+    # Their rows become one class, so a second name would be a class with no row, which takes the first one's texts.
+    first_spellings = {label_key(str(name)): name for name in reversed(list(value))}
+    value = {name: text for name, text in value.items() if first_spellings[label_key(str(name))] == name}
     if len(value) < 2 or not all(str(name).strip() for name in value):
         raise ValueError("data.classes needs two classes or more, each with a name: write them as [billing,delivery]")
     if odd := [name for name, text in value.items() if not isinstance(text, str | None)]:

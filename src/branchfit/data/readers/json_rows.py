@@ -93,7 +93,7 @@ def read_json_lines(path: AnyPath, text: str, options: ReadOptions) -> Iterator[
         for index, item in enumerate(_array_items(path, opening.lstrip()[1:], pieces, first_line), 1):
             yield json_record(item, f"{path} item {index}", text)
         return
-    if _OBJECT_GOES_ON.fullmatch(opening.strip()):
+    if opening.endswith("\n") and _OBJECT_GOES_ON.fullmatch(opening.strip()):
         opening += "".join(take_bytes(islice(pieces, _MOST_OBJECT_LINES), MAX_ROW_BYTES))
     lines = whole_lines(path, chain([opening], pieces), first_line) if opening else ()
     for number, line in enumerate(lines, first_line):

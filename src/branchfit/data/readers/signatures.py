@@ -28,6 +28,7 @@ EMLX_LENGTH = r"(\d{1,9}) *\n"
 _HEADERS = re.compile(rf"(?:{EMLX_LENGTH})?(?:{_FIELD}.*\n(?:[ \t].*\n)*)+")
 _MAY_BE_A_TABLE = ("txt", "md", "")
 _FEWEST_TABLE_ROWS = 3
+_REGULAR_SHARE = 2 / 3
 _PROSE_LINE = re.compile(r"(?m)^[^\W\d].*\n")
 _OLD_OFFICE = b"\xd0\xcf\x11\xe0"
 
@@ -202,8 +203,11 @@ def _has_table(top: str, text: Sequence[str]) -> bool:
     keys = set(map(column_key, text))
     for start, separator in product(range(len(lines) - _FEWEST_TABLE_ROWS + 1), SEPARATORS):
         with suppress(csv.Error):
-            header, *rows = csv.reader(lines[start : start + _FEWEST_TABLE_ROWS], delimiter=separator)
-            if header[1:] and all(len(row) == len(header) for row in rows) and keys & set(map(column_key, header)):
+            header, *rows = csv.reader(lines[start:], delimiter=separator)
+            # Some may be a footer, or cut off.
+            regular = sum(len(row) == len(header) for row in rows)
+            is_regular = regular >= max(_FEWEST_TABLE_ROWS - 1, _REGULAR_SHARE * len(rows))
+            if header[1:] and is_regular and keys & set(map(column_key, header)):
                 return True
     if len(lines) < _FEWEST_TABLE_ROWS or "__label__" in lines[0]:
         return False

@@ -29,7 +29,7 @@ _AFTER_QUESTION = re.compile(r"(?<=:)[*_]* +|(?<=：)")
 _LOGGED_TIME = re.compile(r"\d\d:\d\d:\d\d[.,]\d{3}")
 _ASCII_RUN = re.compile(r"[!-~]+")
 # Words, with the marks that hasty writers leave between them, or a number such as a price.
-_WRITTEN = re.compile(r"[A-Za-z]*(?:(?:['&/,!?-]|\.\.+)+[A-Za-z]+){0,3}|\d{1,4}(?:[.,:/-]\d{1,3})?[A-Za-z]{0,5}")
+_WRITTEN = re.compile(r"[A-Za-z]*(?:(?:['&/,!?-]|\.\.++)++[A-Za-z]+){0,3}|\d{1,4}(?:[.,:/-]\d{1,3})?[A-Za-z]{0,5}")
 _AROUND_WORDS = "\"'()*,.:!?-$%"
 
 
