@@ -47,6 +47,7 @@ def test_a_real_server_teaches_and_then_answers_in_a_cascade(url, task, tmp_path
     rows = map(json.loads, (tmp_path / "run/teacher/labels.jsonl").read_text().splitlines())
     assert {row["text"] for row in rows if row["label_origin"] == "model-labelled"} == set(TEXTS)
 
-    new = write_csv(tmp_path / "new.csv", [["The train leaves at noon"], ["Pass the salt"]], ["text"])
+    # Whatever the teacher taught, the student is unsure of a text that its encoder cannot read.
+    new = write_csv(tmp_path / "new.csv", [["The train leaves at noon"], ["请把盐递给我"]], ["text"])
     code, out, errors = branchfit_cli("predict", tmp_path / "run", new, *teacher, "--budget", 1)
-    assert sorted(json.loads(line)["source"] for line in out.splitlines()) == ["model", "teacher"], errors
+    assert [json.loads(line)["source"] for line in out.splitlines()] == ["model", "teacher"], errors
