@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from branchfit.features.compute import Compute
 from branchfit.features.states import StateBatch, States
+from branchfit.nn.autocast import no_autocast
 from branchfit.nn.encoders.base import LayerSelection
 from branchfit.nn.encoders.hub import HubEncoder
 
@@ -38,9 +39,11 @@ class UpperStates(States):
     def forward(self, documents: Sequence[int]) -> StateBatch:
         ids, mask = self._padded(documents)
         kept = []
-        for document, positions in (self._excerpts[index] for index in documents):
-            [states] = self._lower.packed([document]).values()
-            kept.append(states[positions])
+        # int8's states are stored in fp16, which a step that runs in bf16 refuses to join.
+        with no_autocast(self.device):
+            for document, positions in (self._excerpts[index] for index in documents):
+                [states] = self._lower.packed([document]).values()
+                kept.append(states[positions].float())
         with self._compute.autocast():
-            layers = self._encoder.read_upper_layers(torch.cat(kept).float(), mask, self._selection)
+            layers = self._encoder.read_upper_layers(torch.cat(kept), mask, self._selection)
         return StateBatch(dict(zip(self._selection.keys, layers, strict=True)), ids, mask)
