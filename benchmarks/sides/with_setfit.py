@@ -10,6 +10,8 @@ from datasets import Dataset
 from pyarrow import parquet
 from setfit import SetFitModel, Trainer, TrainingArguments
 
+from benchmarks.sides.precision import mixed_precision
+
 
 def skip_padding(model: SetFitModel) -> None:
     """Its blocks' matrices multiply only the real tokens. No result reads the padding, which is over half the work."""
@@ -35,6 +37,8 @@ def main() -> None:
     model = SetFitModel.from_pretrained(name)
     if padding == "skipped":
         skip_padding(model)
+        body = model.model_body[0].auto_model
+        body.forward = mixed_precision(body.device)(body.forward)
     quiet = {"output_dir": str(Path(score).parent), "report_to": "none", "save_strategy": "no"}
     arguments = TrainingArguments(num_iterations=20, seed=int(seed), **quiet)
     Trainer(model, arguments, Dataset.from_dict(rows)).train()

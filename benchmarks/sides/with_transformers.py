@@ -14,6 +14,7 @@ from pyarrow import parquet
 from transformers import AutoModel, AutoTokenizer, get_linear_schedule_with_warmup
 from transformers.trainer_pt_utils import get_length_grouped_indices
 
+from benchmarks.sides.precision import mixed_precision
 from benchmarks.suite.embeddings import prefix_of
 
 BATCH = 32
@@ -40,7 +41,9 @@ class Classifier(torch.nn.Module):
     def forward(self, texts: list[str]) -> torch.Tensor:
         batch = self.tokenised(texts, padding=True, return_tensors="pt").to(self.encoder.device)
         mask = batch["attention_mask"].unsqueeze(-1)
-        return self.head((self.encoder(**batch).last_hidden_state * mask).sum(1) / mask.sum(1))
+        with mixed_precision(mask.device):
+            states = self.encoder(**batch).last_hidden_state
+        return self.head((states.float() * mask).sum(1) / mask.sum(1))
 
 
 def train(model: Classifier, texts: list[str], targets: torch.Tensor, rate: float, epochs: int) -> None:

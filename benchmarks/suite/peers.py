@@ -46,7 +46,7 @@ def score_setfit(cell: Cell, encoder: str, python: str, scratch: Path, timed: bo
     labelled = write_rows(scratch / "labelled.parquet", cell.labelled)
     scored = write_rows(scratch / "scored.parquet", cell.scored)
     answers = scratch / "answers.json"
-    # A timed run is SetFit as it comes. Any other takes a shorter way to the same gradients.
+    # A timed run is SetFit as it comes. Any other skips the padding, and multiplies in bf16 where that is quicker.
     arguments = encoder, labelled, scored, cell.seed, answers, "kept" if timed else "skipped"
     seconds = measure(python, "-m", "benchmarks.sides.with_setfit", *arguments).seconds
     answered = json.loads(answers.read_bytes())
