@@ -102,7 +102,7 @@ def test_a_head_that_was_not_measured_without_its_ngrams_promises_nothing_withou
     assert "stayed behind" not in messages
     assert "holds n-grams" in card and "0.625" in card and len(whole["terms.keys"]) == 40
     messages, card, stripped = push()
-    assert "Earlier revisions" in messages and "not measured without its n-grams" in messages
+    assert "Earlier revisions" in messages and "not measured as it is shared" in messages
     assert push("--with-text", "--no-ngrams")[2]["terms.keys"].numel() == 0
     assert "left out" in card and "holds n-grams" not in card and "0.625" not in card
     emptied = {name for name, tensor in stripped.items() if not tensor.equal(whole[name])}

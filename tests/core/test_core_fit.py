@@ -14,6 +14,7 @@ from support.runs import assert_equal_weights, metrics, sample_rows, train, writ
 import branchfit
 from branchfit.core import store
 from branchfit.errors import BranchFitError
+from branchfit.features import compute
 from branchfit.settings.auto import fit_settings
 from branchfit.settings.values import settings_from
 from branchfit.store.head import stored
@@ -189,3 +190,11 @@ def test_names_with_a_few_foreign_texts_warn_that_the_encoder_does_not_suit(capl
     branchfit.fit(texts, classes=["film", "weather"], pretrained="bundled")
     assert "too few to learn from" in caplog.text
     assert "the encoder does not suit this text" in caplog.text
+
+
+@pytest.mark.skipif(not compute.Compute.choose("cpu").tries_int8, reason="int8 needs an x86 CPU with AVX2")
+def test_an_adapter_learns_in_bf16_from_states_in_int8(encoder, monkeypatch):
+    monkeypatch.setattr(compute, "bf16_is_faster", lambda: True)
+    monkeypatch.setattr(compute, "_MOST_INT8_ERROR", 1)
+    model = branchfit.fit(TEXTS, LABELS, pretrained=encoder, settings=FEW_STEPS)
+    assert model._head.description.int8 and weights(model)["adapter.up.0"].any()

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from .backward import Backward
 from .errors import BranchFitError
+from .excerpts import excerpted, with_spans
 from .explanation import Explanation, tokens_of
 from .file import ExportedFile
 from .graphs import Graphs
@@ -71,12 +72,13 @@ class Classifier:
                 "this architecture's explanations could not be exported: explain with BranchFiT itself"
             )
         document = as_document(text, self._fields, "the text")
-        [ids] = self._tokenizer.encode([document])
+        [whole] = self._tokenizer.encode([document])
         asked = named_labels(label)
+        [ids] = excerpted([whole], self._graphs.excerpts)
         refuse_if_unanswerable(len(ids), asked, self._task.labels)
-        spans = self._tokenizer.spans(document)
+        _, spans = with_spans(whole, self._tokenizer.spans(document), self._graphs.excerpts)
         outputs = self._graphs.read_in_parts(ids) if self._backward else self._graphs.explained(ids)
-        decisive = self._levels.logits([ids])[self._head][0] if self._levels else outputs["logits"]
+        decisive = self._levels.logits([whole])[self._head][0] if self._levels else outputs["logits"]
         explanation = Explanation(
             text=dict(zip(self._fields, document, strict=True)),
             prediction=self._task.prediction(decisive),
@@ -85,11 +87,12 @@ class Classifier:
             logits=self._by_label(outputs["centred_logits"]),
             bias=None,
             tokens=[],
-            notice=why_unread(self._tokenizer, document, ids),
+            notice=why_unread(self._tokenizer, document, whole),
             threshold=self._task.threshold,
             positive_label=self._task.positive_label,
             thresholds=dict(self._task.thresholds),
             alone=list(self._task.alone),
+            unread_tokens=len(whole) - len(ids),
         )
         if self._backward is None:
             tokens = tokens_of(explanation.text, spans, outputs["weights"], self.labels, outputs.get("contributions"))

@@ -63,6 +63,8 @@ class Explanation:
     """Under `multi_label`, those of the labels that have their own."""
     alone: list[str] = field(default_factory=list, repr=False)
     """Under `multi_label`, the labels that are never given with another."""
+    unread_tokens: int = field(default=0, repr=False)
+    """How many of a long text's the model passed over. They are not among `tokens`, and added nothing."""
 
     @cached_property
     def words(self) -> list[Passage]:

@@ -12,6 +12,7 @@ import numpy as np
 
 from .batches import micro_batches, padded_ids
 from .errors import BranchFitError
+from .excerpts import Excerpts, excerpted
 from .file import ExportedFile
 from .sessions import open_session
 from .tasks import Floats, finite
@@ -27,6 +28,7 @@ class Graphs:
     def __init__(self, file: ExportedFile, description: dict[str, Any], threads: int | None) -> None:
         self._threads, self._outputs = threads, len(description["task"]["labels"])
         self._windowing = Windowing(**description["window"]) if description.get("window") else None
+        self.excerpts = Excerpts(**description["excerpts"]) if "excerpts" in description else None
         self._head_graph = file.attached("head.onnx") if "format" in description else None
         if self._head_graph:
             file.add_output("states")
@@ -41,6 +43,7 @@ class Graphs:
 
     def logits(self, texts: Sequence[Ids]) -> Floats:
         """[texts, outputs], in fp64, since a regression's value may need it."""
+        texts = excerpted(texts, self.excerpts)
         logits = np.empty((len(texts), self._outputs))
         short = []
         for at, ids in enumerate(texts):

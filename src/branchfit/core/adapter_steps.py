@@ -16,7 +16,7 @@ from branchfit.features.pooling import mean_vectors
 from branchfit.features.states import LiveStates, States
 from branchfit.features.upper_states import UpperStates
 from branchfit.fitting.adapter import AdapterJob, adapter_schedule, adapter_steps, new_adapter
-from branchfit.fitting.excerpts import excerpts
+from branchfit.fitting.excerpts import learned_positions
 from branchfit.fitting.phases import Phase
 from branchfit.fitting.schedule import AdapterSpec
 from branchfit.nn.adapter import layer_of
@@ -84,7 +84,7 @@ class AdapterSteps(Steps):
             self._bank = mean_vectors(frozen, job.documents)
             self._banked_from = phase.steps.start
         tokens = [frozen.tokens[document] for document in job.documents]
-        positions = excerpts(tokens, job.memberships.numpy(), self._most_tokens)
+        positions = learned_positions(tokens, job.memberships.numpy(), self._most_tokens)
         selection = self._selection._replace(adapter=job.adapter)
         compute = self.context.compute
         live: States

@@ -14,6 +14,7 @@ from branchfit.core.head_steps import HeadSteps
 from branchfit.core.heads import Head
 from branchfit.core.learned_rows import learned_rows_of
 from branchfit.core.planning.estimate import time_estimate
+from branchfit.core.planning.long_texts import read_tokens
 from branchfit.core.planning.plan import Plan
 from branchfit.core.reader import Reader
 from branchfit.core.scoring import score_heads
@@ -46,6 +47,7 @@ class Learner:
         """`tokens` are those of the plan's documents."""
         self.plan = plan
         self.settings = plan.context.settings
+        tokens, self._excerpts = read_tokens(plan, tokens)
         if self.settings.head.has_linear_terms and self.settings.caches_states:
             log.info(time_estimate(plan, tokens))
         self.reader = _open_encoder(plan, tokens)
@@ -59,6 +61,8 @@ class Learner:
             )
         for line in plan.description:
             log.info(line)
+        if self._excerpts:
+            log.info(f"Of a long text, the model reads the {self._excerpts.tokens:,} tokens with the most evidence")
         for warning in plan.warnings:
             log.warning(warning)
         self._head_steps: HeadSteps | None = None
@@ -182,6 +186,7 @@ class Learner:
                 names_emoji,
                 plan.taxonomy,
                 learned_rows_of(head, joined.get(plan.name)),
+                self._excerpts,
             )
         return saved
 

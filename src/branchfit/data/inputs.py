@@ -15,6 +15,7 @@ from branchfit.data.readers.rows import Rows, repeat_key
 from branchfit.data.readers.sources import Files
 from branchfit.data.table import Table
 from branchfit.files import digest, shipped
+from branchfit.runtime.excerpts import FEWEST_TOKENS
 from branchfit.spec import Spec, listed
 from branchfit.tasks.base import Task
 from branchfit.tasks.multi_label import MultiLabel
@@ -41,6 +42,8 @@ class DataSettings(Spec):
     group: str | None = None
     sample: PositiveInt | None = None
     test_sample: PositiveInt | None = None
+    tokens: Literal["auto", "all"] | Annotated[int, Field(ge=FEWEST_TOKENS)] = "auto"
+    """The most that a classifier reads of a text. `auto` sets a bound only for a hybrid head on long texts."""
     holdout: float = Field(0.1, ge=0, lt=1)
     folds: Literal["auto", "always"] | Annotated[int, Field(ge=2)] | None = "auto"
     encoding: str = "utf-8"

@@ -34,7 +34,7 @@ class AdapterSpec(Spec):
     strength: PositiveFloat | Literal["auto"] = "auto"
     """What its update is multiplied by, once it is trained. `auto` grows to 1 with the rows."""
     tokens: int = Field(96, ge=8)
-    """It learns from this many tokens of each text, taken where the evidence is. The head reads them all."""
+    """It learns from this many tokens of each text, taken where the evidence is. `data.tokens` is the head's."""
     optional: bool = False
     """Whether to train a head alone where an adapter cannot be trained, or where the heads are many."""
 

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from branchfit.features.states import StateBatch, States
+from branchfit.runtime.excerpts import with_spans
 from branchfit.runtime.explanation import Explanation as BaseExplanation
 from branchfit.runtime.explanation import Passage, Token, score_name, tokens_of
 from branchfit.store.head import SavedHead
@@ -40,6 +41,10 @@ class Question(NamedTuple):
     spans: Sequence[Span]
     labels: Sequence[str] = ()
     """Those asked for by name."""
+
+    def read_by(self, head: SavedHead) -> "Question":
+        ids, spans = with_spans(self.ids, self.spans, head.description.excerpts)
+        return self._replace(ids=ids, spans=spans)
 
 
 def unexplained(head: SavedHead, document: Document, logits: Tensor) -> Explanation:

@@ -23,6 +23,7 @@ from branchfit.features.states import LiveStates
 from branchfit.inference.explanation import Explanation, Question, explain_states
 from branchfit.inference.relevance import explain_by_relevance, predict_with_totals
 from branchfit.inference.taxonomy import heads_to_read, joined_outputs, linked, other_levels
+from branchfit.nn.adapter import Adapter
 from branchfit.nn.autocast import no_autocast
 from branchfit.nn.encoders.base import Encoder
 from branchfit.nn.encoders.compiled import CompiledEncoder
@@ -31,6 +32,7 @@ from branchfit.nn.kernels.session import cores_lent_to_engine
 from branchfit.nn.randomness import global_generators_kept
 from branchfit.nn.readout import Outputs, Readout
 from branchfit.runtime.batches import MOST_PADDING
+from branchfit.runtime.excerpts import Excerpts, excerpted
 from branchfit.runtime.legibility import why_unread
 from branchfit.runtime.limits import refuse_if_unanswerable
 from branchfit.runtime.relevance import LIKELIEST
@@ -151,7 +153,7 @@ class Model:
         return linked(heads, {level: self.load_head(files[level]) for level in lacking})
 
     def states(self, tokens: Sequence[Ids], heads: Iterable[SavedHead], most_padding: int = MOST_PADDING) -> LiveStates:
-        """What these heads read of the tokenised documents."""
+        """The layers that these heads read, for exactly these tokens."""
         selections = {head.readout.selection for head in heads}
         return LiveStates(tokens, self.encoder, selections, self.compute, most_padding=most_padding)
 
@@ -217,7 +219,7 @@ class Model:
         """As `explain`, without the notices. Threads may share it."""
         for head in heads.values():
             for question in questions:
-                refuse_if_unanswerable(len(question.ids), question.labels, head.description.task.labels)
+                refuse_if_unanswerable(head.tokens_read(question.ids), question.labels, head.description.task.labels)
         separate = {name: head for name, head in heads.items() if not head.relatives}
         explanations = self._explained(questions, separate, likeliest)
         return {
@@ -248,11 +250,18 @@ class Model:
         explanations = {name: self._by_relevance(questions, head, likeliest) for name, head in by_relevance.items()}
         others = {name: head for name, head in heads.items() if name not in by_relevance}
         documents = [question.document for question in questions]
-        spans = [question.spans for question in questions]
         for sharing, states in self._passes(tokens, others):
+            first = next(iter(sharing.values()))
+            spans = [question.read_by(first).spans for question in questions]
             by_head = explain_states(states, list(sharing.values()), documents, spans)
             explanations.update(zip(sharing, by_head, strict=True))
-        return explanations
+        return {
+            name: [
+                replace(explanation, unread_tokens=len(ids) - len(explanation.tokens))
+                for explanation, ids in zip(answers, tokens, strict=True)
+            ]
+            for name, answers in explanations.items()
+        }
 
     def explains_by_relevance(self, head: SavedHead) -> bool:
         return isinstance(self.encoder.spec, HubSpec) and head.readout.head.splits
@@ -260,6 +269,7 @@ class Model:
     # A caller's inference mode would forbid the backward pass.
     @torch.inference_mode(False)
     def _by_relevance(self, questions: Sequence[Question], head: SavedHead, likeliest: int) -> list[Explanation]:
+        questions = [question.read_by(head) for question in questions]
         states = self.states([question.ids for question in questions], [head])
         with self.sharing_cores(states.lengths.sum()):
             predicted = predict_with_totals(states, self.compute, head.readout)
@@ -279,16 +289,16 @@ class Model:
     def _passes(
         self, tokens: Sequence[Ids], heads: Mapping[str, SavedHead]
     ) -> Iterator[tuple[dict[str, SavedHead], LiveStates]]:
-        """Heads without an adapter share a pass of the encoder. The others take the upper layers in turn."""
-        by_adapter: dict[object, dict[str, SavedHead]] = defaultdict(dict)
+        """Heads that read the same tokens with no adapter share a pass. Others take the upper layers in turn."""
+        alike: dict[tuple[Adapter | None, Excerpts | None], dict[str, SavedHead]] = defaultdict(dict)
         for name, head in heads.items():
-            by_adapter[head.readout.selection.adapter][name] = head
+            alike[head.readout.selection.adapter, head.description.excerpts][name] = head
         encoder = self.encoder
-        if len(by_adapter) > 1:
+        if len(alike) > 1:
             encoder = encoder.sharing_lower_layers(min(head.readout.selection.shared_depth for head in heads.values()))
-        for sharing in by_adapter.values():
+        for (_, excerpts), sharing in alike.items():
             selections = {head.readout.selection for head in sharing.values()}
-            yield sharing, LiveStates(tokens, encoder, selections, self.compute)
+            yield sharing, LiveStates(excerpted(tokens, excerpts), encoder, selections, self.compute)
 
 
 def _reopened(saved: SavedEncoder, device: str, precision: str, heads_suit_int8: bool) -> Model:

@@ -1,8 +1,8 @@
 """What of a model reveals its training text, and a head without those parts.
 
-N-gram hashes are reversed by trying the vocabulary. The mean state of one or two rows gives their words away to anyone
-who has the encoder. An encoder that was trained on the text has its words in its vocabulary, or in the embeddings that
-differ from the public ones, and a language model can recite it.
+N-gram hashes are reversed by trying the vocabulary, and excerpts are chosen by a list of tokens. The mean state of one
+or two rows gives their words away to anyone who has the encoder. An encoder that was trained on the text has its words
+in its vocabulary, or in the embeddings that differ from the public ones, and a language model can recite it.
 """
 
 from collections.abc import Mapping
@@ -39,10 +39,12 @@ def shared_head(head: SavedHead, run_scores: Mapping[str, float], whole: bool) -
         return SharedHead(head, run_scores)
     summary = head.summary and _without_small_clusters(head.summary)
     lost_summary = head.summary is not None and summary is None
-    if not has_ngrams(head.readout):
+    if not (has_ngrams(head.readout) or head.description.excerpts):
         return SharedHead(replace(head, summary=summary), run_scores, lost_summary=lost_summary)
-    # What was measured without the n-grams no longer holds once the head has learned corrections.
-    measured = head.summary.evidence.wordless if head.summary and not head.summary.evidence.corrections else None
+    # What was measured without the n-grams no longer holds once the head has learned corrections, or reads whole texts.
+    measured = None
+    if head.summary and not (head.summary.evidence.corrections or head.description.excerpts):
+        measured = head.summary.evidence.wordless
     if summary:
         remeasured = {
             "cut_offs": measured.cut_offs if measured else (),
@@ -52,8 +54,9 @@ def shared_head(head: SavedHead, run_scores: Mapping[str, float], whole: bool) -
         }
         summary = replace(summary, evidence=summary.evidence.model_copy(update=remeasured))
     scores = {"rows": measured.rows, **measured.scores} if measured else {}
+    description = head.description.model_copy(update={"excerpts": None})
     return SharedHead(
-        replace(head, readout=without_ngrams(head.readout), summary=summary),
+        replace(head, description=description, readout=without_ngrams(head.readout), summary=summary),
         {f"validation/{metric}": score for metric, score in scores.items()},
         lost_ngrams=True,
         lost_summary=lost_summary,

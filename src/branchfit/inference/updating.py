@@ -23,6 +23,7 @@ from branchfit.fitting.summary import HeldOut, evidence
 from branchfit.inference.model import Model
 from branchfit.nn.readout import Outputs
 from branchfit.nn.summary import Evidence
+from branchfit.runtime.excerpts import excerpted
 from branchfit.store.head import SavedHead
 from branchfit.tasks.base import Classes, Metrics, Task
 from branchfit.tasks.cell import Cell
@@ -64,7 +65,7 @@ def updated_head(
     refuse_too_many(len(cells))
     _refuse_unknown(head.description.task, redefine)
     task = head.description.task.with_classes_of(cells)
-    given = Corrections(tokens, outputs, task.targets(cells))
+    given = Corrections(excerpted(tokens, head.description.excerpts), outputs, task.targets(cells))
     redefined = redefined_answers(head.summary, task, given, redefine)
     change = fit_change(head.readout, head.summary, task, given, ngrams, redefined)
     readout = changed_readout(head.readout, change)
@@ -118,7 +119,8 @@ class Update:
         rows = _with_latest_labels(rows, old.description.task)
         refuse_too_many(len(rows.cells))
         self._model, self._rows, self._ngrams, self.old = model, rows, ngrams, old
-        self._tokens, self._outputs = model.tokenizer.encode(rows.documents), self._read(old, rows.documents)
+        self._tokens = excerpted(model.tokenizer.encode(rows.documents), old.description.excerpts)
+        self._outputs = self._read(old, rows.documents)
         unadapted = self._read(old.without_adapter(), rows.documents) if old.summary and old.summary.unadapted else None
         self.new = updated_head(old, self._tokens, self._outputs, rows.cells, ngrams, unadapted, redefine)
         self.new = replace(self.new, learned=old.learned and old.learned.with_corrections(rows.documents))

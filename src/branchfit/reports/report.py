@@ -177,7 +177,7 @@ def _examples(model: Model, head: SavedHead, scored: Scored, mistakes: list[Mist
     tokens_left = _MISTAKES_TOKENS
     for mistake in mistakes:
         document, explanation = scored.rows.documents[mistake.row], None
-        tokens = len(model.tokenizer.encode([document])[0])
+        tokens = head.tokens_read(model.tokenizer.encode([document])[0])
         if tokens <= min(longest, max(tokens_left, _MISTAKES_TOKENS // _MISTAKES)):
             tokens_left -= tokens
             # Under cross-validation the saved head has learned this row, and the mistake is another's.

@@ -69,6 +69,8 @@ def _language_model(settings: Settings, kinds: Kinds, found: Sequence[SavedEncod
         yield "a language model needs text: give data.train=FILE, or a named set such as data=wikitext103"
     if data.classes or schedule.adapter:
         yield "data.classes and an adapter are for a classifier: leave them out, or use stage=classifier"
+    if data.tokens != "auto":
+        yield "data.tokens cuts a classifier's texts, and a language model reads them whole: leave it out"
     if data.sample:
         yield "data.sample draws labelled rows for a classifier: shorten a language model's run with trainer.max_steps"
     yield from (kind.not_a_language_model for kind in kinds if kind.not_a_language_model)

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Sized
 from dataclasses import dataclass, field, replace
 from operator import not_
 from pathlib import Path
@@ -19,6 +19,7 @@ from branchfit.nn.heads import HeadSpec
 from branchfit.nn.layers import LayersSpec
 from branchfit.nn.readout import Readout
 from branchfit.nn.summary import Evidence, PackedClusters, Summary
+from branchfit.runtime.excerpts import Excerpts
 from branchfit.spec import Spec, first_problem
 from branchfit.store.learned_rows import LearnedRows, save_learned_rows
 from branchfit.store.tensors import (
@@ -64,6 +65,8 @@ class HeadDescription(Spec):
     """That of which its label column is a level."""
     corrected: bool = Field(False, exclude_if=not_)
     """Of a level: whether it has learned corrections since the taxonomy was fitted."""
+    excerpts: Excerpts | None = Field(None, exclude_if=not_)
+    """How it cuts a long text down. Without them it reads every token."""
 
     @model_validator(mode="after")
     def _check_level(self) -> Self:
@@ -92,6 +95,10 @@ class SavedHead:
         """Its label column, which is its name unless it is a group's or was renamed."""
         return self.description.label[0] if len(self.description.label) == 1 else "label"
 
+    def tokens_read(self, ids: Sized) -> int:
+        excerpts = self.description.excerpts
+        return min(len(ids), excerpts.tokens) if excerpts else len(ids)
+
     def alone(self) -> "SavedHead":
         """With its own logits, which corrections change."""
         return replace(self, relatives={}) if self.relatives else self
@@ -110,6 +117,7 @@ class SavedHead:
         emoji_names: bool = True,
         taxonomy: Taxonomy | None = None,
         learned: LearnedRows | None = None,
+        excerpts: Excerpts | None = None,
     ) -> Self:
         description = HeadDescription(
             encoder=encoder,
@@ -125,6 +133,7 @@ class SavedHead:
             emoji_names=emoji_names,
             taxonomy=taxonomy,
             labelled_by=data.labelled_by,
+            excerpts=excerpts,
         )
         if summary and data.validates_on_model_labels:
             summary = summary.unmeasured()

@@ -86,8 +86,8 @@ def _say_what_stayed_behind(heads: Collection["SharedHead"], location: str) -> N
         log.info("The n-grams stayed behind, since they are words of the training text. --with-text uploads them")
     if any(head.lost_ngrams and not head.scores for head in heads):
         log.warning(
-            "a head was not measured without its n-grams, so it has no scores and no cut-offs for review: "
-            f"score it with branchfit evaluate {location}, or fit it again"
+            "a head was not measured as it is shared, so it has no scores and no cut-offs for review: "
+            f"score it with branchfit evaluate {location}"
         )
     if any(head.lost_summary for head in heads):
         log.warning(

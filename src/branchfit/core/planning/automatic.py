@@ -43,11 +43,14 @@ def suited_head(settings: Settings, inputs: Inputs, has_labels: bool) -> HeadSpe
 
 
 def why_no_adapter(settings: Settings, pretrained: SavedEncoder | None) -> str | None:
-    data = settings.data
     if pretrained is None or adapter_obstacle(settings, [type(pretrained.manifest.encoder)]):
         return "an adapter needs the cached states of a frozen transformer"
     if settings.effort == "quick":
         return "the effort is quick"
-    if data.group or len(settings.task.head_columns(data.label)) > _MOST_ADAPTED_HEADS:
+    if has_many_heads(settings):
         return "many heads share one pass of the encoder only without one"
     return None
+
+
+def has_many_heads(settings: Settings) -> bool:
+    return bool(settings.data.group) or len(settings.task.head_columns(settings.data.label)) > _MOST_ADAPTED_HEADS

@@ -4,6 +4,7 @@ import base64
 import json
 import tempfile
 import zlib
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -67,6 +68,8 @@ def _exported(model: Model, head: SavedHead, host: onnx.ModelProto | None = None
     reader = head_graph(OnnxReader(head)).SerializeToString()
     files = {"head.onnx": reader}
     settings: dict[str, Any] = {"window": encoder.window, "head": head.level, "corrected": head.description.corrected}
+    if head.description.excerpts:
+        settings["excerpts"] = asdict(head.description.excerpts)
     longest = encoder.window["length"] if encoder.window else None
     differences = [largest_difference(graph.SerializeToString(), reader, model, head, longest)]
     taxonomy = head.description.taxonomy
@@ -161,7 +164,7 @@ def _metadata(model: Model, head: SavedHead, graphs: dict[str, bytes], settings:
 def _format(head: SavedHead) -> int:
     """A runtime that knows only format 1 would pass over the later rules of deciding, and give other labels."""
     rule = rule_of(head.description.task)
-    return 2 if rule.thresholds or rule.alone or head.relatives else 1
+    return 2 if rule.thresholds or rule.alone or head.relatives or head.description.excerpts else 1
 
 
 def _checksum(content: bytes) -> bytes:

@@ -135,10 +135,15 @@ class Overlay:
     @property
     def note(self) -> str:
         """What the numbers show."""
-        if not self.explanation.exact:
-            return self.explanation.note
-        total = score_name(self.explanation.prediction)
-        return f"The starting point is what no word explains. It and the words add up to the {total} exactly."
+        explanation = self.explanation
+        note = explanation.note
+        if explanation.exact:
+            total = score_name(explanation.prediction)
+            note = f"The starting point is what no word explains. It and the words add up to the {total} exactly."
+        if explanation.unread_tokens:
+            read = len(explanation.tokens)
+            note += f" The model read {read:,} of this text's {read + explanation.unread_tokens:,} tokens."
+        return note
 
     def _with_probability(self, label: str) -> str:
         return f"{label} ({self._probabilities[label]:.1%})"

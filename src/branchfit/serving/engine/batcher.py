@@ -114,7 +114,7 @@ class Batcher:
                 text.job.fail(error)
 
     def _respond(self, whole: list[Text]) -> None:
-        with self._reader.sharing_cores(sum(len(text) * len(text.job.heads) for text in whole)):
+        with self._reader.sharing_cores(sum(len(text) * len(text.sharing.heads) for text in whole)):
             respond(whole, self._reader.widths)
         for text in whole:
             self._turns[text.job].remove(text)

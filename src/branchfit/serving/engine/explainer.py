@@ -19,7 +19,7 @@ class Explainer:
         heads = job.asked.values()
         # A level of a taxonomy needs the other levels' logits for its prediction.
         return job.spans is not None and any(
-            self._model.explains_by_relevance(head) or head.relatives for head in heads
+            self._model.explains_by_relevance(head) or head.relatives or head.description.excerpts for head in heads
         )
 
     def submit(self, job: Job) -> None:

@@ -16,6 +16,7 @@ from branchfit.inference.explanation import Explanation, explain_states
 from branchfit.inference.taxonomy import heads_to_read, joined_outputs
 from branchfit.nn.encoders.base import LayerKey
 from branchfit.nn.readout import Outputs
+from branchfit.runtime.excerpts import Excerpts, excerpted
 from branchfit.store.head import SavedHead
 from branchfit.tasks.base import finite
 from branchfit.text.tokenizer import Document, Ids, Span
@@ -23,6 +24,15 @@ from branchfit.text.tokenizer import Document, Ids, Span
 Result = dict[str, Any] | Explanation | Outputs
 Rows = list[dict[str, Result]]
 """For each text, the results by head."""
+
+
+class Sharing:
+    """Those of a job's heads that read the same tokens of each text."""
+
+    def __init__(self, heads: Mapping[str, SavedHead]) -> None:
+        self.heads = heads
+        self.keys = {key for head in heads.values() for key in head.readout.selection.keys}
+        self.adapters = {key.adapter for key in self.keys}
 
 
 class Job:
@@ -41,15 +51,22 @@ class Job:
         `labels` are explained as well as the likeliest, by each head that has them.
         """
         self.options, self.raw, self.labels = options, raw, labels
-        self.documents, self.encoded, self.spans = documents, encoded, spans
+        self.documents, self.spans = documents, spans
         self.asked = heads
         self.heads = heads if spans is not None else heads_to_read(heads)
         """With the other levels of their taxonomies."""
         self._relatives = {relative.readout for head in heads.values() for relative in head.relatives.values()}
-        self.keys = {key for head in self.heads.values() for key in head.readout.selection.keys}
-        self.adapters = {key.adapter for key in self.keys}
-        self.tokens = sum(map(len, encoded))
-        self.unread = sorted(range(len(encoded)), key=lambda index: len(encoded[index]))
+        by_excerpts: dict[Excerpts | None, dict[str, SavedHead]] = defaultdict(dict)
+        for name, head in self.heads.items():
+            # The explainer cuts a text down by itself, along with its spans.
+            by_excerpts[head.description.excerpts if spans is None else None][name] = head
+        self._texts = len(encoded)
+        self.encoded = [ids for excerpts in by_excerpts for ids in excerpted(encoded, excerpts)]
+        """Every text as the first heads that share their tokens read it, then as the next do, and so on."""
+        self.sharing = [sharing for sharing in map(Sharing, by_excerpts.values()) for _ in encoded]
+        """For each of `encoded`."""
+        self.tokens = sum(map(len, self.encoded))
+        self.unread = sorted(range(len(self.encoded)), key=lambda index: len(self.encoded[index]))
         """Taken from the end, so that texts of like length are read together."""
         self.result: Future[Rows] = Future()
         self.novel: Counter[str] = Counter()
@@ -58,7 +75,7 @@ class Job:
         self._finish_if_whole()
 
     def record(self, index: int, name: str, result: Result) -> None:
-        self._results[index, name] = result
+        self._results[index % self._texts, name] = result
         self._finish_if_whole()
 
     def fail(self, error: Exception) -> None:
@@ -66,11 +83,11 @@ class Job:
             self.result.set_exception(error)
 
     def _finish_if_whole(self) -> None:
-        if len(self._results) < len(self.encoded) * len(self.heads):
+        if len(self._results) < self._texts * len(self.heads):
             return
         if self.encoded and self.spans is None:
             self._join_levels()
-        rows = [{name: self._results[index, name] for name in self.asked} for index in range(len(self.encoded))]
+        rows = [{name: self._results[index, name] for name in self.asked} for index in range(self._texts)]
         # The client may have left, which cancels the result.
         with suppress(InvalidStateError):
             self.result.set_result(rows)
@@ -80,7 +97,7 @@ class Job:
         return name not in self.asked or bool(self.asked[name].relatives) or self.heads[name].readout in self._relatives
 
     def _join_levels(self) -> None:
-        texts = range(len(self.encoded))
+        texts = range(self._texts)
         outputs = {
             name: Outputs.joined(cast(Outputs, self._results[index, name]) for index in texts)
             for name in filter(self.waits_for_others, self.heads)
@@ -105,6 +122,10 @@ class Text:
     def ids(self) -> Ids:
         return self.job.encoded[self.index]
 
+    @property
+    def sharing(self) -> Sharing:
+        return self.job.sharing[self.index]
+
     def __len__(self) -> int:
         return len(self.ids)
 
@@ -113,7 +134,7 @@ def respond(texts: Sequence[Text], widths: Sequence[int]) -> None:
     """Give texts that have been read to the heads that their jobs asked for. `widths` are the encoder's."""
     groups: dict[tuple[str, object], list[Text]] = defaultdict(list)
     for text in texts:
-        for name, head in text.job.heads.items():
+        for name, head in text.sharing.heads.items():
             # By identity too: two jobs may hold a head from before and after its file was replaced.
             job = text.job
             groups[

@@ -71,16 +71,16 @@ class WholeReader(Reader):
     def advance(self, texts: Sequence[Text]) -> Iterable[Text]:
         first = texts[0]
         if len(first) > self.step_tokens:
-            parts = self._parts.setdefault(first, self._in_parts(first.ids, first.job.keys, first.states))
+            parts = self._parts.setdefault(first, self._in_parts(first.ids, first.sharing.keys, first.states))
             with self._model.compute.autocast():
                 return [first] if next(parts) else []
         if isinstance(encoder := self._model.encoder, CompiledEncoder):
             fitting = [text for text in texts if len(text) <= self.step_tokens]
             return self._read_packed(encoder, leading(fitting, self.step_tokens))
         # A text goes only through the adapters that its own job asked for.
-        alike = [text for text in texts if text.job.adapters == first.job.adapters]
+        alike = [text for text in texts if text.sharing.adapters == first.sharing.adapters]
         group = leading(sorted(alike, key=lambda text: abs(len(text) - len(first))), self.step_tokens)
-        heads = (head for job in {text.job for text in group} for head in job.heads.values())
+        heads = (head for sharing in {text.sharing for text in group} for head in sharing.heads.values())
         states = self._model.states([text.ids for text in group], heads, most_padding=256)
         for positions, batch in states.batches(range(len(group))):
             for position, layers in zip(positions, batch.unpadded(), strict=True):
@@ -89,16 +89,16 @@ class WholeReader(Reader):
 
     def _read_packed(self, encoder: CompiledEncoder, texts: list[Text]) -> Iterator[Text]:
         """Any texts can go together, whatever their lengths and adapters."""
-        wanted = [(text, adapter) for text in texts for adapter in text.job.adapters]
-        layers = sorted({key.layer for text in texts for key in text.job.keys})
+        wanted = [(text, adapter) for text in texts for adapter in text.sharing.adapters]
+        layers = sorted({key.layer for text in texts for key in text.sharing.keys})
         if len(wanted) > len(texts):
             depths = (LayerSelection(tuple(layers), adapter=adapter).shared_depth for _, adapter in wanted)
             encoder = encoder.sharing_lower_layers(min(depths))
         for place, own in encoder.read([Reading(text.ids, adapter) for text, adapter in wanted], layers):
             text, adapter = wanted[place]
-            keys = (key for key in text.job.keys if key.adapter is adapter)
+            keys = (key for key in text.sharing.keys if key.adapter is adapter)
             text.states |= {key: own[layers.index(key.layer)].to(self._model.compute.dtype) for key in keys}
-            if len(text.states) == len(text.job.keys):
+            if len(text.states) == len(text.sharing.keys):
                 yield text
 
     def _in_parts(self, ids: Ids, keys: set[LayerKey], states: dict[LayerKey, Tensor]) -> Iterator[bool]:
@@ -160,7 +160,7 @@ class WindowReader(Reader):
 
     def _begin(self, text: Text) -> _Progress:
         device, dtype = self._compute.device, self._compute.dtype
-        for key in text.job.keys:
+        for key in text.sharing.keys:
             text.states[key] = torch.empty(len(text), sum(self._widths[key.layer]), device=device, dtype=dtype)
         ids = torch.from_numpy(text.ids.astype(np.int64)).to(device)
         forward = torch.arange(len(text), device=device)
