@@ -13,6 +13,7 @@ from branchfit.features.pooling import read_logits
 from branchfit.inference.model import Model
 from branchfit.nn.heads.base import mean_state
 from branchfit.nn.terms import unit_centred
+from branchfit.runtime.excerpts import with_spans
 
 
 class Subject:
@@ -29,11 +30,16 @@ class Subject:
         return self.model.torch_encoder().eval()
 
     def ids(self, document):
-        return self.model.tokenizer.encode([document])[0]
+        return self._read(document)[0]
 
     def spans(self, document):
         """By the token's position, for those that stand in the text."""
-        return {at: span for at, span in enumerate(self.model.tokenizer.spans(document)) if span.start is not None}
+        return {at: span for at, span in enumerate(self._read(document)[1]) if span.start is not None}
+
+    def _read(self, document):
+        """The ids and spans of the tokens that the head reads."""
+        tokenizer = self.model.tokenizer
+        return with_spans(tokenizer.encode([document])[0], tokenizer.spans(document), self.head.description.excerpts)
 
     def logits(self, encoded):
         """Centred, as an explanation's are."""

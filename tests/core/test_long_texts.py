@@ -2,6 +2,7 @@
 
 import random
 import shutil
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -12,10 +13,15 @@ from support.runs import metrics, train, write_csv
 from support.tickets import WORDS, tickets
 
 import branchfit
-from branchfit import runtime
+from branchfit import console, runtime
+from branchfit.core.context import Context
+from branchfit.core.self_training.teacher import Teacher
+from branchfit.core.store import MemoryStore
+from branchfit.distributed.ranks import Ranks
 from branchfit.fitting import excerpts
 from branchfit.inference.export.file import export_onnx
 from branchfit.inference.sharing import shared_head
+from branchfit.settings.auto import fit_settings
 from branchfit.store.head import save_head
 
 TOKENS = 64
@@ -55,6 +61,7 @@ def test_the_deciding_words_are_read_wherever_they_stand(run):
     assert len(explanation.tokens) == TOKENS and explanation.unread_tokens > 200
     assert set(WORDS[NEW_LABELS[0]]) & {word.text for word in explanation.words}
     assert_adds_up(explanation)
+    assert sum(len(sentence.text.split()) for sentence in explanation.sentences) <= TOKENS
     assert f"read {TOKENS} of this text" in explanation.to_html()
     assert model.explain("It was late").unread_tokens == 0
 
@@ -98,3 +105,20 @@ def test_fit_cuts_long_texts_by_itself(tmp_path_factory, monkeypatch, tokens, is
     texts, labels = zip(*buried(12, 0), strict=True)
     model = branchfit.fit(texts, labels, pretrained=encoder, effort="quick", settings=SMALL | {"data.tokens": tokens})
     assert (model.explain(texts[0]).unread_tokens > 0) == is_cut
+
+
+def test_a_teacher_reads_its_excerpts(run):
+    model = open_model(run)
+    heads = model.load_heads()
+    teacher = Teacher(str(run))
+    teacher.choose_head(SimpleNamespace(name="label", task=heads["label"].description.task), 1)
+    documents = [(text,) for text in NEW_TEXTS]
+    context = Context(fit_settings({}), Ranks(), model.compute)
+    taught = teacher.logits(documents, context, MemoryStore(console.progress))
+    np.testing.assert_allclose(taught, model.logits(documents, heads)["label"], atol=1e-3)
+
+
+def test_a_bound_that_is_set_holds_with_no_labels_too(tmp_path_factory):
+    encoder = pretrained(tmp_path_factory, "headless")
+    model = branchfit.fit(NEW_TEXTS, classes=list(WORDS), pretrained=encoder, settings={"data.tokens": TOKENS})
+    assert len(model.explain(NEW_TEXTS[0]).tokens) == TOKENS

@@ -87,6 +87,9 @@ def _opens_a_sentence(text: str, words: Sequence[tuple[int, int]], index: int) -
         return True
     if not gap:
         return False
+    # Words between these two were not read, and are no part of a sentence that decided.
+    if any(_kind(character) in "wds" for character in gap):
+        return True
     if _is_in(previous[-1], _SCRIPTS_WITHOUT_STOPS) and _is_in(text[start], _SCRIPTS_WITHOUT_STOPS):
         return True
     if previous == "." and index > 1 and words[index - 2][1] == previous_start:

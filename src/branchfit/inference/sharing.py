@@ -54,11 +54,13 @@ def shared_head(head: SavedHead, run_scores: Mapping[str, float], whole: bool) -
         }
         summary = replace(summary, evidence=summary.evidence.model_copy(update=remeasured))
     scores = {"rows": measured.rows, **measured.scores} if measured else {}
+    readout = without_ngrams(head.readout) if has_ngrams(head.readout) else head.readout
     description = head.description.model_copy(update={"excerpts": None})
     return SharedHead(
-        replace(head, description=description, readout=without_ngrams(head.readout), summary=summary),
+        replace(head, description=description, readout=readout, summary=summary),
         {f"validation/{metric}": score for metric, score in scores.items()},
-        lost_ngrams=True,
+        lost_ngrams=has_ngrams(head.readout),
+        lost_excerpts=head.description.excerpts is not None,
         lost_summary=lost_summary,
     )
 

@@ -1,7 +1,7 @@
 """`report.html`: a finished run on one page, which needs no other file."""
 
 import heapq
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -183,8 +183,15 @@ def _examples(model: Model, head: SavedHead, scored: Scored, mistakes: list[Mist
             # Under cross-validation the saved head has learned this row, and the mistake is another's.
             erring = replace(head, readout=scored.fold_readouts.get(mistake.row, head.readout))
             [explained] = model.explain([document], {"": erring}, [mistake.labels], likeliest=0)[""]
-            explanation = fragment(explained, mistake.labels)
+            # Of a long text that it learned, the head may now choose another excerpt than the one that was scored.
+            [scored_as] = scored.task.predictions(scored.logits[mistake.row][None])
+            if not explained.unread_tokens or _labels_of(scored_as) == _labels_of(explained.prediction):
+                explanation = fragment(explained, mistake.labels)
         yield _Example(mistake, " | ".join(document), explanation)
+
+
+def _labels_of(prediction: Mapping[str, object]) -> object:
+    return prediction.get("label", prediction.get("labels"))
 
 
 def _commonest_confusions(confusion: Confusion) -> list[tuple[str, str, int]]:

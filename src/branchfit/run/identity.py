@@ -35,6 +35,8 @@ def _without_effect(settings: Settings) -> dict[str, Any]:
     }
     if settings.effort == "normal":
         ignored["effort"] = True
+    if settings.data.tokens == "auto":
+        ignored["data"].add("tokens")
     if settings.trains_language_model:
         ignored |= dict.fromkeys(("task", "layers", "head", "baselines"), True)
     return ignored

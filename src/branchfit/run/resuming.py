@@ -40,7 +40,7 @@ def with_choices_made(command: Settings) -> Settings:
         elif adapter.optional:
             adapter = None
     has_rounds = command.reads_unlabelled_rows and stored.self_training.rounds == SELF_TRAINING_ROUNDS
-    return _with(command, adapter, has_rounds)
+    return _with(command, adapter, has_rounds, reads_whole_texts=stored.data.tokens == "all")
 
 
 def _is_under_way(folder: Path) -> bool:
@@ -53,13 +53,17 @@ def _as_release_0_2_ran(settings: Settings, folder: Path) -> Settings:
     if adapter and adapter.optional and not (folder / "checkpoints" / "adapter").is_dir():
         adapter = None
     has_rounds = settings.reads_unlabelled_rows and settings.data.unlabelled and not settings.self_training_obstacle
-    return _with(settings, adapter and adapter.model_copy(update={"layers": "all"}), bool(has_rounds))
+    adapter = adapter and adapter.model_copy(update={"layers": "all"})
+    is_hybrid = settings.head.has_linear_terms and settings.caches_states
+    return _with(settings, adapter, bool(has_rounds), reads_whole_texts=is_hybrid)
 
 
-def _with(settings: Settings, adapter: AdapterSpec | None, has_rounds: bool) -> Settings:
+def _with(settings: Settings, adapter: AdapterSpec | None, has_rounds: bool, reads_whole_texts: bool) -> Settings:
     changes: dict[str, object] = {"schedule": settings.schedule.model_copy(update={"adapter": adapter})}
     if has_rounds:
         changes["self_training"] = settings.self_training.model_copy(update={"rounds": SELF_TRAINING_ROUNDS})
+    if reads_whole_texts and settings.data.tokens == "auto" and not settings.trains_language_model:
+        changes["data"] = settings.data.model_copy(update={"tokens": "all"})
     return settings.model_copy(update=changes)
 
 

@@ -84,7 +84,9 @@ def _scores_of(head: str | None, run_scores: Mapping[str, float]) -> dict[str, f
 def _say_what_stayed_behind(heads: Collection["SharedHead"], location: str) -> None:
     if any(head.lost_ngrams for head in heads):
         log.info("The n-grams stayed behind, since they are words of the training text. --with-text uploads them")
-    if any(head.lost_ngrams and not head.scores for head in heads):
+    if any(head.lost_excerpts for head in heads):
+        log.info("The tokens that choose a long text's passages stayed behind, so the shared copy reads whole texts")
+    if any((head.lost_ngrams or head.lost_excerpts) and not head.scores for head in heads):
         log.warning(
             "a head was not measured as it is shared, so it has no scores and no cut-offs for review: "
             f"score it with branchfit evaluate {location}"

@@ -8,26 +8,36 @@ from branchfit.core.planning.plan import Plan
 from branchfit.features.states import Tokens
 from branchfit.fitting.excerpts import TokenCounts, excerpt_tokens
 from branchfit.nn.encoders.hub import HubSpec
-from branchfit.runtime.excerpts import Excerpts
+from branchfit.runtime.excerpts import Excerpts, Positions
+
+# Enough to show the evidence. Counting takes memory and time by the texts times the classes.
+_MOST_COUNTED = 4000
 
 
 def read_tokens(plan: Plan, whole: Tokens) -> tuple[Tokens, Excerpts | None]:
     """Of each of the plan's documents, and the way to cut new texts. That is None if texts are read whole."""
-    if not plan.has_labels or has_many_heads(plan.context.settings):
-        return whole, None
-    training = sorted({document for head in plan.heads for document in head.documents["train"]})
-    texts = [whole[document] for document in training]
-    most_tokens = _most_tokens(plan, list(map(len, texts)))
+    training = _training_documents(plan)
+    most_tokens = _most_tokens(plan, [len(whole[document]) for document in training])
     if most_tokens is None:
         return whole, None
-    counts = TokenCounts(texts, _memberships(plan, training))
-    excerpts = counts.excerpts(most_tokens)
-    positions = dict(zip(training, counts.positions(most_tokens), strict=True))
-    documents = ((document, whole[document]) for document in range(len(whole)))
-    read = [
-        ids[positions[document] if document in positions else excerpts.positions(ids)] for document, ids in documents
-    ]
-    return read, excerpts
+    excerpts = Excerpts(most_tokens, (), ())
+    counted: dict[int, Positions] = {}
+    if training:
+        sample = sorted(np.random.default_rng(0).permutation(training)[:_MOST_COUNTED].tolist())
+        counts = TokenCounts([whole[document] for document in sample], _memberships(plan, sample))
+        excerpts = counts.excerpts(most_tokens)
+        counted = dict(zip(sample, counts.positions(most_tokens), strict=True))
+    texts = ((document, whole[document]) for document in range(len(whole)))
+    return [
+        ids[counted[document] if document in counted else excerpts.positions(ids)] for document, ids in texts
+    ], excerpts
+
+
+def _training_documents(plan: Plan) -> list[int]:
+    """None for many heads, since each would have to store the evidence for all."""
+    if not plan.has_labels or has_many_heads(plan.context.settings):
+        return []
+    return sorted({document for head in plan.heads for document in head.documents["train"]})
 
 
 def _most_tokens(plan: Plan, lengths: list[int]) -> int | None:
@@ -36,16 +46,18 @@ def _most_tokens(plan: Plan, lengths: list[int]) -> int | None:
         return None if settings.data.tokens == "all" else settings.data.tokens
     is_transformer = plan.pretrained and isinstance(plan.pretrained.manifest.encoder, HubSpec)
     is_hybrid = settings.head.has_linear_terms and settings.caches_states
-    return excerpt_tokens(lengths, settings.effort) if is_transformer and is_hybrid else None
+    return excerpt_tokens(lengths, settings.effort) if lengths and is_transformer and is_hybrid else None
 
 
-def _memberships(plan: Plan, training: list[int]) -> NDArray[np.float32]:
-    """Of the `training` documents, in the classes of all the heads."""
+def _memberships(plan: Plan, documents: list[int]) -> NDArray[np.float32]:
+    """Of these sorted training documents, in the classes of all the heads."""
     by_head = []
     for head in plan.heads:
-        by_row = head.task.memberships(head.targets["train"]).numpy()
-        by_document = np.zeros((len(training), by_row.shape[1]), np.float32)
-        np.add.at(by_document, np.searchsorted(training, head.documents["train"]), by_row)
+        of_rows = np.array(head.documents["train"])
+        rows = np.flatnonzero(np.isin(of_rows, documents))
+        by_row = head.task.memberships(head.targets["train"][rows]).numpy()
+        by_document = np.zeros((len(documents), by_row.shape[1]), np.float32)
+        np.add.at(by_document, np.searchsorted(documents, of_rows[rows]), by_row)
         by_head.append(by_document)
     memberships = np.hstack(by_head)
     shares: NDArray[np.float32] = memberships / memberships.sum(1, keepdims=True)

@@ -14,6 +14,7 @@ from branchfit.data.head_plan import HeadPlan
 from branchfit.errors import BranchFitError
 from branchfit.files import digest
 from branchfit.nn.randomness import global_generators_kept
+from branchfit.runtime.excerpts import excerpted
 from branchfit.store.encoder import find_encoder
 from branchfit.store.head import head_files, load_head
 from branchfit.text.tokenizer import Document
@@ -55,7 +56,7 @@ class Teacher:
             readout.selection.adapter.to(device)
         # A student may insist on int8, which not every teacher can run in.
         context = replace(context, compute=context.compute.in_floats)
-        tokens = self.encoder.tokenizer.encode(documents)
+        tokens = excerpted(self.encoder.tokenizer.encode(documents), self._head.description.excerpts)
         reader = Reader.frozen(self.encoder, tokens, context, self._head.description.int8)
         states = reader.stored(readout.selection, store)
         return shared_logits(states, range(len(documents)), [readout], context.ranks)[0]

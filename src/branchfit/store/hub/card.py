@@ -36,6 +36,11 @@ _LEFT_OUT = (
 )
 _MEASURED = "The scores below, and any cut-offs for review, were measured without the n-grams."
 _NOT_MEASURED = "It was not scored without them, and promises no accuracy when asked which texts to review."
+_EXCERPTS = "This head holds a list of tokens of its training text, by which it chooses the passages of a long text."
+_WHOLE_TEXTS = (
+    "This head was trained on excerpts of long texts. The tokens that chose them were left out of this copy, so it "
+    "reads whole texts, and has no scores."
+)
 _NO_SUMMARY = "The summary of its training rows was left out, so it cannot review texts or notice drift."
 
 
@@ -46,6 +51,7 @@ class SharedHead(NamedTuple):
     scores: Mapping[str, float]
     """Those that are true of it, keyed as `test/accuracy`."""
     lost_ngrams: bool = False
+    lost_excerpts: bool = False
     lost_summary: bool = False
 
 
@@ -91,6 +97,10 @@ def _notes(shared: SharedHead) -> Iterator[str]:
         yield _NGRAMS
     if shared.lost_ngrams:
         yield f"{_LEFT_OUT} {_MEASURED if shared.scores else _NOT_MEASURED}"
+    if shared.head.description.excerpts:
+        yield _EXCERPTS
+    if shared.lost_excerpts:
+        yield _WHOLE_TEXTS
     if shared.lost_summary:
         yield _NO_SUMMARY
 
