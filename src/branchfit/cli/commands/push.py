@@ -20,10 +20,12 @@ def push(
     name: Annotated[str, Argument(metavar="OWNER/NAME", help="The repository; it is made if it is missing.")],
     public: Annotated[bool, Option("--public", help="Let anyone download it; private by default.")] = False,
     with_text: Annotated[
-        bool, Option("--with-text", help="Also upload what reveals the training text: n-grams, and a trained encoder.")
+        bool,
+        Option("--with-text", help="Also upload what reveals the training text: its words, and a trained encoder."),
     ] = False,
     ngrams: Annotated[
-        bool | None, Option(help="Upload the heads whole, with their n-grams; only with --with-text by default.")
+        bool | None,
+        Option(help="Upload the heads whole, with their n-grams and tokens; only with --with-text by default."),
     ] = None,
     head: options.Heads = None,
 ) -> None:

@@ -27,10 +27,11 @@ def read_tokens(plan: Plan, whole: Tokens) -> tuple[Tokens, Excerpts | None]:
         counts = TokenCounts([whole[document] for document in sample], _memberships(plan, sample))
         excerpts = counts.excerpts(most_tokens)
         counted = dict(zip(sample, counts.positions(most_tokens), strict=True))
-    texts = ((document, whole[document]) for document in range(len(whole)))
-    return [
-        ids[counted[document] if document in counted else excerpts.positions(ids)] for document, ids in texts
-    ], excerpts
+    read = []
+    for document in range(len(whole)):
+        ids = whole[document]
+        read.append(ids[counted[document] if document in counted else excerpts.positions(ids)])
+    return read, excerpts
 
 
 def _training_documents(plan: Plan) -> list[int]:
