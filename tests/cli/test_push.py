@@ -79,7 +79,7 @@ def test_a_pushed_head_has_the_scores_and_cut_offs_of_its_own_answers(
     encoder = pretrained(tmp_path_factory, "masked")
     run = train(tmp_path / "run", f"pretrained={encoder}", "head=hybrid", "baselines=[]", *data)
     assert "not measured" not in branchfit_cli("push", run, "me/model")[2]
-    scores = json.loads(branchfit_cli("evaluate", "hf:me/model", validation)[1])
+    scores = json.loads(branchfit_cli("evaluate", "hf:me/model", validation, "--precision=fp32")[1])
     assert scores["test/average_precision"] != metrics(run)["validation/average_precision"]
     card = hub.repositories["me/model"].files["README.md"].decode()
     assert f"| validation | 90 | `average_precision` | {scores['test/average_precision']:.4g} |" in card

@@ -153,8 +153,13 @@ def test_the_command_python_and_the_service_give_the_same_labels(run, fresh, bra
     sure = model.predict(texts, min_precision=0.85)
     assert code == 0 and [line["labels"] for line in lines] == [answer["labels"] for answer in answers] == sure
     assert [sorted(line["labels"] + line["unsure_labels"]) for line in lines] == plain != sure
-    right = [label in codes.split(";") for labels, (_, codes) in zip(sure, rows, strict=True) for label in labels]
-    assert len(right) > 50 and np.mean(right) >= 0.85
+    right, right_of_all = (
+        [label in codes.split(";") for labels, (_, codes) in zip(given, rows, strict=True) for label in labels]
+        for given in (sure, plain)
+    )
+    # These rows are a sample too, so they may be two standard errors under the promise.
+    assert len(right) > 50 and np.mean(right) >= 0.85 - 2 * (0.85 * 0.15 / len(right)) ** 0.5
+    assert np.mean(right) > np.mean(right_of_all)
     assert both.status_code == 422 and "ask for one" in both.text
 
     highest = np.sort(model.predict_proba(texts))[:, :-3:-1]

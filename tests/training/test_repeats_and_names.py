@@ -56,7 +56,7 @@ def test_forwarded_texts_neither_flatter_the_score_nor_count_as_more_evidence(ru
 def test_evaluate_counts_copies_once_as_the_run_does(run, tmp_path, branchfit_cli):
     test = write_csv(tmp_path / "test.csv", forwarded(40)[90:])
     folder = run(forwarded(), f"data.test={test}")
-    scores = json.loads(branchfit_cli("evaluate", folder, test)[1])
+    scores = json.loads(branchfit_cli("evaluate", folder, test, "--precision=fp32")[1])
     assert (scores["test/rows"], scores["test/distinct_rows"]) == (30, 10)
     assert scores["test/accuracy_low"] == metrics(folder)["test/accuracy_low"]
 
