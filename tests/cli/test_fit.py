@@ -245,7 +245,7 @@ def test_with_thousands_of_rows_one_hold_out_takes_the_place_of_folds(fit, tmp_p
     ("head", "kind"), [([], "hybrid"), (["head=branching"], "branching"), (["head.att=[4]"], "branching")]
 )
 def test_with_many_classes_trains_default_head_is_hybrid(tmp_path, tiny_lm, monkeypatch, head, kind):
-    monkeypatch.setattr("branchfit.core.planning.automatic.MANY_CLASSES", 2)
+    monkeypatch.setattr("branchfit.core.planning.automatic.VERY_MANY_CLASSES", 2)
     run = train(tmp_path / "run", f"data.train={ticket_file(tmp_path)}", f"pretrained={tiny_lm}", "baselines=[]", *head)
     stored = yaml.safe_load((run / "config.yaml").read_bytes())["head"]
     assert stored["kind"] == kind and "optional" not in stored

@@ -6,7 +6,7 @@ from branchfit.console import log
 from branchfit.data.inputs import Inputs
 from branchfit.nn.heads import HeadSpec
 from branchfit.nn.heads.branching import BranchingSpec
-from branchfit.nn.heads.hybrid import MANY_CLASSES, HybridSpec
+from branchfit.nn.heads.hybrid import VERY_MANY_CLASSES, HybridSpec
 from branchfit.settings.refusals import adapter_obstacle
 from branchfit.settings.run import Settings
 from branchfit.store.encoder import SavedEncoder
@@ -36,9 +36,9 @@ def suited_head(settings: Settings, inputs: Inputs, has_labels: bool) -> HeadSpe
     task = settings.task
     columns = zip(*(row.cells for row in inputs.table("train", task)[0]), strict=True)
     classes = ({label for cell in cells if cell is not None for label in task.classes(cell)} for cells in columns)
-    if max(map(len, classes), default=0) <= MANY_CLASSES:
+    if max(map(len, classes), default=0) <= VERY_MANY_CLASSES:
         return head
-    log.info(f"With over {MANY_CLASSES} classes the head is hybrid. head=branching keeps the attention alone")
+    log.info(f"With over {VERY_MANY_CLASSES} classes the head is hybrid. head=branching keeps the attention alone")
     return HybridSpec()
 
 

@@ -11,7 +11,7 @@ from branchfit.nn.heads.branching import Branching, BranchingSpec
 # In fp16, for the first layers of ATT and AGG together, and for the n-grams.
 _ATTENTION_BYTES, _NGRAM_BYTES, _NGRAM_BYTES_A_CLASS = 46_000, 30_000, 2400
 _NARROWEST = 8
-MANY_CLASSES = 200
+VERY_MANY_CLASSES = 200
 """Beyond these, each class needs n-grams of its own, and accuracy comes before the file's size."""
 _NGRAMS_A_CLASS = 12
 _MOST_NGRAM_WEIGHTS = 12_000_000
@@ -42,7 +42,7 @@ class HybridSpec(BranchingSpec):
         units = _ATTENTION_BYTES // (2 * width)
         att, hidden = max(_NARROWEST, units // 3), max(_NARROWEST, units - units // 3)
         ngrams = max(_NGRAM_BYTES, _NGRAM_BYTES_A_CLASS * classes) // (6 + 2 * classes)
-        if classes > MANY_CLASSES:
+        if classes > VERY_MANY_CLASSES:
             ngrams = min(_NGRAMS_A_CLASS * classes, _MOST_NGRAM_WEIGHTS // classes)
         changes = {
             "att": self.att and tuple(att if size == "auto" else size for size in self.att),
