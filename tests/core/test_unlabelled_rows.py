@@ -82,6 +82,21 @@ def test_a_text_that_says_nothing_goes_to_the_class_that_is_common_among_them(en
     assert total == pytest.approx(explanation.logits["billing"], abs=1e-3)
 
 
+@pytest.mark.parametrize(("skill", "is_shifted"), [(0.15, False), (0.4, True)])
+def test_a_model_near_chance_keeps_the_labelled_rows_shares(encoder, monkeypatch, skill, is_shifted):
+    shifts = []
+
+    def learn(head, *others):
+        unlabelled.learn_from_unlabelled(head, *others)
+        shifts.append(head.share_shift)
+
+    monkeypatch.setattr(unlabelled, "skill_score", lambda *_: skill)
+    monkeypatch.setattr(learner, "learn_from_unlabelled", learn)
+    fitted(encoder, MOSTLY_BILLING)
+    [shift] = shifts
+    assert bool(shift.any()) == is_shifted
+
+
 def test_the_file_that_the_shares_were_learned_from_has_not_drifted(encoder):
     model = fitted(encoder, MOSTLY_BILLING)
 
@@ -94,7 +109,7 @@ def test_the_file_that_the_shares_were_learned_from_has_not_drifted(encoder):
 
 def test_a_class_with_no_row_takes_as_few_held_out_rows_after_the_shift_as_before(encoder, monkeypatch):
     monkeypatch.setattr(unlabelled, "share_shift", lambda *_: torch.tensor([-9.0, -9.0, -9.0]))
-    monkeypatch.setattr(unlabelled, "_skill", lambda *_: 1)
+    monkeypatch.setattr(unlabelled, "_trust_in_shares", lambda *_: 1)
     model = fitted(encoder, MOSTLY_BILLING, **{"data.classes": [*WORDS, "story"]})
     taken = model._head.learned.logits.argmax(1) == model.labels.index("story")
     assert taken.sum() <= 2

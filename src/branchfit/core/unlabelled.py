@@ -6,6 +6,7 @@ Only the saved readout learns it, so the texts are encoded once. Cross-validatio
 from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -27,7 +28,9 @@ from branchfit.tasks.single_label import SingleLabel
 
 # Sharper than the model's own probabilities, or every centre would move towards the middle of all texts.
 SHARPNESS = 2
-UNMEASURED_SKILL = 0.5
+# A weak model's lean towards one class would pass for that class being common.
+SKILLS_AT_NO_AND_FULL_TRUST = (0.2, 0.6)
+UNMEASURED_TRUST = 0.5
 
 
 def share_of_neighbours(plan: HeadPlan, pool: Sequence[int]) -> float:
@@ -51,16 +54,15 @@ def learn_from_unlabelled(head: Head, frozen: States, pool: Sequence[int], unlab
     [outputs] = read_outputs(saved.states, pool, [saved.readout])
     held_out = split_logits([head], "validation", Ranks()).get(head.plan.name)
     if isinstance(task, SingleLabel):
-        # A weak model's lean towards one class would pass for that class being common.
-        skill = UNMEASURED_SKILL if held_out is None else _skill(head, held_out)
-        shift = skill * share_shift(task, outputs.logits, train.targets, unlabelled_rows)
+        trust = UNMEASURED_TRUST if held_out is None else _trust_in_shares(head, held_out)
+        shift = trust * share_shift(task, outputs.logits, train.targets, unlabelled_rows)
         if len(pool) >= FEWEST_TEXTS_A_CLASS * len(task.labels):
             member = Member(saved.readout, saved.states, train, None, head.plan.names)
             guesses = task.probabilities(SHARPNESS * (outputs.logits + shift))
             with_guesses(head.ensemble, member, task, outputs.means, guesses).install(saved.readout.add_terms())
             round_as_saved(saved.readout)
             [outputs] = read_outputs(saved.states, pool, [saved.readout])
-            shift = skill * share_shift(task, outputs.logits, train.targets, unlabelled_rows)
+            shift = trust * share_shift(task, outputs.logits, train.targets, unlabelled_rows)
     elif held_out is None:
         return
     else:
@@ -96,7 +98,8 @@ def with_shares_of_all_rows(summary: Summary, head: Head, pool: Sequence[int], u
     return replace(summary, evidence=evidence.model_copy(update={**changes, "wordless": wordless}))
 
 
-def _skill(head: Head, held_out: Tensor) -> float:
+def _trust_in_shares(head: Head, held_out: Tensor) -> float:
     targets = head.plan.targets["validation"]
     is_known = targets < held_out.shape[1]
-    return skill_score(held_out[is_known], head.plan.task, targets[is_known])
+    skill = skill_score(held_out[is_known], head.plan.task, targets[is_known])
+    return float(np.interp(skill, SKILLS_AT_NO_AND_FULL_TRUST, (0, 1)))
