@@ -96,7 +96,7 @@ class Learner:
         pool = unit_centred(space.sample.means, space.centre)
         self._names_part = fit_names(names.means, pool) if names.tokens else None
 
-    def fit(self, texts: Embedded, targets: Tensor) -> LoopClassifier:
+    def fit(self, texts: Embedded, targets: Tensor, most_iterations: int = ITERATIONS) -> LoopClassifier:
         task = self.task
         parts: dict[str, Part] = {"names": self._names_part} if self._names_part else {}
         if not len(targets):
@@ -112,21 +112,26 @@ class Learner:
             vectors = torch.cat([vectors, unit_centred(unit_names, unit_names.mean(0))])
             name_targets = task.targets([task.cell({"label": [name]}) or name for name in task.labels])
             likelihood = Likelihood.of(task, torch.cat([targets, name_targets]))
-        iterations = min(max(MIN_ITERATIONS, math.isqrt(len(targets))), ITERATIONS)
+        iterations = min(max(MIN_ITERATIONS, math.isqrt(len(targets))), most_iterations)
         parts["mean"] = fit_mean(vectors, likelihood, iterations)
         parts["ngrams"] = fit_ngrams([*texts.tokens, *self._names.tokens], likelihood, self._vocabulary, iterations)
         classifier = LoopClassifier(task, Ensemble(self.space.centre, likelihood.offset, parts, weights))
         return classifier.matched_to(targets, self.space.sample) if isinstance(task, MultiLabel) else classifier
 
     def held_out(
-        self, texts: Embedded, targets: Tensor, folds: Sequence[Sequence[int]], learned: Sequence[int]
+        self,
+        texts: Embedded,
+        targets: Tensor,
+        folds: Sequence[Sequence[int]],
+        learned: Sequence[int],
+        most_iterations: int = ITERATIONS,
     ) -> tuple[Tensor, dict[int, Cell]]:
         """The folds' logits and guesses by row, each from a fit to the `learned` rows outside its fold."""
         logits = torch.zeros(len(targets), len(self.task.labels))
         guesses: dict[int, Cell] = {}
         for fold in filter(len, folds):
             rows = sorted(set(learned) - set(fold))
-            classifier = self.fit(texts.at(rows), targets[rows])
+            classifier = self.fit(texts.at(rows), targets[rows], most_iterations)
             logits[list(fold)] = classifier.logits(texts.at(fold))
             guesses.update(zip(fold, classifier.decide(logits[list(fold)]), strict=True))
         return logits, guesses

@@ -16,6 +16,8 @@ from branchfit.text.tokenizer import Document
 
 _FOLDS, _MOST_SET_ASIDE = 5, 0.1
 _ROWS_TO_KNOW_A_CLASS = 4
+# The order of the doubts has settled by then.
+_MOST_ITERATIONS = 20
 
 
 class Doubts(NamedTuple):
@@ -32,7 +34,7 @@ def find_doubts(learner: Learner, documents: Sequence[Document], texts: Embedded
 
     def held_out(learned: Sequence[int], seed: int) -> Doubts:
         dealt = folds(documents, strata, _FOLDS, seed, lambda _: groups)
-        logits, guesses = learner.held_out(texts, targets, dealt, learned)
+        logits, guesses = learner.held_out(texts, targets, dealt, learned, _MOST_ITERATIONS)
         return Doubts(task.doubts(logits, targets), [guesses[row] for row in range(len(cells))])
 
     first = held_out(range(len(cells)), seed=0)
