@@ -47,7 +47,7 @@ def test_a_rare_class_gets_its_turn_and_no_row_comes_twice_in_a_step():
 
 def test_the_work_is_bounded_however_many_rows_there_are():
     assert len(job(torch.arange(50_000) % 2).documents) == 16_000
-    assert adapter_steps(AdapterSpec(), 1_000_000, 1 / 2, "normal") == 1000
+    assert adapter_steps(AdapterSpec(), 1_000_000, 1, "normal") == 1000
 
 
 def test_the_upper_layers_take_half_the_steps_of_all():
@@ -56,11 +56,17 @@ def test_the_upper_layers_take_half_the_steps_of_all():
 
 
 @pytest.mark.parametrize(
-    ("layers", "rows", "effort", "adapted"),
-    [("auto", 16, "normal", 4), ("auto", 16, "best", 6), ("auto", 5000, "normal", 6), ("all", 16, "normal", 12)],
+    ("layers", "rows", "classes", "effort", "adapted"),
+    [
+        ("auto", 16, 2, "normal", 4),
+        ("auto", 16, 2, "best", 6),
+        ("auto", 5000, 6, "normal", 12),
+        ("auto", 5000, 77, "normal", 6),
+        ("all", 16, 2, "normal", 12),
+    ],
 )
-def test_the_depth_follows_the_rows_and_the_effort(layers, rows, effort, adapted):
-    assert adapted_layers(AdapterSpec(layers=layers), 12, rows, effort) == adapted
+def test_the_depth_follows_the_rows_the_classes_and_the_effort(layers, rows, classes, effort, adapted):
+    assert adapted_layers(AdapterSpec(layers=layers), 12, rows, classes, effort) == adapted
 
 
 def test_many_classes_with_few_rows_get_one_only_if_it_is_asked_for():

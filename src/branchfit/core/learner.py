@@ -105,7 +105,9 @@ class Learner:
         """No layer that a head reads lies under the adapter."""
         depth = max(self._selection.layers) + 1
         rows = max(len(head.rows["train"]) for head in self.plan.heads)
-        return min(depth - adapted_layers(spec, depth, rows, self.settings.effort), min(self._selection.layers))
+        classes = max(len(head.task.labels) for head in self.plan.heads)
+        adapted = adapted_layers(spec, depth, rows, classes, self.settings.effort)
+        return min(depth - adapted, min(self._selection.layers))
 
     def _training_documents(self) -> list[int]:
         return [document for head in self.plan.heads for document in (*head.documents["train"], *head.name_documents)]

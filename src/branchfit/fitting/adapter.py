@@ -35,8 +35,9 @@ STEPS_A_ROOT_ROW = 6
 LEAST_SHARE_OF_STEPS = 0.5
 MOST_STEPS = 300
 # From here, one hold-out scores a model as well as folds would, and one adapter gets the time of all the folds'.
+# So many rows also bear a sharper softmax.
 MANY_ROWS = 4000
-ROWS_A_STEP = 8
+ROWS_A_STEP = 16
 ROWS_AT_STRENGTHS = (50, 500)
 STRENGTHS = (0.75, 1)
 STRENGTH_A_ROW_OF_A_CLASS = 0.1
@@ -52,21 +53,23 @@ def is_worth_training(spec: AdapterSpec, task: Task, rows: int) -> bool:
     return not (is_sparse and spec.optional and spec.layers == "auto")
 
 
-def adapted_layers(spec: AdapterSpec, depth: int, rows: int, effort: Effort) -> int:
+def adapted_layers(spec: AdapterSpec, depth: int, rows: int, classes: int, effort: Effort) -> int:
     """How many of the `depth` layers that are read get the adapter, from the top."""
-    if spec.layers == "auto":
-        return ceil(depth / 2 if effort == "best" or rows >= MANY_ROWS else depth / 3)
-    return depth if spec.layers == "all" else min(spec.layers, depth)
+    if spec.layers != "auto":
+        return depth if spec.layers == "all" else min(spec.layers, depth)
+    # Hundreds of rows a class teach single words, which takes the lower layers too.
+    if rows >= MANY_ROWS and classes < MANY_CLASSES:
+        return depth
+    return ceil(depth / 2 if effort == "best" or rows >= MANY_ROWS else depth / 3)
 
 
 def adapter_steps(spec: AdapterSpec, rows: int, share_of_layers: float, effort: Effort) -> int:
     if spec.steps != "auto":
         return spec.steps
-    share_of_steps = 1 if effort == "best" else max(share_of_layers, LEAST_SHARE_OF_STEPS)
-    steps = min(round(share_of_steps * STEPS_A_ROOT_ROW * rows**0.5), MOST_STEPS)
     if spec.layers == "auto" and rows >= MANY_ROWS:
-        return max(steps, round(share_of_steps * min(rows, MOST_ROWS) / ROWS_A_STEP))
-    return steps
+        return round(min(rows, MOST_ROWS) / ROWS_A_STEP) * (2 if effort == "best" else 1)
+    share_of_steps = 1 if effort == "best" else max(share_of_layers, LEAST_SHARE_OF_STEPS)
+    return min(round(share_of_steps * STEPS_A_ROOT_ROW * rows**0.5), MOST_STEPS)
 
 
 def batch_size(classes: int) -> int:
@@ -111,7 +114,7 @@ class AdapterJob:
         self._names = len(names)
         self.documents = [*(train.documents[row] for row in rows), *names]
         self.memberships = torch.cat([memberships, torch.eye(len(names), groups)])
-        self._temperature = 0.3 if groups < MANY_CLASSES else 0.1
+        self._temperature = 0.3 if groups < MANY_CLASSES and len(rows) < MANY_ROWS else 0.1
         self.batches = list(islice(self._batches(batch_size(groups), random), steps))
         """For each step, positions in `documents`."""
 

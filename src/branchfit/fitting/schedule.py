@@ -26,7 +26,7 @@ class AdapterSpec(Spec):
     rank: PositiveInt | Literal["auto"] = "auto"
     """`auto` is 12, or 4 with under 100 rows, or less where that would take over 150,000 bytes."""
     layers: PositiveInt | Literal["auto", "all"] = "auto"
-    """How many get it, from the top. `auto` is a third, or half with thousands of rows or `effort=best`."""
+    """How many get it, from the top. `auto` is a third, or more with thousands of rows or `effort=best`."""
     lr: PositiveFloat = 0.003
     """For an adapter in all layers. One in a third of them learns at three times this."""
     steps: PositiveInt | Literal["auto"] = "auto"

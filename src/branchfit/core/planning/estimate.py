@@ -45,12 +45,13 @@ def _seconds(plan: Plan, lengths: list[int]) -> float:
     fold_rows = 0
     for head in plan.heads:
         train = [lengths[document] for document in head.documents["train"]]
+        classes = len(head.task.labels)
         for rows in map(len, head.training_rows):
             fold_rows += rows
             if spec and head.name in plan.adapted:
-                share = adapted_layers(spec, USUAL_DEPTH, len(train), settings.effort) / USUAL_DEPTH
+                share = adapted_layers(spec, USUAL_DEPTH, len(train), classes, settings.effort) / USUAL_DEPTH
                 steps = settings.trainer.max_steps or adapter_steps(spec, rows, share, settings.effort)
-                texts = steps * min(batch_size(len(head.task.labels)), rows) * WITH_NAMES
+                texts = steps * min(batch_size(classes), rows) * WITH_NAMES
                 learned_tokens += share * texts * fmean(min(length, spec.tokens) for length in train)
                 read_tokens += share * sum(train)
     encoder = plan.pretrained.manifest.encoder if plan.pretrained else None
