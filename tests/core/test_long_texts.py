@@ -84,6 +84,22 @@ def test_the_service_gives_each_head_its_own_tokens(run, tmp_path):
     assert [explained[0][name]["unread_tokens"] > 0 for name in ("label", "whole")] == [True, False]
 
 
+def test_a_shared_head_keeps_nothing_that_was_measured_on_excerpts_which_it_has_lost(run):
+    head = open_model(run).load_heads()["label"]
+    shared = shared_head(head, {"validation/accuracy": 0.9}, whole=False)
+    assert head.summary and shared.head.summary is None and shared.lost_summary and not shared.scores
+
+
+def test_a_short_column_is_read_after_a_long_one(tmp_path_factory):
+    encoder = pretrained(tmp_path_factory, "headless")
+    texts, labels = zip(*buried(30, 0), strict=True)
+    documents = [{"body": text, "title": "the film was a film"} for text in texts]
+    settings = SMALL | {"data.tokens": TOKENS}
+    explanation = branchfit.fit(documents, labels, pretrained=encoder, settings=settings).explain(documents[0])
+    assert explanation.unread_tokens
+    assert [word.text for word in explanation.words if word.field == "title"] == documents[0]["title"].split()
+
+
 def test_a_correction_is_learned_from_the_excerpt(run):
     model = branchfit.load(run)
     [old] = model.predict(NEW_TEXTS[:1])
@@ -122,3 +138,6 @@ def test_a_bound_that_is_set_holds_with_no_labels_too(tmp_path_factory):
     encoder = pretrained(tmp_path_factory, "headless")
     model = branchfit.fit(NEW_TEXTS, classes=list(WORDS), pretrained=encoder, settings={"data.tokens": TOKENS})
     assert len(model.explain(NEW_TEXTS[0]).tokens) == TOKENS
+    model.save(folder := tmp_path_factory.mktemp("bounded") / "model")
+    [head] = open_model(folder).load_heads().values()
+    assert shared_head(head, {}, whole=False).head.description.excerpts.tokens == TOKENS

@@ -6,7 +6,14 @@ import pytest
 import torch
 from torch.nn import functional
 
-from branchfit.fitting.adapter import AdapterJob, adapted_layers, adapter_steps, is_worth_training, new_adapter
+from branchfit.fitting.adapter import (
+    AdapterJob,
+    adapted_layers,
+    adapter_steps,
+    has_many_rows,
+    is_worth_training,
+    new_adapter,
+)
 from branchfit.fitting.examples import Examples
 from branchfit.fitting.schedule import AdapterSpec
 from branchfit.tasks.multi_label import MultiLabel
@@ -47,12 +54,19 @@ def test_a_rare_class_gets_its_turn_and_no_row_comes_twice_in_a_step():
 
 def test_the_work_is_bounded_however_many_rows_there_are():
     assert len(job(torch.arange(50_000) % 2).documents) == 16_000
-    assert adapter_steps(AdapterSpec(), 1_000_000, 1, "normal") == 1000
+    assert adapter_steps(AdapterSpec(), 1_000_000, True, 1, "normal") == 1000
 
 
 def test_the_upper_layers_take_half_the_steps_of_all():
-    assert adapter_steps(AdapterSpec(), 100, 1 / 3, "normal") == 30
-    assert adapter_steps(AdapterSpec(), 100, 1 / 2, "best") == adapter_steps(AdapterSpec(), 100, 1, "normal") == 60
+    assert adapter_steps(AdapterSpec(), 100, False, 1 / 3, "normal") == 30
+    assert adapter_steps(AdapterSpec(), 100, False, 1 / 2, "best") == 60
+    assert adapter_steps(AdapterSpec(), 100, False, 1, "normal") == 60
+
+
+def test_rows_are_many_only_if_they_are_in_every_fold():
+    assert has_many_rows(AdapterSpec(), [range(4000)])
+    assert not has_many_rows(AdapterSpec(), [range(2933), range(2933), range(2934), range(4400)])
+    assert not has_many_rows(AdapterSpec(layers="all"), [range(4000)])
 
 
 @pytest.mark.parametrize(
@@ -66,7 +80,7 @@ def test_the_upper_layers_take_half_the_steps_of_all():
     ],
 )
 def test_the_depth_follows_the_rows_the_classes_and_the_effort(layers, rows, classes, effort, adapted):
-    assert adapted_layers(AdapterSpec(layers=layers), 12, rows, classes, effort) == adapted
+    assert adapted_layers(AdapterSpec(layers=layers), 12, rows >= 4000, classes, effort) == adapted
 
 
 def test_many_classes_with_few_rows_get_one_only_if_it_is_asked_for():

@@ -38,6 +38,19 @@ def test_they_are_found_in_new_texts_too():
     assert all(map(np.array_equal, once, excerpted(once, excerpts)))
 
 
+@pytest.mark.parametrize("place", [0, 1, 2])
+def test_a_short_field_is_read_wherever_it_stands(place):
+    texts, _, memberships = reports()
+    short = np.arange(500, 510)
+    for row, ids in enumerate(texts):
+        fields = [ids[1:250], ids[250:-1]]
+        fields.insert(place, short)
+        texts[row] = np.concatenate([[OPENING], *(np.append(field, CLOSING) for field in fields)])
+    in_training = texts[0][learned_positions(texts, memberships, 120, CLOSING)[0]]
+    [when_new] = excerpted(texts[:1], TokenCounts(texts, memberships, CLOSING).excerpts(120))
+    assert set(short) <= set(in_training) and set(short) <= set(when_new)
+
+
 def test_a_short_text_is_whole_beside_long_ones():
     texts, _, memberships = reports()
     texts[0] = texts[0][:96]

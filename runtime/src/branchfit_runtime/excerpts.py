@@ -1,4 +1,4 @@
-"""The part of a long text that a head reads: its opening, and the passages with the most evidence for any class."""
+"""The part of a long text that a head reads: its fields' openings, and the passages with the most evidence."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -22,7 +22,9 @@ Evidence = NDArray[np.float64]
 _Span = TypeVar("_Span")
 
 
-def best_positions(ids: Ids, evidence_of: Callable[[Ids], Evidence], most_tokens: int) -> Positions:
+def best_positions(
+    ids: Ids, evidence_of: Callable[[Ids], Evidence], most_tokens: int, field_marker: int | None
+) -> Positions:
     """In order, and with the last token, which is the closing marker where there is one."""
     if len(ids) <= most_tokens:
         return np.arange(len(ids))
@@ -30,9 +32,16 @@ def best_positions(ids: Ids, evidence_of: Callable[[Ids], Evidence], most_tokens
     distinct, first_uses = np.unique(ids, return_index=True)
     passages = np.arange(len(ids)) // PASSAGE_TOKENS
     scores = np.bincount(passages[first_uses], evidence_of(distinct), passages[-1] + 1)[passages]
-    scores[: round(OPENING_SHARE * most_tokens)] = np.inf
+    scores[_openings(ids, round(OPENING_SHARE * most_tokens), field_marker)] = np.inf
     scores[-1] = np.inf
     return np.sort(np.argsort(-scores, kind="stable")[:most_tokens])
+
+
+def _openings(ids: Ids, tokens: int, field_marker: int | None) -> Positions:
+    """The fields share so many `tokens` evenly, so a short one is read whole wherever it stands."""
+    places = np.arange(len(ids))
+    field_starts = np.maximum.accumulate(np.where(ids == field_marker, places, 0))
+    return np.argsort(places - field_starts, kind="stable")[:tokens]
 
 
 @dataclass(frozen=True)
@@ -43,13 +52,15 @@ class Excerpts:
     ids: tuple[int, ...]
     """Sorted. They are tokens of the training texts."""
     evidence: tuple[float, ...]
+    field_marker: int | None = None
+    """The token that opens each field after the first."""
 
     def __post_init__(self) -> None:
         if self.tokens < FEWEST_TOKENS or len(self.ids) != len(self.evidence):
             raise ValueError("its excerpts are too short, or lack some evidence")
 
     def positions(self, ids: Ids) -> Positions:
-        return best_positions(ids, self._evidence_of, self.tokens)
+        return best_positions(ids, self._evidence_of, self.tokens, self.field_marker)
 
     @cached_property
     def _table(self) -> tuple[NDArray[np.int64], Evidence]:

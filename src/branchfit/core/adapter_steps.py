@@ -15,7 +15,7 @@ from branchfit.core.steps import Batch, Steps
 from branchfit.features.pooling import mean_vectors
 from branchfit.features.states import LiveStates, States
 from branchfit.features.upper_states import UpperStates
-from branchfit.fitting.adapter import AdapterJob, adapter_schedule, adapter_steps, new_adapter
+from branchfit.fitting.adapter import AdapterJob, adapter_schedule, adapter_steps, has_many_rows, new_adapter
 from branchfit.fitting.excerpts import learned_positions
 from branchfit.fitting.phases import Phase
 from branchfit.fitting.schedule import AdapterSpec
@@ -33,7 +33,14 @@ class AdapterSteps(Steps):
     title = "Training the adapter"
 
     def __init__(
-        self, spec: AdapterSpec, heads: Sequence[Head], reader: Reader, frozen: States, lower: States | None, depth: int
+        self,
+        spec: AdapterSpec,
+        heads: Sequence[Head],
+        reader: Reader,
+        frozen: States,
+        lower: States | None,
+        depth: int,
+        field_marker: int | None,
     ) -> None:
         """Gives each fold's readout a new adapter, in the layers above the lowest `depth`.
 
@@ -44,6 +51,7 @@ class AdapterSteps(Steps):
         settings = self.context.settings
         self.schedule = adapter_schedule(spec)
         self._most_tokens = spec.tokens
+        self._field_marker = field_marker
         self._selection = heads[0].readouts[0].selection
         # In a tuple, so that they are not checkpointed, and the encoder stays in eval mode.
         self._sources = (reader.encoder, frozen, lower)
@@ -53,14 +61,14 @@ class AdapterSteps(Steps):
         targets = {name: shape for name, shape in every_target.items() if layer_of(name) >= depth}
         share_of_layers = len(targets) / len(every_target)
         for head in heads:
+            many_rows = has_many_rows(spec, head.plan.training_rows)
             for fold in head.folds:
                 adapter = new_adapter(spec, targets, len(head.plan.rows["train"]), settings.seed)
                 fold.readout.read_through(adapter)
-                steps = adapter_steps(spec, len(fold.rows), share_of_layers, settings.effort)
+                steps = adapter_steps(spec, len(fold.rows), many_rows, share_of_layers, settings.effort)
+                steps = settings.trainer.max_steps or steps
                 train = head.examples("train", fold.rows)
-                job = AdapterJob(
-                    adapter, head.plan.task, train, head.plan.names, settings.trainer.max_steps or steps, settings.seed
-                )
+                job = AdapterJob(adapter, head.plan.task, train, head.plan.names, steps, settings.seed, many_rows)
                 start = self.steps_per_epoch
                 self.steps_per_epoch += len(job.batches)
                 lr = spec.lr / max(share_of_layers, _LEAST_SHARE_FOR_RATE)
@@ -84,7 +92,7 @@ class AdapterSteps(Steps):
             self._bank = mean_vectors(frozen, job.documents)
             self._banked_from = phase.steps.start
         tokens = [frozen.tokens[document] for document in job.documents]
-        positions = learned_positions(tokens, job.memberships.numpy(), self._most_tokens)
+        positions = learned_positions(tokens, job.memberships.numpy(), self._most_tokens, self._field_marker)
         selection = self._selection._replace(adapter=job.adapter)
         compute = self.context.compute
         live: States

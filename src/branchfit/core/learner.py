@@ -26,7 +26,7 @@ from branchfit.core.taxonomy import joined_validation
 from branchfit.core.unlabelled import learn_from_unlabelled, share_of_neighbours, with_shares_of_all_rows
 from branchfit.errors import BranchFitError
 from branchfit.features.states import States, Tokens
-from branchfit.fitting.adapter import adapted_layers, finish_adapter
+from branchfit.fitting.adapter import adapted_layers, finish_adapter, has_many_rows
 from branchfit.fitting.calibration import round_as_saved
 from branchfit.fitting.parts.zero_shot import fit_zero_shot
 from branchfit.fitting.schedule import AdapterSpec
@@ -93,7 +93,7 @@ class Learner:
             if shared_depth and isinstance(reader.encoder, CompiledEncoder):
                 lower = reader.stored(LayerSelection((shared_depth - 1,)), store, self._training_documents())
             adapted = [head for head in self.heads if head.plan.name in plan.adapted]
-            yield AdapterSteps(spec, adapted, self.reader, self.states, lower, shared_depth)
+            yield AdapterSteps(spec, adapted, self.reader, self.states, lower, shared_depth, plan.field_marker)
             self._read_through_adapters(spec, adapted, reader, store)
         if self.settings.self_training_rounds:
             self._head_steps = SelfTrainingSteps(context, self.states, self.heads[0], plan.pool, taught)
@@ -104,9 +104,9 @@ class Learner:
     def _depth_under_adapter(self, spec: AdapterSpec) -> int:
         """No layer that a head reads lies under the adapter."""
         depth = max(self._selection.layers) + 1
-        rows = max(len(head.rows["train"]) for head in self.plan.heads)
+        many_rows = any(has_many_rows(spec, head.training_rows) for head in self.plan.heads)
         classes = max(len(head.task.labels) for head in self.plan.heads)
-        adapted = adapted_layers(spec, depth, rows, classes, self.settings.effort)
+        adapted = adapted_layers(spec, depth, many_rows, classes, self.settings.effort)
         return min(depth - adapted, min(self._selection.layers))
 
     def _training_documents(self) -> list[int]:

@@ -7,7 +7,7 @@ bank of every text's latest vector (Wu et al., 2018). A class's name counts as o
 the pairs in a batch, this one sees every class at every step, so it suits 2 classes and 200 alike.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence, Sized
 from itertools import islice
 from math import ceil
 
@@ -35,7 +35,6 @@ STEPS_A_ROOT_ROW = 6
 LEAST_SHARE_OF_STEPS = 0.5
 MOST_STEPS = 300
 # From here, one hold-out scores a model as well as folds would, and one adapter gets the time of all the folds'.
-# So many rows also bear a sharper softmax.
 MANY_ROWS = 4000
 ROWS_A_STEP = 16
 ROWS_AT_STRENGTHS = (50, 500)
@@ -53,20 +52,25 @@ def is_worth_training(spec: AdapterSpec, task: Task, rows: int) -> bool:
     return not (is_sparse and spec.optional and spec.layers == "auto")
 
 
-def adapted_layers(spec: AdapterSpec, depth: int, rows: int, classes: int, effort: Effort) -> int:
+def has_many_rows(spec: AdapterSpec, training_rows: Iterable[Sized]) -> bool:
+    """In every fold of a head. The folds must learn as the saved model does, or they would not measure it."""
+    return spec.layers == "auto" and min(map(len, training_rows)) >= MANY_ROWS
+
+
+def adapted_layers(spec: AdapterSpec, depth: int, many_rows: bool, classes: int, effort: Effort) -> int:
     """How many of the `depth` layers that are read get the adapter, from the top."""
     if spec.layers != "auto":
         return depth if spec.layers == "all" else min(spec.layers, depth)
     # Hundreds of rows a class teach single words, which takes the lower layers too.
-    if rows >= MANY_ROWS and classes < MANY_CLASSES:
+    if many_rows and classes < MANY_CLASSES:
         return depth
-    return ceil(depth / 2 if effort == "best" or rows >= MANY_ROWS else depth / 3)
+    return ceil(depth / 2 if effort == "best" or many_rows else depth / 3)
 
 
-def adapter_steps(spec: AdapterSpec, rows: int, share_of_layers: float, effort: Effort) -> int:
+def adapter_steps(spec: AdapterSpec, rows: int, many_rows: bool, share_of_layers: float, effort: Effort) -> int:
     if spec.steps != "auto":
         return spec.steps
-    if spec.layers == "auto" and rows >= MANY_ROWS:
+    if many_rows:
         return round(min(rows, MOST_ROWS) / ROWS_A_STEP) * (2 if effort == "best" else 1)
     share_of_steps = 1 if effort == "best" else max(share_of_layers, LEAST_SHARE_OF_STEPS)
     return min(round(share_of_steps * STEPS_A_ROOT_ROW * rows**0.5), MOST_STEPS)
@@ -102,9 +106,16 @@ def adapter_schedule(spec: AdapterSpec) -> ScheduleSpec:
 
 class AdapterJob:
     def __init__(
-        self, adapter: Adapter, task: Task, train: Examples, names: Sequence[int], steps: int, seed: int
+        self,
+        adapter: Adapter,
+        task: Task,
+        train: Examples,
+        names: Sequence[int],
+        steps: int,
+        seed: int,
+        many_rows: bool = False,
     ) -> None:
-        """`names` holds the document of each class's name, or none."""
+        """`names` holds the document of each class's name, or none. `many_rows` bear a sharper softmax."""
         random = np.random.default_rng(seed)
         rows = np.sort(random.permutation(len(train.documents))[:MOST_ROWS]).tolist()
         memberships = task.memberships(train.targets)[rows]
@@ -114,7 +125,7 @@ class AdapterJob:
         self._names = len(names)
         self.documents = [*(train.documents[row] for row in rows), *names]
         self.memberships = torch.cat([memberships, torch.eye(len(names), groups)])
-        self._temperature = 0.3 if groups < MANY_CLASSES and len(rows) < MANY_ROWS else 0.1
+        self._temperature = 0.1 if groups >= MANY_CLASSES or many_rows else 0.3
         self.batches = list(islice(self._batches(batch_size(groups), random), steps))
         """For each step, positions in `documents`."""
 

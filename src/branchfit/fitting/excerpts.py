@@ -33,9 +33,10 @@ def excerpt_tokens(lengths: Sequence[int], effort: Effort) -> int | None:
 class TokenCounts:
     """How many training texts of each class hold each token."""
 
-    def __init__(self, texts: Sequence[Ids], memberships: NDArray[np.float32]) -> None:
+    def __init__(self, texts: Sequence[Ids], memberships: NDArray[np.float32], field_marker: int | None = None) -> None:
         """`memberships` [texts, classes] shares each text out among the classes."""
         self._texts = texts
+        self._field_marker = field_marker
         self._memberships = memberships
         self._totals = memberships.sum(0)
         distinct = [np.unique(ids) for ids in texts]
@@ -47,7 +48,7 @@ class TokenCounts:
     def positions(self, most_tokens: int) -> list[Positions]:
         """Of each training text. Its own class has no say, or its excerpt would be easier than a new text's."""
         return [
-            best_positions(ids, partial(self._evidence_without, row), most_tokens)
+            best_positions(ids, partial(self._evidence_without, row), most_tokens, self._field_marker)
             for row, ids in enumerate(self._texts)
         ]
 
@@ -56,7 +57,9 @@ class TokenCounts:
         evidence = _evidence(self._observed, self._totals).round(_DECIMALS)
         gaps = np.abs(evidence - RARE_EVIDENCE) * (self._observed.sum(1) > 1.5)
         kept = np.sort(np.argsort(-gaps, kind="stable")[: min(MOST_KEPT, np.count_nonzero(gaps))])
-        return Excerpts(most_tokens, tuple(self._ids[kept].tolist()), tuple(evidence[kept].tolist()))
+        return Excerpts(
+            most_tokens, tuple(self._ids[kept].tolist()), tuple(evidence[kept].tolist()), self._field_marker
+        )
 
     def _evidence_without(self, row: int, distinct: Ids) -> Evidence:
         own = self._memberships[row]
@@ -73,8 +76,10 @@ def _evidence(observed: NDArray[np.float32], totals: NDArray[np.float32]) -> Evi
     return evidence
 
 
-def learned_positions(texts: Sequence[Ids], memberships: NDArray[np.float32], most_tokens: int) -> list[Positions]:
+def learned_positions(
+    texts: Sequence[Ids], memberships: NDArray[np.float32], most_tokens: int, field_marker: int | None = None
+) -> list[Positions]:
     """As `TokenCounts.positions`, with nothing counted if every text is short."""
     if max(map(len, texts)) <= most_tokens:
         return [np.arange(len(ids)) for ids in texts]
-    return TokenCounts(texts, memberships).positions(most_tokens)
+    return TokenCounts(texts, memberships, field_marker).positions(most_tokens)

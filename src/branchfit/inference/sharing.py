@@ -37,13 +37,16 @@ def shared_head(head: SavedHead, run_scores: Mapping[str, float], whole: bool) -
     head = replace(head.alone(), learned=None)
     if whole:
         return SharedHead(head, run_scores)
-    summary = head.summary and _without_small_clusters(head.summary)
+    excerpts = head.description.excerpts
+    loses_excerpts = bool(excerpts and excerpts.ids)
+    # A summary of excerpts would find whole texts novel.
+    summary = _without_small_clusters(head.summary) if head.summary and not loses_excerpts else None
     lost_summary = head.summary is not None and summary is None
-    if not (has_ngrams(head.readout) or head.description.excerpts):
+    if not (has_ngrams(head.readout) or loses_excerpts):
         return SharedHead(replace(head, summary=summary), run_scores, lost_summary=lost_summary)
     # What was measured without the n-grams no longer holds once the head has learned corrections, or reads whole texts.
     measured = None
-    if head.summary and not (head.summary.evidence.corrections or head.description.excerpts):
+    if head.summary and not (head.summary.evidence.corrections or loses_excerpts):
         measured = head.summary.evidence.wordless
     if summary:
         remeasured = {
@@ -55,12 +58,12 @@ def shared_head(head: SavedHead, run_scores: Mapping[str, float], whole: bool) -
         summary = replace(summary, evidence=summary.evidence.model_copy(update=remeasured))
     scores = {"rows": measured.rows, **measured.scores} if measured else {}
     readout = without_ngrams(head.readout) if has_ngrams(head.readout) else head.readout
-    description = head.description.model_copy(update={"excerpts": None})
+    description = head.description.model_copy(update={"excerpts": None if loses_excerpts else excerpts})
     return SharedHead(
         replace(head, description=description, readout=readout, summary=summary),
         {f"validation/{metric}": score for metric, score in scores.items()},
         lost_ngrams=has_ngrams(head.readout),
-        lost_excerpts=head.description.excerpts is not None,
+        lost_excerpts=loses_excerpts,
         lost_summary=lost_summary,
     )
 

@@ -28,6 +28,10 @@ class HubTokenizer(BaseHubTokenizer, Tokenizer):
     def names_emoji(self) -> bool:
         return bool(self.frame.emoji)
 
+    @property
+    def field_marker(self) -> int | None:
+        return next((token for token in self.frame.between if token in self.frame.reserved), None)
+
     def with_emoji_names(self) -> Self:
         if self.names_emoji or self.frame.unknown is None:
             return self

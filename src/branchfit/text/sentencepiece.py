@@ -13,7 +13,7 @@ import numpy as np
 from sentencepiece import SentencePieceTrainer
 
 from branchfit.errors import BranchFitError
-from branchfit.runtime.sentencepiece_tokenizer import BEGIN_ID, MODEL_FILE, BaseSentencePieceTokenizer
+from branchfit.runtime.sentencepiece_tokenizer import BEGIN_ID, FIELD_ID, MODEL_FILE, BaseSentencePieceTokenizer
 from branchfit.text.tokenizer import Tokenizer
 
 _RESERVED_PIECES = 261  # pad, unk, begin, field, newline and 256 bytes
@@ -23,6 +23,10 @@ _PASSAGE = re.compile(r"\S[^\n]{0,998}(?=\s|$)|\S[^\n]{0,998}")
 
 class SentencePieceTokenizer(BaseSentencePieceTokenizer, Tokenizer):
     kind = "sentencepiece"
+
+    @property
+    def field_marker(self) -> int:
+        return FIELD_ID
 
     @classmethod
     def train(cls, texts: Iterable[str], vocab_size: int, sample_characters: int) -> Self:

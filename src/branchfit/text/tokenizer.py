@@ -21,6 +21,11 @@ class Tokenizer(BaseTokenizer):
         """Whether it reads the emoji that its vocabulary lacks as their names."""
         return False
 
+    @property
+    def field_marker(self) -> int | None:
+        """The token that opens each field after the first, if it is one that no text can hold."""
+        return None
+
     def with_emoji_names(self) -> Self:
         """One that names emoji, if this kind cannot otherwise tell them apart. Its fingerprint is the same."""
         return self

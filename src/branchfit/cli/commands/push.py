@@ -87,13 +87,16 @@ def _say_what_stayed_behind(heads: Collection["SharedHead"], location: str) -> N
     if any(head.lost_ngrams for head in heads):
         log.info("The n-grams stayed behind, since they are words of the training text. --with-text uploads them")
     if any(head.lost_excerpts for head in heads):
-        log.info("The tokens that choose a long text's passages stayed behind, so the shared copy reads whole texts")
+        log.warning(
+            "the tokens that choose a long text's passages stayed behind, so the shared copy reads whole texts, "
+            "and cannot review them or notice drift. --with-text uploads the tokens"
+        )
     if any((head.lost_ngrams or head.lost_excerpts) and not head.scores for head in heads):
         log.warning(
             "a head was not measured as it is shared, so it has no scores and no cut-offs for review: "
             f"score it with branchfit evaluate {location}"
         )
-    if any(head.lost_summary for head in heads):
+    if any(head.lost_summary and not head.lost_excerpts for head in heads):
         log.warning(
             "a head's summary stayed behind, since it would reveal the texts of its many classes with one or two rows. "
             "That head cannot review texts or notice drift: label more of those classes, or add --with-text"

@@ -6,7 +6,7 @@ import torch
 
 from branchfit.core.planning.plan import Plan
 from branchfit.features.states import Tokens
-from branchfit.fitting.adapter import adapted_layers, adapter_steps, batch_size
+from branchfit.fitting.adapter import adapted_layers, adapter_steps, batch_size, has_many_rows
 from branchfit.nn.encoders.hub import HubSpec
 
 # On one core with AVX2, for a token through all of an encoder of 12 layers of 384: frozen, and training an adapter.
@@ -49,8 +49,9 @@ def _seconds(plan: Plan, lengths: list[int]) -> float:
         for rows in map(len, head.training_rows):
             fold_rows += rows
             if spec and head.name in plan.adapted:
-                share = adapted_layers(spec, USUAL_DEPTH, len(train), classes, settings.effort) / USUAL_DEPTH
-                steps = settings.trainer.max_steps or adapter_steps(spec, rows, share, settings.effort)
+                many_rows = has_many_rows(spec, head.training_rows)
+                share = adapted_layers(spec, USUAL_DEPTH, many_rows, classes, settings.effort) / USUAL_DEPTH
+                steps = settings.trainer.max_steps or adapter_steps(spec, rows, many_rows, share, settings.effort)
                 texts = steps * min(batch_size(classes), rows) * WITH_NAMES
                 learned_tokens += share * texts * fmean(min(length, spec.tokens) for length in train)
                 read_tokens += share * sum(train)

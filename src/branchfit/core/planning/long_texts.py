@@ -20,11 +20,11 @@ def read_tokens(plan: Plan, whole: Tokens) -> tuple[Tokens, Excerpts | None]:
     most_tokens = _most_tokens(plan, [len(whole[document]) for document in training])
     if most_tokens is None:
         return whole, None
-    excerpts = Excerpts(most_tokens, (), ())
+    excerpts = Excerpts(most_tokens, (), (), plan.field_marker)
     counted: dict[int, Positions] = {}
     if training:
         sample = sorted(np.random.default_rng(0).permutation(training)[:_MOST_COUNTED].tolist())
-        counts = TokenCounts([whole[document] for document in sample], _memberships(plan, sample))
+        counts = TokenCounts([whole[document] for document in sample], _memberships(plan, sample), plan.field_marker)
         excerpts = counts.excerpts(most_tokens)
         counted = dict(zip(sample, counts.positions(most_tokens), strict=True))
     read = []

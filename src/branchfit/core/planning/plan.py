@@ -50,6 +50,11 @@ class Plan:
     adapted: frozenset[str] = frozenset()
     """The names of the heads that get adapters."""
 
+    @property
+    def field_marker(self) -> int | None:
+        """Excerpts find the fields by it. None if there is one field."""
+        return self.start.tokenizer.field_marker if len(self.context.settings.data.text) > 1 else None
+
 
 def make_plan(setup: Setup) -> Plan:
     """Bad input fails here, before anything is trained or written."""

@@ -97,7 +97,7 @@ def _notes(shared: SharedHead) -> Iterator[str]:
         yield _NGRAMS
     if shared.lost_ngrams:
         yield f"{_LEFT_OUT} {_MEASURED if shared.scores else _NOT_MEASURED}"
-    if shared.head.description.excerpts:
+    if (excerpts := shared.head.description.excerpts) and excerpts.ids:
         yield _EXCERPTS
     if shared.lost_excerpts:
         yield _WHOLE_TEXTS
