@@ -8,6 +8,7 @@ from branchfit.core.planning.plan import Plan
 from branchfit.features.states import Tokens
 from branchfit.fitting.adapter import adapted_layers, adapter_steps, batch_size, has_many_rows
 from branchfit.nn.encoders.hub import HubSpec
+from branchfit.nn.kernels.bf16 import bf16_is_faster
 
 # On one core with AVX2, for a token through all of an encoder of 12 layers of 384: frozen, and training an adapter.
 READING_SECONDS = 1 / 2700
@@ -22,6 +23,8 @@ FIXED_SECONDS = 12
 # What each further core adds, and a guess at a GPU.
 CORE_EFFICIENCY = 0.7
 GPU_SPEEDUP = 50
+# A CPU that is quick in bf16 is recent, and quicker at all the rest too.
+RECENT_CPU_SPEEDUP = 2.5
 # An encoder's depth matters only as the share of it that has the adapter.
 USUAL_DEPTH = 12
 
@@ -31,7 +34,7 @@ def time_estimate(plan: Plan, tokens: Tokens) -> str:
     seconds = _seconds(plan, [len(tokens[document]) for document in range(len(tokens))])
     effort = plan.context.settings.effort
     if seconds < 90:
-        return f"This should take about {round(seconds, -1):.0f} seconds."
+        return f"This should take about {max(round(seconds, -1), 10):.0f} seconds."
     length = f"{seconds / 60:.0f} minutes" if seconds < 7200 else f"{seconds / 3600:.0f} hours"
     has_quicker = effort != "quick" and plan.adapted
     return f"This should take about {length}." + (" --effort quick gives a look sooner." if has_quicker else "")
@@ -60,4 +63,5 @@ def _seconds(plan: Plan, lengths: list[int]) -> float:
     encoding = size * (READING_SECONDS * read_tokens + LEARNING_SECONDS * learned_tokens)
     on_cpu = plan.context.compute.device.type == "cpu"
     speedup = 1 + CORE_EFFICIENCY * (torch.get_num_threads() - 1) if on_cpu else GPU_SPEEDUP
-    return FIXED_SECONDS + ROW_SECONDS * fold_rows + encoding / speedup
+    seconds = FIXED_SECONDS + ROW_SECONDS * fold_rows + encoding / speedup
+    return seconds / RECENT_CPU_SPEEDUP if on_cpu and bf16_is_faster() else seconds
