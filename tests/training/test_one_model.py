@@ -48,6 +48,6 @@ def test_on_two_ranks_they_are_within_rounding_with_dropout_on(tmp_path, encoder
     """The ranks sum an adapter's gradient in another order. int8 and hundreds of steps would magnify that."""
     file = write_csv(tmp_path / "rows.csv", ROWS)
     assert exit_codes(start_ranks(2, train_auto, tmp_path / "run", file, encoder, SHORT), 900) == [0, 0]
-    on_two, fitted = branchfit.load(tmp_path / "run", device="cpu"), fit(encoder, SHORT)
+    on_two, fitted = branchfit.load(tmp_path / "run", device="cpu", precision="fp32"), fit(encoder, SHORT)
     torch.testing.assert_close(weights(on_two), weights(fitted), atol=5e-3, rtol=0)
     assert on_two.predict_proba(NEW_TEXTS) == pytest.approx(fitted.predict_proba(NEW_TEXTS), abs=1e-3)
