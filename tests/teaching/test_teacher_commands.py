@@ -111,6 +111,7 @@ def test_the_same_command_sends_nothing_and_calls_its_score_agreement(taught, se
 def test_the_model_says_who_labelled_its_rows_and_promises_no_accuracy(taught, file, branchfit_cli):
     run = taught[0]
     assert "model-labelled" in (run / "report.html").read_text()
+    assert {line["model_labelled_by"] for line in lines((run / "validation.jsonl").read_text())} == {"tutor"}
     [head] = Model(str(run), Compute.choose("cpu")).load_heads(()).values()
     assert '"model-labelled by": "tutor"' in model_card("me/tickets", "bundled", True, {"label": SharedHead(head, {})})
     _, out, errors = branchfit_cli("predict", run, file, "--min-accuracy", 0.6)

@@ -1,12 +1,12 @@
 """A run's predictions for its validation rows, each from a head that did not learn that row."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from branchfit.files import atomic
-from branchfit.run.outcome import Scored
+from branchfit.run.outcome import Outcome, Scored
 
 FILE_NAME = "validation.jsonl"
 _MOST_PROBABILITIES = 100
@@ -35,10 +35,12 @@ def predicted_rows(scored: Scored) -> list[Predicted]:
     return sorted((Predicted(position, *own) for position, own in enumerate(columns)), key=lambda own: own.row)
 
 
-def write_predictions(folder: Path, scored: Sequence[Scored]) -> None:
-    if held_out := [own for own in scored if own.split == "validation"]:
+def write_predictions(folder: Path, outcome: Outcome) -> None:
+    origin = {"model_labelled_by": outcome.labelled_by} if outcome.labelled_by else {}
+    if held_out := [own for own in outcome.scored if own.split == "validation"]:
+        lines = (line | origin for own in held_out for line in _lines(own))
         with atomic(folder / FILE_NAME) as scratch, scratch.open("w", encoding="utf-8") as file:
-            file.writelines(json.dumps(line, ensure_ascii=False) + "\n" for own in held_out for line in _lines(own))
+            file.writelines(json.dumps(line, ensure_ascii=False) + "\n" for line in lines)
 
 
 def _lines(scored: Scored) -> Iterator[dict[str, Any]]:

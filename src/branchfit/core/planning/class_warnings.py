@@ -19,8 +19,9 @@ def unscored_classes(heads: Sequence[HeadPlan], name_heads: bool) -> list[str]:
             present = {label for cell in rows.cells for label in head.task.classes(cell)}
             lacking = [label for label in head.task.labels if label not in present]
             if present and lacking:
+                them = "them" if lacking[1:] else "it"
                 warnings.append(
-                    f"{whose}no {split} row has the class {listing(lacking)}, so those scores say nothing of it"
+                    f"{whose}no {split} row has the class {listing(lacking)}, so those scores say nothing of {them}"
                 )
     return warnings[:MOST_WARNINGS]
 
