@@ -112,6 +112,29 @@ def test_two_nodes_pass(slurm):  # noqa: F811
     assert "2 ranks on 2 node(s)" in found["ranks"][1] and "GB/s" in found["all-reduce"][1]
 
 
+WARNED_AGAIN_AND_AGAIN = """
+from branchfit.doctor import examination, services
+from branchfit.settings.compose import compose_settings
+
+def requeue(site):
+    site.warned.clear()
+    return services.requeue(site)
+
+check = examination.Check("requeue", requeue, "", True)
+examination._CHECKS = [examination._CHECKS[0], *[check] * 80]
+examination.examine(compose_settings([]), 40)
+"""
+
+
+@pytest.mark.slurm
+def test_slurms_warning_reaches_both_nodes_every_time(slurm, tmp_path):  # noqa: F811
+    """Its sender is among the processes that get it, which is a race."""
+    (tmp_path / "warned.py").write_text(WARNED_AGAIN_AND_AGAIN)
+    job = slurm.submit("--nodes=2", "--requeue", "--wrap", "exec srun python warned.py")
+    assert slurm.wait(job)["JobState"] == "COMPLETED", slurm.output()
+    assert slurm.output().count("ok      requeue") == 80
+
+
 @pytest.mark.slurm
 @pytest.mark.skipif(torch.cuda.is_available(), reason="one of the faults is a torch that sees no GPU")
 def test_six_faults_of_a_job_are_named(slurm, tmp_path):  # noqa: F811

@@ -28,7 +28,8 @@ def requeue(site: Site) -> Finding:
     if step is None or "RANK" in os.environ or "SLURM_PTY_PORT" in os.environ:
         return skipped("Slurm's warning reaches only the ranks that srun itself started, as slurm/stage.sbatch does")
     if site.ranks.is_global_zero:
-        _ask_slurm("scancel", "--signal=USR1", f"{job}.{step}")
+        # scancel is in the step too. If it told the nodes itself, its own signal could end it before it told them all.
+        _ask_slurm("scancel", "--ctld", "--signal=USR1", f"{job}.{step}")
     if not site.warned.wait(site.patience):
         return failed("SIGUSR1 does not arrive: start branchfit with exec in any wrapper or container under srun")
     return passed("the job may requeue, and Slurm's warning reaches every rank")

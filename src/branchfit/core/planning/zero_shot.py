@@ -80,5 +80,5 @@ def plan_from_names(setup: Setup) -> ZeroShotPlan:
             f"threshold, and there are {len(texts):,}: give more, or label some rows"
         )
     if texts and not pool:
-        warnings.append(f"{len(texts):,} unlabelled texts are too few to learn from: give {fewest:,} or more")
+        warnings.append(f"the unlabelled texts are too few to learn from: give {fewest:,} or more, not {len(texts):,}")
     return ZeroShotPlan(head, documents, pool, texts, warnings)
