@@ -203,7 +203,7 @@ class Learner:
         outcome.metrics |= self._verdict.metrics
         outcome.warnings += self._verdict.warnings
         if self.settings.data.validates_on_model_labels:
-            outcome.mark_model_labelled(self.settings.data.labelled_by)
+            outcome.drop_validation_scores()
         return outcome
 
 

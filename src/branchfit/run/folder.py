@@ -142,7 +142,7 @@ class RunFolder:
         return Stop[path.read_text(encoding="utf-8")] if path.is_file() else None
 
     def finish(self, outcome: Outcome) -> None:
-        write_predictions(self.path, outcome)
+        write_predictions(self.path, outcome.scored, self._settings.data)
         told = {"encoder": outcome.encoder, "method": outcome.method, "warnings": outcome.warnings}
         with atomic(self.metrics) as scratch:
             write_json(scratch, outcome.metrics)

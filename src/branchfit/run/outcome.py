@@ -36,12 +36,9 @@ class Outcome:
     """What was trained, in words, where the run chose that itself."""
     training: dict[str, Labelled] = field(default_factory=dict)
     """By head, the labelled rows that it learned."""
-    labelled_by: str | None = None
-    """The language model that gave some or all of the validation rows' labels."""
 
-    def mark_model_labelled(self, model: str | None) -> None:
-        """It also drops the validation scores. On rows that were chosen and then sifted, they would only mislead."""
-        self.labelled_by = model
+    def drop_validation_scores(self) -> None:
+        """Against a language model's labels, on rows that were chosen and then sifted, they would only mislead."""
         self.metrics = {
             key: score for key, score in self.metrics.items() if {"validation", "curve"}.isdisjoint(key.split("/")[:2])
         }

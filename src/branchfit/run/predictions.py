@@ -1,12 +1,13 @@
 """A run's predictions for its validation rows, each from a head that did not learn that row."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from branchfit.data.inputs import DataSettings
 from branchfit.files import atomic
-from branchfit.run.outcome import Outcome, Scored
+from branchfit.run.outcome import Scored
 
 FILE_NAME = "validation.jsonl"
 _MOST_PROBABILITIES = 100
@@ -35,9 +36,9 @@ def predicted_rows(scored: Scored) -> list[Predicted]:
     return sorted((Predicted(position, *own) for position, own in enumerate(columns)), key=lambda own: own.row)
 
 
-def write_predictions(folder: Path, outcome: Outcome) -> None:
-    origin = {"model_labelled_by": outcome.labelled_by} if outcome.labelled_by else {}
-    if held_out := [own for own in outcome.scored if own.split == "validation"]:
+def write_predictions(folder: Path, scored: Sequence[Scored], data: DataSettings) -> None:
+    origin = {"model_labelled_by": data.labelled_by} if data.validates_on_model_labels else {}
+    if held_out := [own for own in scored if own.split == "validation"]:
         lines = (line | origin for own in held_out for line in _lines(own))
         with atomic(folder / FILE_NAME) as scratch, scratch.open("w", encoding="utf-8") as file:
             file.writelines(json.dumps(line, ensure_ascii=False) + "\n" for line in lines)
